@@ -1,0 +1,31 @@
+// What a kernel compiled for the CPU and the scheduler in the extension know of each other.
+#pragma once
+
+#include "../ringkernel/wire.h"
+
+namespace rk::cpu {
+
+// One CUDA thread, which runs as a fiber. The calls may switch to the block's other fibers.
+class Thread {
+ public:
+  u32 index, block, threads, blocks;
+  void* dynamic_shared;
+
+  // Waits for every thread of the block that has not exited. Returns how many voted no.
+  virtual u32 barrier(bool vote) = 0;
+  // Waits for the lanes in `mask` that have not exited, and returns them. `values` gets what each
+  // gave, by lane.
+  virtual u32 exchange(u32 mask, u64 value, u64* values) = 0;
+  // Lets the others run. `waiting` says that this thread has nothing to do, so the CPU may rest.
+  virtual void yield(bool waiting) = 0;
+  [[noreturn]] virtual void trap() = 0;
+
+ protected:
+  ~Thread() = default;
+};
+
+using Entry = void (*)(Thread*, const wire::Launch*);
+
+constexpr u8 kPoison = 0xCD;
+
+}  // namespace rk::cpu

@@ -1,0 +1,44 @@
+// The CPU backend's twins of ringkernel/platform.cuh.
+//
+// Loads acquire and stores release even where the GPU's are relaxed. The GPU relies there on data
+// and control dependencies, which C++ and ThreadSanitizer cannot express.
+#pragma once
+
+#include <time.h>
+
+#include "cuda_builtins.h"
+
+#define RK_DEVICE inline
+#define RK_OFFSET __builtin_offsetof
+#define RK_UNROLL
+#define RK_KERNEL(threads)                                                                      \
+  static void rk_kernel(const rk::wire::Launch& launch);                                        \
+  extern "C" __attribute__((visibility("default"))) void ringkernel_serve(                      \
+      rk::cpu::Thread* thread, const rk::wire::Launch* launch) {                                \
+    rk::cpu::current = thread;                                                                  \
+    rk_kernel(*launch);                                                                         \
+  }                                                                                             \
+  static void rk_kernel(const rk::wire::Launch& launch)
+
+namespace rk {
+
+inline u64 load_relaxed(const u64* from) { return __atomic_load_n(from, __ATOMIC_ACQUIRE); }
+inline u64 load_acquire(const u64* from) { return __atomic_load_n(from, __ATOMIC_ACQUIRE); }
+inline void store_relaxed(u64* to, u64 value) { __atomic_store_n(to, value, __ATOMIC_RELEASE); }
+inline void store_release(u64* to, u64 value) { __atomic_store_n(to, value, __ATOMIC_RELEASE); }
+inline void fence_acquire_release() { __atomic_thread_fence(__ATOMIC_ACQ_REL); }
+inline void fence_sequential() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+
+inline u64 clock_ns() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return u64(now.tv_sec) * 1'000'000'000 + u64(now.tv_nsec);
+}
+
+inline void relax() { cpu::Self()->yield(true); }
+inline bool barrier_vote(bool vote) { return cpu::Self()->barrier(vote) == 0; }
+inline void* dynamic_shared() { return cpu::current->dynamic_shared; }
+
+inline void poison(void* storage, u64 bytes) { memset(storage, cpu::kPoison, bytes); }
+
+}  // namespace rk

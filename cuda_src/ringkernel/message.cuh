@@ -1,0 +1,189 @@
+// One message, from its place in the window to its reply: stage, run, commit, clean up.
+// Every thread of the leading block runs all of this, and all take the same branches.
+#pragma once
+
+#include "emit.cuh"
+
+namespace rk {
+
+// What a body can reach besides its request and reply.
+template <class Actor>
+struct Surroundings {
+  typename Actor::State& state;
+  typename Actor::Shared& shared;
+  typename Actor::Local& local;
+  const typename Actor::Emit emit;
+};
+
+// Shared memory for the message in hand. All zeroes between two messages.
+template <u32 kReplyBytes>
+struct Desk {
+  Unit reply[round_up(most(kReplyBytes, 1u), sizeof(Unit)) / sizeof(Unit)];
+  Outcome outcome;
+};
+
+template <class Actor>
+class Message {
+  static constexpr u32 kThreads = Actor::kThreads;
+
+ public:
+  // `words` is the request's private copy: its header, then the data of its other cells.
+  RK_DEVICE Message(const wire::Launch& launch, Desk<Actor::kInlineReplyBytes>& desk,
+                    const wire::Position& position, const u32* words, u64& bays_taken)
+      : launch_(launch),
+        desk_(desk),
+        header_{words[0]},
+        words_(words + 1),
+        stamp_(position.stamp()),
+        reply_cells_((u64*)(launch.region + launch.geometry.slots) +
+                     position.slot * launch.geometry.slot_cells() + launch.geometry.request_cells),
+        bays_taken_(bays_taken) {}
+
+  // Ends in a barrier after the last read of the window. The desk is clean after the next one.
+  RK_DEVICE void handle(const Surroundings<Actor>& around) {
+    if (!dispatch(typename Actor::Handlers{}, around)) {
+      refuse();
+      __syncthreads();
+    }
+  }
+
+ private:
+  template <template <class...> class List, class... Handlers>
+  RK_DEVICE bool dispatch(List<Handlers...>, const Surroundings<Actor>& around) {
+    u32 tag = 0;
+    return ((header_.tag() == tag++ && run<Handlers>(around)) || ...);
+  }
+
+  template <class Handler>
+  RK_DEVICE bool run(const Surroundings<Actor>& around) {
+    using Request = typename Handler::Request;
+    using Reply = typename Handler::Reply;
+    const void* request = stage<Request>();
+    if (!request) return false;
+    void* reply = Reply::kBytes <= Actor::kInlineReplyBytes ? (void*)desk_.reply
+                                                            : (void*)launch_.reply_staging;
+    if (Handler::kScope == Scope::kBlock || threadIdx.x == 0) {
+      Handler::body(*(const typename Request::Type*)request, *(typename Reply::Type*)reply,
+                    around.state, around.shared, around.local, around.emit,
+                    Context<Handler::kScope, kThreads>(desk_.outcome));
+    }
+    finish_body();
+
+    typename Reply::Lengths lengths, touched;
+    const bool fits = Reply::measure(reply, lengths, touched);
+    if (desk_.outcome.failed) {
+      if (threadIdx.x == 0) write_cell(1, u32(desk_.outcome.code));
+      publish(wire::Header::make(wire::kFailed, 4));
+    } else if (!fits) {
+      publish(wire::Header::make(wire::kOverflow, 0));
+    } else if (header_.has(wire::Header::kOneWay)) {
+      publish(wire::Header::make(wire::kOk, 0));
+    } else {
+      commit<Reply>((const u8*)reply, lengths);
+    }
+
+    // Zeroing after the reply has left keeps it off the next message's round trip.
+    __syncthreads();
+    if (threadIdx.x == 0) desk_.outcome = {};
+    if (Reply::kBytes <= Actor::kInlineReplyBytes) {
+      zero_units<kThreads>(reply, Reply::kBytes);
+    } else {
+      Reply::each_piece(touched, [&](u32 from, u32, u32 bytes) {
+        zero_units<kThreads>((u8*)reply + from, bytes);
+      });
+    }
+    return true;
+  }
+
+  // Returns the request as a value of its type, or null if the header or a length is impossible.
+  template <class Request>
+  RK_DEVICE const void* stage() const {
+    const wire::Geometry& geometry = launch_.geometry;
+    const u32 bytes = header_.bytes();
+    u8* staging = (u8*)launch_.request_staging;
+    const u8* payload = (const u8*)words_;
+    if (bytes > round_up(Request::kBytes, 4)) return nullptr;
+
+    constexpr bool kMayBeOutside = Request::kBytes > Actor::kInlineRequestBytes;
+    if (header_.has(wire::Header::kOutside)) {
+      const u32 offset = words_[0];
+      if (!kMayBeOutside || offset % wire::kUnitBytes) return nullptr;
+      if (u64(offset) + bytes > geometry.request_arena_bytes) return nullptr;
+      // A payload that has to be spread out lands behind the place for its value.
+      u8* landing = staging + (Request::kContiguous ? 0 : Request::kBytes);
+      copy_units<kThreads>(landing, (const u8*)launch_.region + geometry.request_arena + offset,
+                           bytes);
+      __syncthreads();
+      payload = landing;
+    } else if (bytes > round_up(Actor::kInlineRequestBytes, 4)) {
+      return nullptr;
+    }
+
+    typename Request::Lengths lengths;
+    if (!Request::parse(payload, bytes, lengths)) return nullptr;
+    if (Request::kContiguous) return payload;
+    Request::each_piece(lengths, [&](u32 from, u32 at, u32 count) {
+      copy_units<kThreads>(staging + from, payload + at, count);
+    });
+    __syncthreads();
+    return staging;
+  }
+
+  template <class Reply>
+  RK_DEVICE void commit(const u8* reply, const typename Reply::Lengths& lengths) {
+    const u32 bytes = Reply::size(lengths);
+    if (bytes <= Actor::kInlineReplyBytes) {
+      // The header goes out in the same stores as the payload, unless it needs a fence.
+      const wire::Header header = wire::Header::make(wire::kOk, bytes);
+      const bool fenced = must_fence();
+      Reply::each_piece(lengths, [&](u32 from, u32 at, u32 count) {
+        const u32 first = at / 4, skip = at == 0 && !fenced ? 0 : 1;
+        for (u32 k = threadIdx.x + skip; k <= (count + 3) / 4; k += kThreads)
+          write_cell(first + k, k ? ((const Word*)(reply + from))[k - 1] : header.bits);
+      });
+      if (fenced || Reply::kBytes == 0) publish(header);
+      return;
+    }
+    const wire::Geometry& geometry = launch_.geometry;
+    u8* bay = (u8*)launch_.region + geometry.bays +
+              u32(bays_taken_++) % geometry.bay_count * geometry.bay_bytes;
+    Reply::each_piece(lengths, [&](u32 from, u32 at, u32 count) {
+      copy_units<kThreads>(bay + at, reply + from, count);
+    });
+    __syncthreads();
+    publish(wire::Header::make(wire::kOk, bytes, wire::Header::kOutside));
+  }
+
+  RK_DEVICE void refuse() const { publish(wire::Header::make(wire::kMalformed, 0)); }
+
+  // Whoever has the reply must also find what the handler emitted.
+  RK_DEVICE bool must_fence() const { return Actor::kEmits && desk_.outcome.emitted; }
+
+  RK_DEVICE void publish(wire::Header header) const {
+    if (threadIdx.x != 0) return;
+    if (must_fence()) {
+      store_relaxed(&((wire::Control*)launch_.region)->dropped,
+                    load_relaxed(&((const wire::Ledger*)launch_.ledger)->dropped));
+    }
+    if (must_fence() || header.has(wire::Header::kOutside)) {
+      // Pairs with the acquire in Ring::take_reply.
+      store_release(reply_cells_, wire::make_cell(header.bits, stamp_));
+    } else {
+      write_cell(0, header.bits);
+    }
+  }
+
+  RK_DEVICE void write_cell(u32 index, u32 data) const {
+    store_relaxed(reply_cells_ + index, wire::make_cell(data, stamp_));
+  }
+
+  const wire::Launch& launch_;
+  Desk<Actor::kInlineReplyBytes>& desk_;
+  const wire::Header header_;
+  const u32* const words_;
+  const u32 stamp_;
+  u64* const reply_cells_;
+  u64& bays_taken_;
+};
+
+}  // namespace rk

@@ -1,0 +1,88 @@
+// The few operations that the ring needs from a GPU. cpu/platform.h has the CPU backend's twins.
+// No CUDA header is included: that keeps a compilation at a tenth of a second.
+#pragma once
+
+#include "wire.h"
+
+#ifdef RINGKERNEL_CPU
+#include "../cpu/platform.h"
+#else
+
+#define RK_DEVICE __device__ __forceinline__
+#define RK_OFFSET(record, field) ((rk::u64)__INTADDR__(&((record*)0)->field))
+#define RK_UNROLL _Pragma("unroll")
+#define RK_KERNEL(threads) \
+  extern "C" __global__ __launch_bounds__(threads, 1) void ringkernel_serve( \
+      const __grid_constant__ rk::wire::Launch launch)
+
+namespace rk {
+
+RK_DEVICE u64 load_relaxed(const u64* from) {
+  u64 value;
+  asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+  return value;
+}
+
+// Also empties this SM's L1, which nothing else does while a kernel stays resident.
+RK_DEVICE u64 load_acquire(const u64* from) {
+  u64 value;
+  asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+  return value;
+}
+
+RK_DEVICE void store_relaxed(u64* to, u64 value) {
+  asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
+}
+
+RK_DEVICE void store_release(u64* to, u64 value) {
+  asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
+}
+
+RK_DEVICE void fence_acquire_release() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
+
+// The only fence that orders a store before a later load.
+RK_DEVICE void fence_sequential() { asm volatile("fence.sc.sys;" ::: "memory"); }
+
+RK_DEVICE u64 clock_ns() {
+  u64 now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
+// Every spin calls this. A poll over PCIe is slow enough by itself.
+RK_DEVICE void relax() {}
+
+// A block barrier that threads may reach from different places. True if all of them voted yes.
+RK_DEVICE bool barrier_vote(bool vote) {
+  u32 all;
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.and.pred p, 0, p; selp.u32 %0, 1, 0, p; }"
+      : "=r"(all)
+      : "r"(u32(vote))
+      : "memory");
+  return all;
+}
+
+RK_DEVICE void* dynamic_shared() {
+  extern __shared__ __align__(16) u8 rk_dynamic_shared[];
+  return rk_dynamic_shared;
+}
+
+// Marks storage whose contents are undefined. Only the CPU backend does anything about it.
+RK_DEVICE void poison(void*, u64) {}
+
+}  // namespace rk
+
+#endif
+
+namespace rk {
+
+constexpr u32 kWarp = 32;
+constexpr u32 kAllLanes = ~0u;
+
+template <class T>
+constexpr T least(T a, T b) { return b < a ? b : a; }
+template <class T>
+constexpr T most(T a, T b) { return a < b ? b : a; }
+
+}  // namespace rk

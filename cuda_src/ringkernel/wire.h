@@ -1,0 +1,152 @@
+// The wire format, shared by the GPU, the native host code and the CPU backend.
+//
+// A kernel and its host share one region of mapped host memory. The region holds offsets and no
+// pointers. Only loads and stores cross PCIe, and every word has one writer at a time.
+//
+//   Control | slots | request arena | reply bays | emit slots
+//
+// Cells. A cell is one aligned 8-byte word, written and read whole: data in the low half, a stamp
+// in the high half. It is valid when it carries the stamp that its reader expects. The stamp counts
+// the ring's laps from 1 to `last_stamp` and starts again, so a zeroed cell is never valid. Cells
+// may become visible in any order; a message has arrived once all of its cells are valid.
+//
+// Slots. Message n uses slot n % capacity. A slot is `request_cells` cells that the host writes,
+// then `reply_cells` cells that the kernel writes. Each half is a Header cell followed by one cell
+// for every 4 bytes of payload. The host writes the request's header last, with release. Every
+// request gets a reply, if only a header, and replies come in order. The host owns the slot again
+// once it has read the reply.
+//
+// Wrap. A short message leaves older stamps in its slot's tail. So that none of them lives to be
+// expected again, the host zeroes each slot that it takes back in a lap where `scrubs` holds.
+//
+// Arenas. A payload too long for its slot travels as plain bytes, and its header has kOutside set.
+// A request's second cell is then its offset in the request arena, a multiple of 16. A reply lies
+// in the next bay, counting round; the kernel takes no message unless a bay is free.
+//
+// Payloads. A payload is the C struct of its type. A Vector in it is a 16-byte head, whose first
+// word is the length, followed by the elements; the unused elements are cut out, in 16-byte units.
+//
+// Emits. Emitted value n uses emit slot n % emit_capacity: a Header cell, stored with release,
+// and the payload as plain bytes from offset 16. The kernel drops and counts what does not fit.
+//
+// Parking. A kernel about to leave for want of work stores its generation in `parked`, fences, and
+// looks at the ring once more. A sender stores its message, fences, and launches the next
+// generation if `parked` names the latest one. At least one of the two sees the other.
+#pragma once
+
+namespace rk {
+
+using u8 = unsigned char;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+static_assert(sizeof(u32) == 4 && sizeof(u64) == 8);
+
+constexpr u32 round_up(u32 value, u32 unit) { return (value + unit - 1) / unit * unit; }
+
+namespace wire {
+
+constexpr u32 kUnitBytes = 16;  // Alignment of everything that travels as plain bytes.
+constexpr u32 kMaxInlineBytes = 4096 + kUnitBytes;
+constexpr u32 kMaxHandlers = 256;
+constexpr u64 kNever = ~0ull;
+
+using Cell = u64;
+constexpr Cell make_cell(u32 data, u32 stamp) { return u64(stamp) << 32 | data; }
+constexpr u32 data_of(Cell cell) { return u32(cell); }
+constexpr u32 stamp_of(Cell cell) { return u32(cell >> 32); }
+
+// The tag of a reply. kFailed has the handler's code as its payload.
+enum Status : u32 { kOk, kFailed, kOverflow, kMalformed };
+
+// Bits 0-7: the tag (a handler, a Status or an emit). Bits 8-11: flags. Bits 12-31: payload words.
+struct Header {
+  static constexpr u32 kOutside = 1 << 8;  // The payload is in an arena.
+  static constexpr u32 kOneWay = 1 << 9;   // The sender wants the status and no payload.
+  static constexpr u32 kBacklog = 1 << 10;  // A hint: the sender does not wait for each reply.
+  static constexpr u32 kWordsShift = 12;
+
+  u32 bits;
+
+  static constexpr Header make(u32 tag, u32 bytes, u32 flags = 0) {
+    return {tag | flags | (bytes + 3) / 4 << kWordsShift};
+  }
+  constexpr u32 tag() const { return bits & (kMaxHandlers - 1); }
+  constexpr bool has(u32 flag) const { return bits & flag; }
+  constexpr u32 words() const { return bits >> kWordsShift; }
+  constexpr u32 bytes() const { return words() * 4; }
+  constexpr u32 request_cells() const { return 1 + (has(kOutside) ? 1 : words()); }
+  constexpr u32 reply_cells() const { return 1 + (has(kOutside) ? 0 : words()); }
+};
+
+// Where things are in a region. Offsets are in bytes from its start.
+struct Geometry {
+  u32 capacity, last_stamp;
+  u32 request_cells, reply_cells;
+  u32 slots, request_arena, request_arena_bytes;
+  u32 bays, bay_count, bay_bytes;
+  u32 emits, emit_capacity, emit_bytes;
+  u32 bytes;
+
+  constexpr u32 slot_cells() const { return request_cells + reply_cells; }
+  // Twice a period, so that a stale stamp is gone laps before a reader can start to look for it.
+  constexpr bool scrubs(u32 stamp) const { return stamp == last_stamp || stamp == last_stamp / 2; }
+};
+
+// A place in the ring. All zeroes is the first.
+struct Position {
+  u64 sequence;
+  u32 slot, lap;
+
+  constexpr u32 stamp() const { return lap + 1; }
+  constexpr void advance(const Geometry& geometry) {
+    ++sequence;
+    if (++slot < geometry.capacity) return;
+    slot = 0;
+    if (++lap == geometry.last_stamp) lap = 0;
+  }
+};
+
+constexpr u32 emit_stamp(u64 sequence, const Geometry& geometry) {
+  return u32(sequence / geometry.emit_capacity % geometry.last_stamp) + 1;
+}
+
+// The start of a region. Launches are numbered from 1; a launch's number is its generation.
+struct Control {
+  // Written by the host. The kernel reads the first two with every poll.
+  alignas(128) u64 evict;  // Generations up to this one leave before their next message.
+  u64 bays_freed;          // Replies taken out of bays so far.
+  u64 emits_read;          // Emitted values taken so far.
+
+  // Written by the kernel. Every sender reads `parked`, so it has a line that rarely changes.
+  alignas(128) u64 parked;
+  alignas(128) u64 entered;  // The latest generation to have run `resume`.
+  u64 left;                  // The latest generation to have run `suspend`.
+  u64 dropped;               // Emitted values that found their ring full.
+};
+
+// What one generation hands to the next, in device memory. Starts zeroed; only the kernel uses it.
+struct Ledger {
+  Position next;
+  u64 active_at;  // When the last message was handled, on the GPU's clock.
+  u64 bays_taken;
+  u64 emitted, emits_read, dropped;
+  u64 arrivals;  // Counts the blocks through every grid barrier so far.
+  u32 rows;      // The size of the last request, as a guess at the next.
+};
+
+// The kernel's one parameter.
+struct Launch {
+  u64 region;           // Mapped host memory.
+  u64 ledger, state;    // Device memory, like the two below.
+  u64 request_staging;  // Room for the largest request.
+  u64 reply_staging;    // Room for the largest reply; all zeroes between two messages.
+  u64 generation;
+  u64 lease_ns, idle_ns;  // kNever for no limit.
+  u32 renewal;            // Set if this launch only carries on from the last: idle time runs on.
+  Geometry geometry;
+};
+
+static_assert(sizeof(Control) == 384 && sizeof(Ledger) == 72 && sizeof(Launch) == 128);
+
+}  // namespace wire
+}  // namespace rk

@@ -1,0 +1,52 @@
+"""Persistent CUDA kernels that Python calls in microseconds."""
+
+import pkgutil as _pkgutil
+
+# In a checkout this folder hides the installed package, which has the compiled extension.
+__path__ = _pkgutil.extend_path(__path__, __name__)
+
+from ._backends.cuda_driver import cuda_device_count, is_cuda_available
+from ._builtins import RING_KERNEL_PTX_TEMPLATE
+from ._compiler.nvrtc import compile_ptx
+from ._definitions import Actor, Handler
+from ._errors import (
+    BackendUnavailableError,
+    CompileError,
+    DeviceFaultError,
+    HandlerError,
+    KernelTerminatedError,
+    KernelTimeoutError,
+    LaunchError,
+    MessageError,
+    QueueFullError,
+    RingKernelError,
+)
+from ._kernel import Kernel
+from ._lifecycle import Status
+from ._runtime import Runtime
+from ._types import Vector
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "RING_KERNEL_PTX_TEMPLATE",
+    "Actor",
+    "BackendUnavailableError",
+    "CompileError",
+    "DeviceFaultError",
+    "Handler",
+    "HandlerError",
+    "Kernel",
+    "KernelTerminatedError",
+    "KernelTimeoutError",
+    "LaunchError",
+    "MessageError",
+    "QueueFullError",
+    "RingKernelError",
+    "Runtime",
+    "Status",
+    "Vector",
+    "compile_ptx",
+    "cuda_device_count",
+    "is_cuda_available",
+]

@@ -1,0 +1,94 @@
+"""The CPU backend: the same device code, with a host thread for a block and fibers for threads."""
+
+import _ctypes
+import ctypes
+import mmap
+import os
+import tempfile
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from .._compiler import host
+from .._compiler.source import ENTRY, generate
+from .._errors import BackendUnavailableError, LaunchError
+from .._plan import Plan
+from .base import MAX_KERNELS, Backend, Program
+from .stock import Resource, new_mapping
+
+# The most that any GPU gives, so that what is refused here could not have run there.
+MAX_SHARED_BYTES = 227 << 10
+MAX_BLOCKS = 64
+
+# By CpuFault in stream.h.
+_FAULTS = {
+    1: "a handler used an illegal address",
+    2: "a handler trapped or failed an assertion",
+    3: "the threads of a block deadlocked, at a barrier or a warp function that some never reach",
+    4: "a handler divided an integer by zero",
+    5: "the host had no threads or memory left for the kernel",
+}
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    multiprocessors = 2 * MAX_KERNELS
+
+    def __init__(self, device: int) -> None:
+        if device != 0:
+            raise BackendUnavailableError(f"the CPU backend has device 0 only, not {device}")
+        super().__init__()
+        _, self._compiler = host.compiler()
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": f"CPU ({os.uname().machine})", "compiler": self._compiler}
+
+    def automatic_mode(self) -> tuple[str, str]:
+        return "persistent", "the CPU backend can keep a kernel running"
+
+    def explain_fault(self, error: int) -> str:
+        return _FAULTS[error]
+
+    def write(self, address: int, data: bytes) -> None:
+        ctypes.memmove(address, data, len(data))
+
+    def read(self, address: int, size: int) -> memoryview:
+        return memoryview(ctypes.string_at(address, size))
+
+    def _zero(self, address: int, size: int) -> None:
+        ctypes.memset(address, 0, size)
+
+    def _new_memory(self, size: int) -> Resource:
+        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        address = np.frombuffer(memory, "u1").ctypes.data
+        return Resource(("memory", size), address, size, memory.close)
+
+    def _new_region(self, size: int) -> Resource:
+        mapping, address = new_mapping(size)
+        return Resource(
+            ("region", size), address, size, lambda: mapping.madvise(mmap.MADV_REMOVE), mapping
+        )
+
+    def _load(self, plan: Plan, resources: list[Resource]) -> Program:
+        if plan.ptx:
+            raise LaunchError("PTX needs a GPU; on the CPU backend launch 'echo'")
+        if plan.blocks > MAX_BLOCKS:
+            raise LaunchError(
+                f"the CPU backend runs up to {MAX_BLOCKS} blocks, not {plan.blocks:,}"
+            )
+        if plan.shared_bytes > MAX_SHARED_BYTES:
+            raise LaunchError(
+                f"it needs {plan.shared_bytes:,} bytes of shared memory, and a block can have "
+                f"{MAX_SHARED_BYTES:,}"
+            )
+        # Each kernel loads a copy of its own, so that no two share their __device__ variables.
+        with tempfile.NamedTemporaryFile(prefix="ringkernel-", suffix=".so") as file:
+            file.write(host.compile_library(generate(plan)))
+            file.flush()
+            library = ctypes.CDLL(file.name)
+        entry = ctypes.cast(library[ENTRY], ctypes.c_void_p).value or 0
+        resources.append(Resource(None, entry, 0, lambda: _ctypes.dlclose(library._handle)))
+        seed = int(os.environ.get("RINGKERNEL_CPU_SEED", "0"))
+        shape = (plan.blocks, plan.threads, plan.shared_bytes)
+        return Program(_native.cpu_stream(entry, shape, seed), plan.blocks)

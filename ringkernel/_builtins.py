@@ -1,0 +1,30 @@
+"""The actors that `Runtime.launch` knows by name."""
+
+from ._definitions import MAX_PAYLOAD_BYTES, Actor, Handler
+from ._files import CUDA_SRC, PTX
+from ._types import Vector
+
+RING_KERNEL_PTX_TEMPLATE = (PTX / "ring_kernel.ptx").read_text(encoding="utf-8")
+
+PTX_ECHO_BYTES = 96  # With its Vector's head and the header, one cell for each lane of a warp.
+
+
+def _echo(max_bytes: int) -> Actor:
+    data = Vector("u1", max_bytes)
+    body = CUDA_SRC / "builtins" / "echo.cu"
+    return Actor({"echo": Handler(body, request=data, reply=data, scope="block")})
+
+
+def _vector_add() -> Actor:
+    floats = Vector("f4", MAX_PAYLOAD_BYTES // 8)
+    body = CUDA_SRC / "builtins" / "vector_add.cu"
+    handler = Handler(body, request=[("a", floats), ("b", floats)], reply=floats, scope="block")
+    return Actor({"vector_add": handler})
+
+
+# Each actor, and the PTX that serves it if it is not compiled from its handlers.
+BUILT_IN: dict[str, tuple[Actor, str | None]] = {
+    "echo": (_echo(MAX_PAYLOAD_BYTES), None),
+    "vector_add": (_vector_add(), None),
+    "ptx_echo": (_echo(PTX_ECHO_BYTES), RING_KERNEL_PTX_TEMPLATE),
+}

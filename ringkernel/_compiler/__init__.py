@@ -1,0 +1,1 @@
+"""From an actor to code for a GPU or for the CPU backend."""

@@ -1,0 +1,97 @@
+"""Compiled code on disk. It is disposable: whatever cannot be read or written is compiled again."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from .._files import CUDA_SRC
+from .source import Unit
+
+MAX_ENTRIES = 2048
+
+_INCLUDE = re.compile(rb'(?:#\s*include\b|__has_include\s*\()\s*(?:["<]([^">\n]+)[">])?')
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def cache_dir() -> Path:
+    if chosen := os.environ.get("RINGKERNEL_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "ringkernel"
+
+
+def cached(unit: Unit, toolchain: Sequence[str], build: Callable[[], bytes]) -> bytes:
+    """What `build` returns, from disk if it can be. `toolchain` names the compiler and its flags."""
+    key = _key(unit, toolchain)
+    if key is None:
+        return build()
+    path = cache_dir() / f"{key}.bin"
+    with contextlib.suppress(OSError):
+        entry = path.read_bytes()
+        if entry[:_DIGEST_BYTES] == _seal(key, entry[_DIGEST_BYTES:]):
+            return entry[_DIGEST_BYTES:]
+    binary = build()
+    # A header that was edited during the build must not be filed under its old contents.
+    if key == _key(unit, toolchain):
+        with contextlib.suppress(OSError):
+            _store(path, _seal(key, binary) + binary)
+    return binary
+
+
+def _seal(key: str, binary: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + binary).digest()
+
+
+def _store(path: Path, entry: bytes) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        written = Path(scratch, "entry")
+        written.write_bytes(entry)
+        written.replace(path)
+    entries = list(path.parent.glob("[0-9a-f]" * 2 * _DIGEST_BYTES + ".bin"))
+    if len(entries) > MAX_ENTRIES:
+        for old in sorted(entries, key=os.path.getatime)[: len(entries) - MAX_ENTRIES * 3 // 4]:
+            old.unlink(missing_ok=True)
+
+
+@functools.cache
+def _own_headers() -> bytes:
+    files = sorted(path for path in CUDA_SRC.rglob("*") if path.is_file())
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).digest()
+
+
+def _key(unit: Unit, toolchain: Sequence[str]) -> str | None:
+    """None if the unit's includes cannot be told without running the preprocessor."""
+    if any(re.match(r"--?(pre-)?include(=|$)", option) for option in unit.options):
+        return None
+    digest = hashlib.sha256(_own_headers() + repr([*toolchain, unit.text]).encode())
+    pending: list[tuple[bytes, tuple[Path, ...]]] = [(unit.text.encode(), ())]
+    seen: set[Path] = set()
+    folders = (*unit.include_dirs, *option_include_dirs(unit.options))
+    while pending:
+        text, beside = pending.pop()
+        for name in _INCLUDE.findall(text):
+            if not name:
+                return None
+            # Every file that could be meant counts, under any #if. A root stands for no folder.
+            for folder in (*beside, *folders, Path("/")):
+                path = (folder / os.fsdecode(name)).resolve()
+                if path in seen or not path.is_file():
+                    continue
+                seen.add(path)
+                try:
+                    contents = path.read_bytes()
+                except OSError:
+                    return None
+                digest.update(os.fsencode(path) + hashlib.sha256(contents).digest())
+                pending.append((contents, (path.parent,)))
+    return digest.hexdigest()
+
+
+def option_include_dirs(options: Sequence[str]) -> list[Path]:
+    found = (re.fullmatch(r"(?:-I|--include-path)[= ]?(.+)", option) for option in options)
+    return [Path(match[1]).resolve() for match in found if match]

@@ -1,0 +1,90 @@
+"""Compiles device code for the CPU backend, with the host's C++ compiler."""
+
+import functools
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from .._errors import BackendUnavailableError
+from .._files import CUDA_SRC
+from .cache import cached, option_include_dirs
+from .diagnostics import explain
+from .source import Unit
+
+_FLAGS = (
+    "-std=c++17",
+    "-O1",
+    "-w",
+    "-fPIC",
+    "-shared",
+    "-fvisibility=hidden",
+    "-fno-strict-aliasing",
+    "-fwrapv",
+    "-DRINGKERNEL_CPU",
+    "-Wl,-z,defs",
+)
+
+
+def compiler() -> tuple[tuple[str, ...], str]:
+    """The command, which $CXX may give with flags, and its version."""
+    return _find(os.environ.get("CXX", ""))
+
+
+@functools.cache
+def _find(chosen: str) -> tuple[tuple[str, ...], str]:
+    default = next(filter(shutil.which, ("c++", "g++", "clang++")), "c++")
+    command = tuple(shlex.split(chosen) or [default])
+    try:
+        said = subprocess.run([*command, "--version"], capture_output=True, text=True, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise BackendUnavailableError(
+            f"the CPU backend needs a C++17 compiler, and {command[0]!r} does not run ({error}): "
+            "install g++, or set CXX"
+        ) from error
+    return command, said.stdout.partition("\n")[0]
+
+
+def compile_library(unit: Unit) -> bytes:
+    program, version = compiler()
+    folders = (
+        CUDA_SRC,
+        CUDA_SRC / "cpu" / "include",
+        *unit.include_dirs,
+        *option_include_dirs(unit.options),
+    )
+    command = [*program, *_FLAGS, *(f"-I{folder}" for folder in folders), *_shared_options(unit)]
+
+    def build() -> bytes:
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "actor.cpp").write_text(unit.text, encoding="utf-8")
+            said = subprocess.run(
+                [*command, "actor.cpp", "-o", "actor.so"],
+                cwd=scratch,
+                env=os.environ | {"LC_ALL": "C"},
+                capture_output=True,
+            )
+            if said.returncode:
+                raise explain(said.stderr.decode(errors="replace"), unit.pieces)
+            return Path(scratch, "actor.so").read_bytes()
+
+    return cached(unit, [version, os.uname().machine, *command], build)
+
+
+def _shared_options(unit: Unit) -> list[str]:
+    """Those of NVRTC's options that change what the code means. The rest only tune it."""
+    spellings = {
+        r"-D|--define-macro": "-D",
+        r"-U|--undefine-macro": "-U",
+        r"--?std": "-std=",
+        r"-include|--pre-include": "-include",
+    }
+    return [
+        flag + found[1]
+        for option in unit.options
+        for pattern, flag in spellings.items()
+        if (found := re.fullmatch(rf"(?:{pattern})[= ]?(.+)", option))
+    ]

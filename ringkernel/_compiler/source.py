@@ -1,0 +1,149 @@
+"""Fills cuda_src/actor.cu.in for one actor, and puts the user's code after it."""
+
+import functools
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+
+from .._definitions import Code
+from .._files import CUDA_SRC
+from .._plan import Plan
+from .._types import DType, fields_of, parts_of, vector_of, vectors_in
+
+ENTRY = "ringkernel_serve"
+
+_SCALARS = {
+    "b1": "bool",
+    "i1": "signed char",
+    "i2": "short",
+    "i4": "int",
+    "i8": "long long",
+    "u1": "unsigned char",
+    "u2": "unsigned short",
+    "u4": "unsigned int",
+    "u8": "unsigned long long",
+    "f2": "__half",
+    "f4": "float",
+    "f8": "double",
+    "c8": "::rk::complex<float>",
+    "c16": "::rk::complex<double>",
+}
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A translation unit."""
+
+    text: str
+    include_dirs: tuple[Path, ...]
+    options: tuple[str, ...]
+    # The user's code in it, by the file name that the compiler reports.
+    pieces: dict[str, Code]
+
+
+class _Types:
+    """Names dtypes in C++, and gathers the definitions of their records."""
+
+    def __init__(self) -> None:
+        self.definitions: list[str] = []
+        self._records: dict[tuple[tuple[str, str], ...], str] = {}
+
+    def name(self, dtype: DType | None) -> str:
+        if dtype is None:
+            return "::rk::None"
+        if vector := vector_of(dtype):
+            return f"::rk::Vector<{self.name(vector.dtype)}, {vector.max_length}>"
+        if dtype.shape:
+            extents = "".join(f"[{length}]" for length in dtype.shape)
+            return f"::rk::Is<{self.name(dtype.base)}{extents}>"
+        if dtype.names:
+            return self._record(dtype)
+        return _SCALARS[f"{dtype.kind}{dtype.itemsize}"]
+
+    def payload(self, dtype: DType | None) -> str:
+        if dtype is None:
+            return "::rk::Payload<::rk::None, 0>"
+        vectors = "".join(
+            f", ::rk::VectorAt<{offset}, {vector.dtype.itemsize}, {vector.max_length}>"
+            for offset, vector in vectors_in(dtype)
+        )
+        return f"::rk::Payload<{self.name(dtype)}, {dtype.itemsize}{vectors}>"
+
+    def _record(self, dtype: DType) -> str:
+        members = tuple((self.name(field), name) for name, field, _ in fields_of(dtype))
+        if members not in self._records:
+            record = self._records[members] = f"rk_record_{len(self._records)}"
+            self.definitions += [
+                f"struct {record} {{",
+                *(f"  {member_type} {name};" for member_type, name in members),
+                "};",
+                f"RK_ASSERT_SIZE({record}, {dtype.itemsize});",
+                *(f"RK_ASSERT_OFFSET({record}, {n}, {at});" for n, _, at in fields_of(dtype)),
+            ]
+        return self._records[members]
+
+
+@functools.cache
+def _template() -> Template:
+    return Template((CUDA_SRC / "actor.cu.in").read_text(encoding="utf-8"))
+
+
+def generate(plan: Plan) -> Unit:
+    actor, types = plan.actor, _Types()
+    handlers = list(actor.handlers.values())
+    uses_half = any(part == "f2" for dtype in actor._dtypes() for part in parts_of(dtype))
+    # A field may share its name with a macro of some header, and it stays a field.
+    undefines = "\n".join(f"#undef {name}" for name in sorted(actor._cpp_names()))
+    values = {
+        "includes": "#include <cuda_fp16.h>" if uses_half else "",
+        "undefines": undefines,
+        "state": types.name(actor.state),
+        "shared": types.name(actor._shared),
+        "local": types.name(actor._local),
+        "emit_types": "\n".join(f"using {n} = {types.name(t)};" for n, t in actor._emits),
+        "emit_methods": "\n".join(
+            f"  RK_EMIT({name}, {tag}, {types.payload(dtype)})"
+            for tag, (name, dtype) in enumerate(actor._emits)
+        ),
+        "handlers": "\n".join(
+            f"using rk_request_{n} = {types.payload(handler._request)};\n"
+            f"using rk_reply_{n} = {types.payload(handler._reply)};\n"
+            f"RK_HANDLER({n}, k{handler.scope.title()})"
+            for n, handler in enumerate(handlers)
+        ),
+        "handler_list": ", ".join(f"rk_handler_{n}" for n in range(len(handlers))),
+        "threads": plan.threads,
+        "inline_request_bytes": plan.inline_request_bytes,
+        "inline_reply_bytes": plan.inline_reply_bytes,
+        "has_bays": int(plan.has_bays),
+        "has_emits": int(bool(actor._emits)),
+        "has_resume": int(actor._resume is not None),
+        "has_suspend": int(actor._suspend is not None),
+    }
+    lines = [_template().substitute(values, records="\n".join(types.definitions))]
+    pieces: dict[str, Code] = {}
+
+    def add(label: str, code: Code) -> None:
+        label = str(code.path or label)
+        pieces[label] = code
+        lines.extend([f"#line 1 {json.dumps(label, ensure_ascii=False)}", code.text, ""])
+
+    def add_function(signature: str, label: str, code: Code | None) -> None:
+        lines.append(f"RK_DEVICE void {signature} {{ {{")
+        if code:
+            add(label, code)
+        lines.append("} }")
+
+    lines += [f"#undef {name}\n#define {name} {value}" for name, value in actor._defines]
+    for index, code in enumerate(actor._preamble, 1):
+        add("preamble" if len(actor._preamble) == 1 else f"preamble {index}", code)
+    lines.append(undefines)
+    for n, (name, handler) in enumerate(actor._handlers):
+        add_function(f"rk_body_{n}(RK_PARAMETERS({n}))", f"handler '{name}'", handler._body)
+    for hook, body in (("resume", actor._resume), ("suspend", actor._suspend)):
+        add_function(f"rk_{hook}(RK_SURROUNDINGS, const rk_team& ctx)", hook, body)
+
+    beside = [code.path.parent for code in pieces.values() if code.path]
+    folders = tuple(dict.fromkeys([*beside, *actor.include_dirs]))
+    return Unit("\n".join(lines) + "\n", folders, actor.options, pieces)

@@ -1,0 +1,103 @@
+"""A kernel's Python thread, for what must happen when nobody is calling.
+
+It runs futures' callbacks, logs failures that have no sender to tell, terminates the kernel when
+its handle has been dropped, and gives its resources back. It sleeps unless there is such work.
+"""
+
+import atexit
+import heapq
+import os
+import threading
+from collections.abc import Callable
+
+from ._backends.tenants import Deadline
+from ._lifecycle import DRAIN_PATIENCE, Lifecycle, log
+
+EXIT_PATIENCE = 1.0
+
+_couriers: set["Courier"] = set()
+
+
+class Courier:
+    def __init__(self, life: Lifecycle) -> None:
+        self._life = life
+        self._lock = threading.Lock()
+        self._watched: list[tuple[int, Callable[[], None]]] = []
+        self._listening = True
+        self._dropped = False
+        _couriers.add(self)
+        threading.Thread(target=self._run, name=f"ringkernel {life.name}", daemon=True).start()
+
+    def watch(self, sequence: int, deliver: Callable[[], None]) -> None:
+        """Calls `deliver` once the message has finished. A message is watched at most once."""
+        with self._lock:
+            if self._listening:
+                heapq.heappush(self._watched, (sequence, deliver))
+                if self._watched[0][0] == sequence:
+                    self._life.channel.ring_bell()
+                return
+        deliver()
+
+    def handle_dropped(self) -> None:
+        """Takes no Python lock, so the garbage collector may call it anywhere."""
+        self._dropped = True
+        self._life.channel.ring_bell()
+
+    def _run(self) -> None:
+        life, channel = self._life, self._life.channel
+        while not channel.ended:
+            with self._lock:
+                oldest = self._watched[0][0] if self._watched else None
+            channel.await_bell(oldest)
+            self._deliver()
+            self.report_failures()
+            if self._dropped:
+                life.terminate(drain=True, timeout=DRAIN_PATIENCE)
+        with self._lock:
+            self._listening = False
+        self._deliver()
+        self.report_failures()
+        if channel.error:
+            log.error("%s", life.refusal())
+        if not life.vacate(Deadline(DRAIN_PATIENCE)):
+            log.error("%s is terminated, and its last handler has still not returned", life.about())
+            life.vacate(Deadline(None))
+        _couriers.discard(self)
+
+    def _deliver(self) -> None:
+        while True:
+            with self._lock:
+                if not self._watched or self._watched[0][0] >= self._life.channel.finished:
+                    return
+                _, deliver = heapq.heappop(self._watched)
+            try:
+                deliver()
+            except BaseException:  # A callback's SystemExit must not cost the others theirs.
+                log.exception("a callback of %s raised", self._life.about())
+
+    def report_failures(self) -> None:
+        count, failures = self._life.channel.take_failures()
+        for failure in failures:
+            log.error("a message that nobody waits for failed: %s", self._life.failure(*failure))
+        if count > len(failures):
+            log.error("%s: %d more such messages failed", self._life.about(), count - len(failures))
+
+
+@atexit.register
+def _stop_all() -> None:
+    """Gives accepted messages a moment to finish, and takes every kernel off its device."""
+    couriers = list(_couriers)
+    channels = [courier._life.channel for courier in couriers]
+    deadline = Deadline(EXIT_PATIENCE)
+    for courier, channel in zip(couriers, channels, strict=True):
+        if courier._life.active:
+            channel.wait_finished(channel.accepted, deadline.remaining())
+        channel.hold()
+    deadline = Deadline(EXIT_PATIENCE / 10)
+    for courier, channel in zip(couriers, channels, strict=True):
+        channel.wait_gone(deadline.remaining())
+        channel.end()
+        courier.report_failures()
+
+
+os.register_at_fork(after_in_child=_couriers.clear)

@@ -1,0 +1,240 @@
+"""Actor and Handler: what a kernel is made from. Both are immutable and picklable."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Literal, TypeAlias
+
+from ._errors import MessageError
+from ._names import BODY_NAMES, check_cpp_name, check_identifier
+from ._native import WIRE
+from ._types import UNIT, DType, Vector, describe, parts_of, public, resolve, vectors_in
+
+Source: TypeAlias = str | os.PathLike[str]
+
+MAX_PAYLOAD_BYTES = 1 << 20
+MAX_VECTORS = 16
+MAX_LOCAL_BYTES = 16 << 10
+
+
+@dataclass(frozen=True)
+class Code:
+    """A piece of the user's CUDA C++, and where it came from."""
+
+    text: str
+    path: Path | None = None
+    # The Python file and line that gave a string, for compile errors.
+    given_at: tuple[str, int] | None = field(default=None, compare=False)
+
+
+def _code(source: Source, what: str) -> Code:
+    if isinstance(source, os.PathLike):
+        path = Path(source).resolve()
+        return Code(path.read_text(encoding="utf-8-sig", errors="replace"), path)
+    if not isinstance(source, str):
+        raise TypeError(f"{what} must be CUDA C++ as a str, or a Path, not {type(source).__name__}")
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__") == __name__:
+        frame = frame.f_back
+    return Code(source, given_at=(frame.f_code.co_filename, frame.f_lineno))
+
+
+def _optional(spec: Any, what: str) -> DType | None:
+    return None if spec is None else resolve(spec, what)
+
+
+def _message_type(spec: Any, what: str) -> DType:
+    dtype = resolve(spec, what)
+    vectors = len(list(vectors_in(dtype)))
+    if vectors > MAX_VECTORS:
+        raise MessageError(f"{what} has {vectors} Vectors; the limit is {MAX_VECTORS}")
+    if (size := dtype.itemsize - vectors * UNIT) > MAX_PAYLOAD_BYTES:
+        raise MessageError(
+            f"{what} takes {size:,} bytes; the limit for a message is {MAX_PAYLOAD_BYTES:,} (1 MiB)"
+        )
+    return dtype
+
+
+def _several(given: Any) -> tuple[Any, ...]:
+    if given is None:
+        return ()
+    return (given,) if isinstance(given, str | os.PathLike) else tuple(given)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Handler:
+    """The code that answers one kind of message.
+
+    `body` is CUDA C++. `request` and `reply` are types, or None. `scope` is who runs one message:
+    one "thread" or the whole "block".
+    """
+
+    _body: Code
+    _request: DType | None
+    _reply: DType | None
+    scope: Literal["thread", "block"]
+
+    def __init__(
+        self,
+        body: Source,
+        *,
+        request: Any = None,
+        reply: Any = None,
+        scope: Literal["thread", "block"] = "thread",
+    ) -> None:
+        if scope not in ("thread", "block"):
+            raise ValueError(f"scope must be 'thread' or 'block', not {scope!r}")
+        vars(self).update(
+            _body=_code(body, "a handler's body"),
+            _request=None if request is None else _message_type(request, "the request"),
+            _reply=None if reply is None else _message_type(reply, "the reply"),
+            scope=scope,
+        )
+
+    @property
+    def body(self) -> str:
+        return self._body.text
+
+    @property
+    def request(self) -> DType | Vector | None:
+        return public(self._request)
+
+    @property
+    def reply(self) -> DType | Vector | None:
+        return public(self._reply)
+
+    def __repr__(self) -> str:
+        request, reply = (None if t is None else describe(t) for t in (self._request, self._reply))
+        return f"<Handler {request} -> {reply}, {self.scope} scope>"
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Actor:
+    """A definition of a kernel: its handlers, its state and the code around them.
+
+    `state` is a record that lasts as long as the kernel. `emits` maps names to the types that
+    handlers may emit. `preamble` holds helpers: CUDA C++, a Path, or a list of those. `shared` (a
+    block's) and `local` (a thread's) are on-chip caches that last one lease: the `resume` body
+    fills them and the `suspend` body saves them. `options` go to NVRTC.
+    """
+
+    _handlers: tuple[tuple[str, Handler], ...]
+    state: DType | None
+    _emits: tuple[tuple[str, DType], ...]
+    _preamble: tuple[Code, ...]
+    _shared: DType | None
+    _local: DType | None
+    _resume: Code | None
+    _suspend: Code | None
+    include_dirs: tuple[Path, ...]
+    _defines: tuple[tuple[str, str], ...]
+    options: tuple[str, ...]
+
+    def __init__(
+        self,
+        handlers: Mapping[str, Handler],
+        *,
+        state: Any = None,
+        emits: Mapping[str, Any] | None = None,
+        preamble: Source | Sequence[Source] | None = None,
+        shared: Any = None,
+        local: Any = None,
+        resume: Source | None = None,
+        suspend: Source | None = None,
+        include_dirs: Source | Iterable[Source] = (),
+        defines: Mapping[str, str | int | float | None] | None = None,
+        options: str | Iterable[str] = (),
+    ) -> None:
+        vars(self).update(
+            _handlers=tuple(_named(handlers, "handlers").items()),
+            state=None
+            if isinstance(state, list | dict) and not state
+            else _optional(state, "state"),
+            _emits=tuple(
+                (check_cpp_name(name, "an emit"), _message_type(spec, f"the emit {name!r}"))
+                for name, spec in _named(emits or {}, "emits").items()
+            ),
+            _preamble=tuple(_code(part, "a preamble") for part in _several(preamble)),
+            _shared=_optional(shared, "shared"),
+            _local=_optional(local, "local"),
+            _resume=None if resume is None else _code(resume, "resume"),
+            _suspend=None if suspend is None else _code(suspend, "suspend"),
+            include_dirs=tuple(Path(folder).resolve() for folder in _several(include_dirs)),
+            _defines=tuple(_define(name, value) for name, value in (defines or {}).items()),
+            options=_several(options),
+        )
+        self._check()
+
+    def _check(self) -> None:
+        if not self._handlers:
+            raise ValueError("an actor needs at least one handler")
+        for name, handler in self._handlers:
+            check_identifier(name, "a handler")
+            if not isinstance(handler, Handler):
+                raise TypeError(f"handler {name!r} must be a Handler, not {type(handler).__name__}")
+        if self.state is not None and (
+            not self.state.names or public(self.state) is not self.state
+        ):
+            raise MessageError(
+                f"state must have named fields, as in [('total', 'f4')], not {describe(self.state)}"
+            )
+        if self._local is not None and self._local.itemsize > MAX_LOCAL_BYTES:
+            raise MessageError(
+                f"local takes {self._local.itemsize:,} bytes; the limit is {MAX_LOCAL_BYTES:,}"
+            )
+        if clashes := self.defines.keys() & (self._cpp_names() | BODY_NAMES):
+            raise MessageError(f"defines would replace names that bodies use: {sorted(clashes)}")
+        if not all(isinstance(option, str) for option in self.options):
+            raise TypeError(f"options must be strings, not {self.options!r}")
+
+    def _dtypes(self) -> list[DType]:
+        dtypes = [self.state, self._shared, self._local, *(dtype for _, dtype in self._emits)]
+        dtypes += [t for _, handler in self._handlers for t in (handler._request, handler._reply)]
+        return [dtype for dtype in dtypes if dtype is not None]
+
+    def _cpp_names(self) -> set[str]:
+        """The names of all fields and emits."""
+        records = (part for dtype in self._dtypes() for part in parts_of(dtype))
+        return {name for record in records for name in record.names or ()} | self.emits.keys()
+
+    @property
+    def handlers(self) -> Mapping[str, Handler]:
+        return MappingProxyType(dict(self._handlers))
+
+    @property
+    def emits(self) -> Mapping[str, DType | Vector | None]:
+        return MappingProxyType({name: public(dtype) for name, dtype in self._emits})
+
+    @property
+    def shared(self) -> DType | Vector | None:
+        return public(self._shared)
+
+    @property
+    def local(self) -> DType | Vector | None:
+        return public(self._local)
+
+    @property
+    def defines(self) -> Mapping[str, str]:
+        return MappingProxyType(dict(self._defines))
+
+    def __repr__(self) -> str:
+        state = "" if self.state is None else f", state {describe(self.state)}"
+        return f"<Actor with handlers {list(self.handlers)}{state}>"
+
+
+def _named(given: Mapping[str, Any], what: str) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{what} must be a dict by name, not {type(given).__name__}")
+    if len(given) > WIRE["kMaxHandlers"]:
+        raise ValueError(f"an actor has at most {WIRE['kMaxHandlers']} {what}, not {len(given)}")
+    return given
+
+
+def _define(name: str, value: str | int | float | None) -> tuple[str, str]:
+    text = "1" if value is None else str(int(value) if isinstance(value, bool) else value)
+    if "\n" in text or text.endswith("\\"):
+        raise MessageError(f"the define {name!r} must fit on one line")
+    return check_cpp_name(name, "a define"), text

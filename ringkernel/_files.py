@@ -1,0 +1,9 @@
+"""Where the device code is: inside the package when installed, beside it in a checkout."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+_ROOT = _PACKAGE if (_PACKAGE / "cuda_src").is_dir() else _PACKAGE.parent
+
+CUDA_SRC = _ROOT / "cuda_src"
+PTX = _ROOT / "ptx"

@@ -1,0 +1,94 @@
+"""The future of one message."""
+
+import concurrent.futures
+import contextlib
+import os
+import threading
+from collections.abc import Generator
+from typing import Any
+
+from ._native import Ticket
+
+_Standard = concurrent.futures.Future
+_lock = threading.RLock()
+
+
+class Future(Ticket, concurrent.futures.Future[Any]):
+    """A concurrent.futures.Future that can also be awaited.
+
+    `result`, `exception` and `done` go straight to the ring. The standard future's lock and lists
+    cost more than a message does, so they are made only when callbacks, `wait` or `as_completed`
+    first ask for them. From then on the kernel's courier completes the standard half.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in (
+            "_condition",
+            "_state",
+            "_waiters",
+            "_done_callbacks",
+            "_result",
+            "_exception",
+        ):
+            raise AttributeError(f"a future has no attribute {name!r}")
+        kernel, sequence = self._origin()
+        done = self.done()
+        with _lock:
+            first = "_condition" not in vars(self)
+            if first:
+                standard: concurrent.futures.Future[Any] = _Standard()
+                standard.set_running_or_notify_cancel()
+                vars(self).update(vars(standard))
+        if first and done:
+            self._complete()
+        elif first:
+            kernel._courier.watch(sequence, self._complete)
+        return vars(self)[name]
+
+    def _complete(self) -> None:
+        if error := self.exception():
+            _Standard.set_exception(self, error)
+        else:
+            _Standard.set_result(self, self.result())
+
+    def cancel(self) -> bool:
+        """An accepted message is never withdrawn, so this does nothing and returns False."""
+        return False
+
+    def cancelled(self) -> bool:
+        return False
+
+    def running(self) -> bool:
+        return not self.done()
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        if not self.done():
+            import asyncio
+
+            loop = asyncio.get_running_loop()
+            finished = loop.create_future()
+
+            def wake() -> None:
+                if not finished.done():
+                    finished.set_result(None)
+
+            def wake_from_courier(_: object) -> None:
+                with contextlib.suppress(RuntimeError):  # The loop has been closed.
+                    loop.call_soon_threadsafe(wake)
+
+            self.add_done_callback(wake_from_courier)
+            yield from finished
+        return self.result()
+
+    def __repr__(self) -> str:
+        kernel, sequence = self._origin()
+        state = "pending" if not self.done() else "failed" if self.exception() else "finished"
+        return f"<Future of message {sequence} to kernel {kernel.name!r}, {state}>"
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)

@@ -1,0 +1,187 @@
+"""A kernel from its launch to its end. Kernel is the user's handle on one of these."""
+
+import logging
+import threading
+from dataclasses import dataclass
+from typing import Literal
+
+from ._backends.base import STALL_SECONDS, Backend, Placement
+from ._backends.tenants import Deadline, wait_until_away
+from ._errors import (
+    DeviceFaultError,
+    HandlerError,
+    KernelTerminatedError,
+    KernelTimeoutError,
+    RingKernelError,
+)
+from ._native import WIRE
+from ._plan import Plan
+
+DRAIN_PATIENCE = 5.0
+
+log = logging.getLogger("ringkernel")
+
+State = Literal["active", "deactivated", "stalled", "faulted", "terminated"]
+
+
+@dataclass(frozen=True)
+class Status:
+    """A kernel at one moment."""
+
+    state: State
+    mode: Literal["persistent", "event"]
+    mode_reason: str
+    resident: bool  # On the device now, as against parked or between two leases.
+    queued: int  # Accepted and not finished.
+    handled: int  # Finished by the kernel, the failed ones too.
+    failed: int  # Failed by their handler, or still queued when the kernel ended.
+    dropped: int  # Emitted values that found their ring full.
+    launches: int
+
+
+class Lifecycle:
+    def __init__(
+        self, name: str, plan: Plan, mode_reason: str, backend: Backend, placement: Placement
+    ) -> None:
+        self.name = name
+        self.plan = plan
+        self.backend = backend
+        self.placement = placement
+        self.channel = placement.channel
+        self.active = False
+        self.terminated = False
+        # Held while the state is read or written, and while its memory is given back.
+        self.memory_lock = threading.Lock()
+        self._mode_reason = mode_reason
+        self._lock = threading.RLock()  # A signal handler may come in while it is held.
+        self._closers = 0
+        self._vacated = False
+
+    def about(self, handler: int | None = None) -> str:
+        if handler is None:
+            return f"kernel {self.name!r}"
+        return f"kernel {self.name!r}, handler {self.plan.actor._handlers[handler][0]!r}"
+
+    def refusal(self) -> RingKernelError:
+        """Why the kernel can no longer be used."""
+        if not self.channel.is_local:
+            return KernelTerminatedError(
+                f"{self.about()} belongs to the process that this one was forked from; "
+                "launch a kernel in this process"
+            )
+        if error := self.channel.error:
+            return DeviceFaultError(f"{self.about()} faulted: {self.backend.explain_fault(error)}")
+        return KernelTerminatedError(f"{self.about()} has been terminated")
+
+    def failure(self, handler: int, verdict: int, code: int) -> RingKernelError:
+        about = self.about(handler)
+        if verdict == WIRE["kFailed"]:
+            return HandlerError(f"{about}: failed with code {code}", code)
+        if verdict == WIRE["kOverflow"]:
+            return HandlerError(
+                f"{about}: a Vector in the reply was made longer than its max_length"
+            )
+        if verdict != WIRE["kUnhandled"]:
+            return HandlerError(f"{about}: the message was damaged; has a handler written astray?")
+        if error := self.channel.error:
+            return DeviceFaultError(
+                f"{about}: no reply, because {self.backend.explain_fault(error)}"
+            )
+        return KernelTerminatedError(f"{about}: the kernel was terminated before it replied")
+
+    def timed_out(self, what: str, timeout: float | None) -> str:
+        status = self.status()
+        advice = {
+            "deactivated": "; call activate()",
+            "stalled": "; a handler has not returned, or other work is holding the GPU",
+        }.get(status.state, "")
+        return (
+            f"{what} within {timeout:g} s: the kernel is {status.state}, "
+            f"with {status.queued} of {self.plan.capacity} messages queued{advice}"
+        )
+
+    def check_usable(self) -> None:
+        if not self.channel.is_local or self.channel.ended or self._closers:
+            raise self.refusal()
+
+    def check_local(self) -> None:
+        if not self.channel.is_local:
+            raise self.refusal()
+
+    def status(self) -> Status:
+        self.check_local()
+        channel = self.channel
+        state: State = "active" if self.active else "deactivated"
+        if channel.ended:
+            state = "faulted" if channel.error else "terminated"
+        elif channel.stalled_for > STALL_SECONDS:
+            state = "stalled"
+        mode: Literal["persistent", "event"] = "persistent" if self.plan.persistent else "event"
+        return Status(state, mode, self._mode_reason, channel.resident, *channel.counts())
+
+    def activate(self) -> None:
+        self.check_usable()
+        self._let_run(warm=self.plan.persistent)
+
+    def _let_run(self, *, warm: bool) -> None:
+        with self._lock:
+            was_active, self.active = self.active, True
+        if not was_active:
+            self.channel.release(warm)
+
+    def deactivate(self, timeout: float | None) -> None:
+        deadline = Deadline(timeout)
+        self.check_local()
+        with self._lock:
+            self.check_usable()
+            if self.active:
+                self.active = False
+                self.channel.hold()
+        while not self.channel.wait_gone(deadline.remaining(0.01)) and not self.active:
+            if deadline.remaining() == 0:
+                raise KernelTimeoutError(self.timed_out(f"{self.about()}: did not stop", timeout))
+
+    def terminate(self, drain: bool, timeout: float | None) -> None:
+        self.check_local()
+        Deadline(timeout)  # Refuses a bad timeout before anything has changed.
+        self._close(+1)
+        try:
+            drained = not drain or self._drain(timeout)
+        except BaseException:
+            self._close(-1)
+            raise
+        grace = STALL_SECONDS if timeout is None else min(STALL_SECONDS, timeout)
+        deadline = Deadline(grace if drained else min(grace, 0.1))
+        self.channel.hold()
+        try:
+            # The message in hand still gets its reply.
+            self.channel.wait_gone(deadline.remaining())
+        finally:
+            self.channel.end()
+            self.terminated = True
+        self.vacate(deadline)
+
+    def _close(self, change: int) -> None:
+        with self._lock:
+            self._closers += change
+            self.channel.set_closed(self._closers > 0)
+
+    def _drain(self, patience: float | None) -> bool:
+        """False if the kernel went `patience` seconds without finishing a message."""
+        channel = self.channel
+        if channel.finished < channel.accepted:
+            self._let_run(warm=False)
+        while (finished := channel.finished) < channel.accepted:
+            if not channel.wait_finished(finished + 1, patience):
+                return False
+        return True
+
+    def vacate(self, deadline: Deadline) -> bool:
+        """Gives back what an ended kernel had. False if the device is still running it."""
+        if not wait_until_away(self.channel, deadline):
+            return False
+        with self.memory_lock:
+            if not self._vacated:
+                self._vacated = True
+                self.backend.vacate(self.placement)
+        return True

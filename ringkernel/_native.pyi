@@ -1,0 +1,123 @@
+"""The C++ extension. Its source is in _native_src."""
+
+from collections.abc import Sequence
+from mmap import mmap
+from typing import Any, final
+
+# Constants, sizes and offsets from cuda_src/ringkernel/wire.h.
+WIRE: dict[str, int]
+
+def lay_out(
+    *,
+    capacity: int,
+    stamp_bits: int,
+    inline_request_bytes: int,
+    inline_reply_bytes: int,
+    request_arena_bytes: int,
+    bay_count: int,
+    largest_reply_bytes: int,
+    emit_capacity: int,
+    largest_emit_bytes: int,
+) -> tuple[bytes, int]:
+    """A wire::Geometry, and the size of its region."""
+
+def cuda_stream(
+    driver: Sequence[int],
+    context: int,
+    stream: int,
+    function: int,
+    shape: tuple[int, int, int],
+    cooperative: bool,
+    /,
+) -> object:
+    """`driver` is the addresses in CudaDriver; `shape` is blocks, threads and shared bytes."""
+
+def cpu_stream(entry: int, shape: tuple[int, int, int], seed: int, /) -> object: ...
+
+@final
+class Channel:
+    """One kernel's rings and residency. It starts with one hold."""
+
+    def __new__(
+        cls,
+        *,
+        region: mmap,
+        geometry: bytes,
+        inline_request_bytes: int,
+        stream: object,
+        address: int,
+        ledger: int,
+        state: int,
+        request_staging: int,
+        reply_staging: int,
+        lease_ns: int,
+        idle_ns: int,
+    ) -> Channel: ...
+
+    is_local: bool
+    ended: bool
+    error: int
+    resident: bool
+    stalled_for: float
+    entered: int
+    accepted: int
+    finished: int
+
+    def hold(self) -> None:
+        """Ask the kernel to leave, and launch nothing until `release`."""
+
+    def release(self, warm: bool, /) -> None:
+        """With `warm`, launch a parked kernel even if it has no messages."""
+
+    def set_closed(self, closed: bool, /) -> None:
+        """A closed ring accepts no more messages and goes on with those that it has."""
+
+    def end(self) -> None:
+        """Fail the unfinished messages, for good. The region is not written again."""
+
+    def retire(self) -> None:
+        """Let go of the stream and the keeper."""
+
+    def wait_gone(self, timeout: float | None, /) -> bool: ...
+    def wait_finished(self, count: int, timeout: float | None, /) -> bool: ...
+    def is_quiet(self) -> bool:
+        """Whether the backend has finished all launches and copies."""
+
+    def copy_between_messages(
+        self, copies: list[tuple[int, int, int]], timeout: float | None, /
+    ) -> int | None:
+        """Queue (to, from, bytes) copies. Returns the generation before them; None on timeout."""
+
+    def ring_bell(self) -> None: ...
+    def await_bell(self, sequence: int | None, /) -> None:
+        """Return when the bell has rung, or the message with this number has finished."""
+
+    def take_failures(self) -> tuple[int, list[tuple[int, int, int]]]:
+        """How many messages failed with nobody to tell, and (handler, verdict, code) of a few."""
+
+    def counts(self) -> tuple[int, int, int, int, int]:
+        """Queued, handled, failed, dropped and launches."""
+
+class Port:
+    def __init__(
+        self,
+        channel: Channel,
+        indices: dict[str, int],
+        routes: list[tuple[Any, Any]],
+        emits: list[Any],
+        future_type: type[Ticket],
+        /,
+    ) -> None: ...
+    def call(
+        self, handler: str, request: Any = None, *, out: Any = None, timeout: float | None = None
+    ) -> Any: ...
+    def submit(self, handler: str, request: Any = None, *, timeout: float | None = None) -> Any: ...
+    def send(self, handler: str, request: Any = None, *, timeout: float | None = None) -> None: ...
+    def receive(self, timeout: float | None = None) -> tuple[str, Any]: ...
+
+class Ticket:
+    def result(self, timeout: float | None = None) -> Any: ...
+    def exception(self, timeout: float | None = None) -> BaseException | None: ...
+    def done(self) -> bool: ...
+    def _origin(self) -> tuple[Any, int]:
+        """The kernel, and the message's sequence number."""

@@ -1,0 +1,71 @@
+// Everything that the host has of one kernel: its rings, its residency and how it ended.
+// Nothing here knows Python, and every function may be called from any thread.
+#pragma once
+
+#include <condition_variable>
+
+#include "emit_ring.h"
+#include "geometry.h"
+#include "residency.h"
+#include "ring.h"
+
+namespace rk {
+
+class Keeper;
+
+class Channel {
+ public:
+  // `region` must be zeroed, and stay mapped for as long as the channel lives.
+  Channel(u8* region, const wire::Launch& launch, u32 inline_request_bytes,
+          std::unique_ptr<Stream> stream, Keeper& keeper);
+
+  // After an accepted message the sender must call `wake` if `residency.needs_waking()`.
+  Ring::Answer send(const Request& request, Ticket* ticket) {
+    const Ring::Answer answer = ring.send(request, ticket);
+    // Orders the message before the load of `parked`. Pairs with the fence in
+    // Poller::announce_parking: one of the two always sees the other. It does the same for the
+    // load of the holds, against the fence in `release`.
+    fence_sequential();
+    return answer;
+  }
+  // Launches a parked kernel. May block in the driver.
+  void wake();
+  // What a waiter does between two looks. It leaves the driver to the keeper.
+  void collect();
+
+  void hold();
+  // With `warm`, a parked kernel is launched even if it has no messages.
+  void release(bool warm);
+  // Fails every unfinished message, and refuses new ones.
+  void end();
+  bool ended() const { return ended_.load(); }
+  // False in a forked child, which has neither the region nor the keeper.
+  bool is_local() const;
+
+  // The keeper's visit. Returns the time of the next.
+  u64 tend();
+
+  // The bell tells one listener that there are failures to report or that the kernel has ended.
+  void ring_bell();
+  bool bell_rang() { return bell_.load() && bell_.exchange(false); }
+  void await_bell();
+
+  Ring ring;
+  EmitRing emits;
+  Residency residency;
+
+ private:
+  void advance(bool has_work);
+
+  Keeper& keeper_;
+  const u64 lease_ns_;
+  const bool has_bays_;
+  std::atomic<bool> ended_{false};
+  u64 finished_at_last_visit_ = 0;
+
+  std::mutex bell_mutex_;
+  std::condition_variable bell_changed_;
+  std::atomic<bool> bell_{false};
+};
+
+}  // namespace rk

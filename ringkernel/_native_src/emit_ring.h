@@ -1,0 +1,74 @@
+// The host's end of the ring of emitted values.
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <vector>
+
+#include "host.h"
+
+namespace rk {
+
+struct Emitted {
+  u32 tag = 0;
+  std::vector<u8> payload;
+};
+
+class EmitRing {
+ public:
+  EmitRing(u8* region, const wire::Geometry& geometry) : region_(region), geometry_(geometry) {}
+
+  bool receive(Emitted& value) {
+    std::lock_guard lock(mutex_);
+    if (!ended_) return take(value);
+    if (leftovers_.empty()) return false;
+    value = std::move(leftovers_.front());
+    leftovers_.pop_front();
+    return true;
+  }
+
+  u64 dropped() {
+    std::lock_guard lock(mutex_);
+    return ended_ ? dropped_ : load_relaxed(&control().dropped);
+  }
+
+  // Moves what is unread out of the region, so that it outlives the kernel.
+  void end() {
+    std::lock_guard lock(mutex_);
+    if (ended_) return;
+    // A handler that never returns may never stop emitting.
+    for (Emitted value; leftovers_.size() < geometry_.emit_capacity && take(value);)
+      leftovers_.push_back(std::move(value));
+    dropped_ = load_relaxed(&control().dropped);
+    ended_ = true;
+  }
+
+ private:
+  wire::Control& control() const { return *(wire::Control*)region_; }
+
+  bool take(Emitted& value) {
+    if (geometry_.emit_capacity == 0) return false;
+    const u8* slot =
+        region_ + geometry_.emits + read_ % geometry_.emit_capacity * geometry_.emit_bytes;
+    // Pairs with the release in Emitter::send.
+    const wire::Cell first = load_acquire((const wire::Cell*)slot);
+    if (wire::stamp_of(first) != wire::emit_stamp(read_, geometry_)) return false;
+    const wire::Header header{wire::data_of(first)};
+    const u8* payload = slot + wire::kUnitBytes;
+    value.tag = header.tag();
+    value.payload.assign(payload,
+                         payload + std::min(header.bytes(), geometry_.emit_bytes - wire::kUnitBytes));
+    // The slot has been read. Pairs with the acquire in Emitter::claim.
+    store_release(&control().emits_read, ++read_);
+    return true;
+  }
+
+  u8* const region_;
+  const wire::Geometry geometry_;
+  std::mutex mutex_;
+  u64 read_ = 0, dropped_ = 0;
+  bool ended_ = false;
+  std::deque<Emitted> leftovers_;
+};
+
+}  // namespace rk

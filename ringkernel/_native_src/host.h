@@ -1,0 +1,49 @@
+// The host's clock, its view of shared words, and how it waits.
+#pragma once
+
+#include <sched.h>
+#include <time.h>
+
+#include <algorithm>
+
+#include "ringkernel/wire.h"
+
+namespace rk {
+
+using wire::kNever;
+
+inline u64 now_ns() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return u64(now.tv_sec) * 1'000'000'000 + u64(now.tv_nsec);
+}
+
+inline u64 after(u64 time, u64 delay) { return delay > kNever - time ? kNever : time + delay; }
+
+inline u64 load_relaxed(const u64* from) { return __atomic_load_n(from, __ATOMIC_RELAXED); }
+inline u64 load_acquire(const u64* from) { return __atomic_load_n(from, __ATOMIC_ACQUIRE); }
+inline void store_relaxed(u64* to, u64 value) { __atomic_store_n(to, value, __ATOMIC_RELAXED); }
+inline void store_release(u64* to, u64 value) { __atomic_store_n(to, value, __ATOMIC_RELEASE); }
+inline void fence_sequential() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
+
+inline void spin_hint() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+// One step of a wait that has lasted `waited_ns`. Sleeps are a small part of the time already
+// waited, so a late answer is found only a little later and a long wait costs almost no CPU.
+inline void back_off(u64 waited_ns, u64 yield_ns = 2'000'000) {
+  constexpr u64 kLongestSleepNs = 2'000'000;
+  if (waited_ns < yield_ns) {
+    sched_yield();
+    return;
+  }
+  const timespec sleep{0, long(std::min(waited_ns / 32, kLongestSleepNs))};
+  nanosleep(&sleep, nullptr);
+}
+
+}  // namespace rk

@@ -1,0 +1,239 @@
+// Channel as Python sees it. ringkernel/_native.pyi says what each method does.
+#include <cstring>
+
+#include "../keeper.h"
+#include "binding.h"
+
+namespace rk::python {
+namespace {
+
+Channel& channel_of(PyObject* self) { return *((ChannelObject*)self)->channel; }
+
+PyObject* create(PyTypeObject* type, PyObject* args, PyObject* keywords) {
+  static const char* names[] = {"region", "geometry", "inline_request_bytes", "stream", "address",
+                                "ledger", "state", "request_staging", "reply_staging", "lease_ns",
+                                "idle_ns", nullptr};
+  Ref self(type->tp_alloc(type, 0));
+  if (!self) return nullptr;
+  ChannelObject& object = *(ChannelObject*)self.get();
+  wire::Launch launch{};
+  const char* geometry;
+  Py_ssize_t geometry_bytes;
+  u32 inline_request_bytes;
+  PyObject* capsule;
+  if (!PyArg_ParseTupleAndKeywords(args, keywords, "w*y#IOKKKKKKK", (char**)names, &object.region,
+                                   &geometry, &geometry_bytes, &inline_request_bytes, &capsule,
+                                   &launch.region, &launch.ledger, &launch.state,
+                                   &launch.request_staging, &launch.reply_staging, &launch.lease_ns,
+                                   &launch.idle_ns))
+    return nullptr;
+  auto* const stream = (std::unique_ptr<Stream>*)PyCapsule_GetPointer(capsule, kStreamCapsule);
+  if (!stream) return nullptr;
+  if (geometry_bytes == sizeof launch.geometry) std::memcpy(&launch.geometry, geometry, geometry_bytes);
+  if (!*stream || !launch.geometry.bytes || launch.geometry.bytes > object.region.len)
+    return PyErr_Format(PyExc_ValueError, "a channel needs an unused stream and a whole region");
+  try {
+    Keeper& keeper = Keeper::of_this_process();
+    object.channel = new Channel((u8*)object.region.buf, launch, inline_request_bytes,
+                                 std::move(*stream), keeper);
+    keeper.adopt(*object.channel);
+  } catch (const std::exception& error) {
+    return PyErr_Format(PyExc_OSError, "cannot make a channel: %s", error.what());
+  }
+  return self.release();
+}
+
+void retire_channel(Channel& channel) {
+  without_gil([&] {
+    channel.end();
+    Keeper::of_this_process().disown(channel);
+    channel.residency.drop_stream();
+    return true;
+  });
+}
+
+void dealloc(PyObject* self) {
+  PyTypeObject* const type = Py_TYPE(self);
+  ChannelObject& object = *(ChannelObject*)self;
+  // In a forked child the channel's mutexes may be locked for good, so it is left as it is.
+  if (object.channel && object.channel->is_local()) {
+    retire_channel(*object.channel);
+    delete object.channel;
+  }
+  PyBuffer_Release(&object.region);
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
+PyObject* outcome(Waited waited) {
+  return waited == Waited::kInterrupted ? nullptr : PyBool_FromLong(waited == Waited::kReady);
+}
+
+PyObject* hold(PyObject* self, PyObject*) {
+  channel_of(self).hold();
+  Py_RETURN_NONE;
+}
+
+PyObject* release(PyObject* self, PyObject* warm) {
+  without_gil([&] { return channel_of(self).release(warm == Py_True), true; });
+  Py_RETURN_NONE;
+}
+
+PyObject* set_closed(PyObject* self, PyObject* closed) {
+  channel_of(self).ring.set_closed(closed == Py_True);
+  Py_RETURN_NONE;
+}
+
+PyObject* end(PyObject* self, PyObject*) {
+  channel_of(self).end();
+  Py_RETURN_NONE;
+}
+
+PyObject* retire(PyObject* self, PyObject*) {
+  retire_channel(channel_of(self));
+  Py_RETURN_NONE;
+}
+
+PyObject* wait_gone(PyObject* self, PyObject* timeout) {
+  Deadline deadline;
+  if (!deadline.parse(timeout)) return nullptr;
+  Channel& channel = channel_of(self);
+  return outcome(wait(deadline, [&] { return channel.residency.gone() || channel.ended(); }));
+}
+
+PyObject* wait_finished(PyObject* self, PyObject* args) {
+  u64 count;
+  PyObject* timeout;
+  Deadline deadline;
+  if (!PyArg_ParseTuple(args, "KO", &count, &timeout) || !deadline.parse(timeout)) return nullptr;
+  Channel& channel = channel_of(self);
+  return outcome(wait(deadline, [&] {
+    channel.collect();
+    return channel.ring.finished() >= count;
+  }));
+}
+
+PyObject* is_quiet(PyObject* self, PyObject*) {
+  return PyBool_FromLong(without_gil([&] { return channel_of(self).residency.quiet(); }));
+}
+
+// The kernel is away from the moment it leaves until `release`, so the GIL is not needed in between.
+PyObject* copy_between_messages(PyObject* self, PyObject* args) {
+  struct Copy {
+    u64 to, from, bytes;
+  };
+  PyObject *list, *timeout;
+  Deadline deadline;
+  if (!PyArg_ParseTuple(args, "O!O", &PyList_Type, &list, &timeout) || !deadline.parse(timeout))
+    return nullptr;
+  std::vector<Copy> copies(PyList_GET_SIZE(list));
+  for (size_t i = 0; i < copies.size(); ++i) {
+    Copy& copy = copies[i];
+    if (!PyArg_ParseTuple(PyList_GET_ITEM(list, i), "KKK", &copy.to, &copy.from, &copy.bytes))
+      return nullptr;
+  }
+  Channel& channel = channel_of(self);
+  u64 generation = 0;
+  const auto copy_if_gone = [&] {
+    if (!channel.residency.gone() && !channel.ended()) return false;
+    for (const Copy& copy : copies) channel.residency.copy(copy.to, copy.from, copy.bytes);
+    generation = channel.residency.launched();
+    channel.release(false);
+    return true;
+  };
+  channel.hold();
+  const Waited waited = wait(deadline, copy_if_gone, Spin::kNever);
+  if (waited != Waited::kReady) without_gil([&] { return channel.release(false), true; });
+  if (waited == Waited::kInterrupted) return nullptr;
+  return waited == Waited::kReady ? PyLong_FromUnsignedLongLong(generation) : Py_NewRef(Py_None);
+}
+
+PyObject* ring_bell(PyObject* self, PyObject*) {
+  if (channel_of(self).is_local()) channel_of(self).ring_bell();
+  Py_RETURN_NONE;
+}
+
+PyObject* await_bell(PyObject* self, PyObject* sequence) {
+  Channel& channel = channel_of(self);
+  if (sequence == Py_None) {
+    without_gil([&] { return channel.await_bell(), true; });
+    Py_RETURN_NONE;
+  }
+  const u64 watched = PyLong_AsUnsignedLongLong(sequence);
+  if (PyErr_Occurred()) return nullptr;
+  const auto has_news = [&] {
+    channel.collect();
+    return channel.ring.finished() > watched || channel.bell_rang();
+  };
+  return wait(Deadline(), has_news, Spin::kNever) == Waited::kReady ? Py_NewRef(Py_None) : nullptr;
+}
+
+PyObject* take_failures(PyObject* self, PyObject*) {
+  std::vector<Failure> failures;
+  const u64 count = channel_of(self).ring.take_failures(failures);
+  Ref list(PyList_New(0));
+  for (const Failure& failure : failures) {
+    const Ref item(Py_BuildValue("IIi", failure.handler, failure.verdict, failure.code));
+    if (!list || !item || PyList_Append(list.get(), item.get()) < 0) return nullptr;
+  }
+  return Py_BuildValue("KN", count, list.release());
+}
+
+PyObject* counts(PyObject* self, PyObject*) {
+  Channel& channel = channel_of(self);
+  const Ring::Counts counts = channel.ring.counts();
+  return Py_BuildValue("KKKKK", counts.queued, counts.handled, counts.failed,
+                       channel.emits.dropped(), channel.residency.launched());
+}
+
+PyMethodDef methods[] = {
+    {"hold", hold, METH_NOARGS, nullptr},
+    {"release", release, METH_O, nullptr},
+    {"set_closed", set_closed, METH_O, nullptr},
+    {"end", end, METH_NOARGS, nullptr},
+    {"retire", retire, METH_NOARGS, nullptr},
+    {"wait_gone", wait_gone, METH_O, nullptr},
+    {"wait_finished", wait_finished, METH_VARARGS, nullptr},
+    {"is_quiet", is_quiet, METH_NOARGS, nullptr},
+    {"copy_between_messages", copy_between_messages, METH_VARARGS, nullptr},
+    {"ring_bell", ring_bell, METH_NOARGS, nullptr},
+    {"await_bell", await_bell, METH_O, nullptr},
+    {"take_failures", take_failures, METH_NOARGS, nullptr},
+    {"counts", counts, METH_NOARGS, nullptr},
+    {},
+};
+
+#define RK_GETTER(name, convert, value)                    \
+  {                                                        \
+    name, [](PyObject* self, void*) {                      \
+      Channel& channel = channel_of(self);                 \
+      return convert(value);                               \
+    }, nullptr, nullptr, nullptr                           \
+  }
+PyGetSetDef getters[] = {
+    RK_GETTER("is_local", PyBool_FromLong, channel.is_local()),
+    RK_GETTER("ended", PyBool_FromLong, channel.ended()),
+    RK_GETTER("error", PyLong_FromLong, channel.residency.error()),
+    RK_GETTER("resident", PyBool_FromLong, !channel.ended() && channel.residency.resident()),
+    RK_GETTER("stalled_for", PyFloat_FromDouble, channel.residency.stalled_ns() * 1e-9),
+    RK_GETTER("entered", PyLong_FromUnsignedLongLong, channel.residency.entered()),
+    RK_GETTER("accepted", PyLong_FromUnsignedLongLong, channel.ring.accepted()),
+    RK_GETTER("finished", PyLong_FromUnsignedLongLong, channel.ring.finished()),
+    {},
+};
+
+PyType_Slot slots[] = {
+    {Py_tp_new, (void*)create},
+    {Py_tp_dealloc, (void*)dealloc},
+    {Py_tp_methods, methods},
+    {Py_tp_getset, getters},
+    {},
+};
+
+}  // namespace
+
+PyTypeObject* channel_type;
+PyType_Spec channel_spec = {"ringkernel._native.Channel", sizeof(ChannelObject), 0,
+                            Py_TPFLAGS_DEFAULT, slots};
+
+}  // namespace rk::python

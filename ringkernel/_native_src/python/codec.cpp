@@ -1,0 +1,141 @@
+#include "codec.h"
+
+#include <cfloat>
+#include <cmath>
+#include <cstring>
+
+namespace rk::python {
+
+bool Codec::init(PyObject* description) {
+  PyObject *name, *dtype_object, *shape, *encode, *decode;
+  int kind;
+  if (!PyArg_ParseTuple(description, "OiO!O!IOO", &name, &kind, &PyArrayDescr_Type, &dtype_object,
+                        &PyTuple_Type, &shape, &max_length_, &encode, &decode))
+    return false;
+  name_ = Ref::borrow(name);
+  kind_ = Kind(kind);
+  dtype_ = Ref::borrow(dtype_object);
+  encode_ = Ref::borrow(encode);
+  decode_ = Ref::borrow(decode);
+  bytes_ = u32(PyDataType_ELSIZE(dtype()));
+  for (Py_ssize_t axis = 0; axis < PyTuple_GET_SIZE(shape); ++axis) {
+    shape_.push_back(PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, axis)));
+    bytes_ *= u32(shape_.back());
+  }
+  return !PyErr_Occurred();
+}
+
+// `leading` axes of any length come before the shape.
+bool Codec::matches(PyObject* value, int leading) const {
+  PyArrayObject* const array = (PyArrayObject*)value;
+  return PyArray_NDIM(array) == int(shape_.size()) + leading &&
+         std::equal(shape_.begin(), shape_.end(), PyArray_DIMS(array) + leading) &&
+         (PyArray_DESCR(array) == dtype() || PyArray_EquivTypes(PyArray_DESCR(array), dtype()));
+}
+
+bool Codec::describes(PyObject* value) const {
+  return kind_ == kFixed && PyArray_Check(value) && matches(value, 0);
+}
+
+bool Codec::view_scalar(PyObject* value, u8* to) const {
+  const int type = dtype()->type_num;
+  if (Py_TYPE(value) == dtype()->typeobj && type != NPY_VOID) {
+    PyArray_ScalarAsCtype(value, to);
+    return true;
+  }
+  if (PyFloat_CheckExact(value) && (type == NPY_FLOAT64 || type == NPY_FLOAT32)) {
+    const double wide = PyFloat_AS_DOUBLE(value);
+    if (type == NPY_FLOAT32 && !(std::fabs(wide) <= FLT_MAX)) return false;
+    const float narrow = float(wide);
+    std::memcpy(to, type == NPY_FLOAT64 ? (const void*)&wide : &narrow, bytes_);
+    return true;
+  }
+  if (PyLong_CheckExact(value) && PyTypeNum_ISINTEGER(type)) {
+    static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+    int overflow;
+    const long long wide = PyLong_AsLongLongAndOverflow(value, &overflow);
+    const bool is_signed = PyTypeNum_ISSIGNED(type);
+    const long long beyond = wide >> std::min(8 * bytes_ - is_signed, 63u);
+    if (overflow || (beyond != 0 && !(is_signed && beyond == -1))) return false;
+    std::memcpy(to, &wide, bytes_);
+    return true;
+  }
+  return false;
+}
+
+bool Codec::view(PyObject* value, Encoded& encoded) const {
+  Request& request = encoded.request;
+  const auto found = [&](const void* data, Py_ssize_t bytes) {
+    request.data = data;
+    request.bytes = u32(bytes);
+    return true;
+  };
+  if (kind_ == kNothing) return value == Py_None && found("", 0);
+  if (kind_ == kPacked) return false;
+
+  request.is_vector = kind_ == kVector;
+  PyArrayObject* const array = (PyArrayObject*)value;
+  if (PyArray_CheckExact(value)) {
+    if (!matches(value, request.is_vector) || !PyArray_IS_C_CONTIGUOUS(array)) return false;
+    if (!request.is_vector) return found(PyArray_DATA(array), bytes_);
+    if (PyArray_DIM(array, 0) > npy_intp(max_length_)) return false;
+    request.length = u32(PyArray_DIM(array, 0));
+    return found(PyArray_DATA(array), request.length * bytes_);
+  }
+  if (!shape_.empty()) return false;
+  if (!request.is_vector) return view_scalar(value, encoded.scalar) && found(encoded.scalar, bytes_);
+  if (!PyBytes_CheckExact(value) || dtype()->type_num != NPY_UINT8) return false;
+  request.length = u32(PyBytes_GET_SIZE(value));
+  return PyBytes_GET_SIZE(value) <= max_length_ && found(PyBytes_AS_STRING(value), request.length);
+}
+
+bool Codec::encode(PyObject* value, Encoded& encoded) const {
+  if (view(value, encoded)) return true;
+  encoded.owner = Ref(PyObject_CallOneArg(encode_.get(), value));
+  if (!encoded.owner) return false;
+  if (kind_ == kPacked && PyBytes_CheckExact(encoded.owner.get())) {
+    encoded.request.data = PyBytes_AS_STRING(encoded.owner.get());
+    encoded.request.bytes = u32(PyBytes_GET_SIZE(encoded.owner.get()));
+    return true;
+  }
+  if (view(encoded.owner.get(), encoded)) return true;
+  PyErr_SetString(PyExc_SystemError, "a converted request does not have its handler's type");
+  return false;
+}
+
+Ref Codec::new_array() const {
+  Py_INCREF(dtype());
+  return Ref(PyArray_NewFromDescr(&PyArray_Type, dtype(), int(shape_.size()), shape_.data(), nullptr,
+                                  nullptr, 0, nullptr));
+}
+
+PyObject* Codec::value_of(Ref array) { return PyArray_Return((PyArrayObject*)array.release()); }
+
+PyObject* Codec::decode(const std::vector<u8>& payload) const {
+  if (kind_ == kNothing) Py_RETURN_NONE;
+  if (kind_ == kFixed && payload.size() >= bytes_) {
+    Ref array = new_array();
+    if (!array) return nullptr;
+    std::memcpy(PyArray_DATA(array.array()), payload.data(), bytes_);
+    return value_of(std::move(array));
+  }
+  if (kind_ == kVector && payload.size() >= wire::kUnitBytes) {
+    u32 length;
+    std::memcpy(&length, payload.data(), sizeof length);
+    if (u64(length) * bytes_ <= payload.size() - wire::kUnitBytes) {
+      npy_intp shape[NPY_MAXDIMS] = {length};
+      std::copy(shape_.begin(), shape_.end(), shape + 1);
+      Py_INCREF(dtype());
+      PyObject* const array = PyArray_NewFromDescr(&PyArray_Type, dtype(), int(shape_.size()) + 1,
+                                                   shape, nullptr, nullptr, 0, nullptr);
+      if (array)
+        std::memcpy(PyArray_DATA((PyArrayObject*)array), payload.data() + wire::kUnitBytes,
+                    length * bytes_);
+      return array;
+    }
+  }
+  const Ref bytes(PyBytes_FromStringAndSize((const char*)payload.data(), payload.size()));
+  return bytes ? PyObject_CallOneArg(decode_.get(), bytes.get()) : nullptr;
+}
+
+}  // namespace rk::python

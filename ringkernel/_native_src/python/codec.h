@@ -1,0 +1,48 @@
+// Python values to payloads and back. Only values that are already right are handled here; the rest
+// go through the Python functions of ringkernel/_codec.py, which convert them or say what is wrong.
+#pragma once
+
+#include "binding.h"
+
+namespace rk::python {
+
+// Keeps the bytes of a request alive while it is being sent.
+struct Encoded {
+  Request request;
+  Ref owner;
+  alignas(8) u8 scalar[16];
+};
+
+class Codec {
+ public:
+  // As Kind in _codec.py.
+  enum Kind { kNothing, kFixed, kVector, kPacked };
+
+  // From (name, kind, dtype, shape, max_length, encode, decode). A Vector's shape is an element's.
+  bool init(PyObject* description);
+
+  PyObject* name() const { return name_.get(); }
+  Kind kind() const { return kind_; }
+  u32 fixed_bytes() const { return bytes_; }
+
+  bool encode(PyObject* value, Encoded& encoded) const;
+  // Whether `value` is an array with the dtype and the shape of a fixed-size value.
+  bool describes(PyObject* value) const;
+  // Room for a fixed-size value, and the value that such an array stands for.
+  Ref new_array() const;
+  static PyObject* value_of(Ref array);
+  PyObject* decode(const std::vector<u8>& payload) const;
+
+ private:
+  bool matches(PyObject* value, int leading) const;
+  bool view(PyObject* value, Encoded& encoded) const;
+  bool view_scalar(PyObject* value, u8* to) const;
+  PyArray_Descr* dtype() const { return (PyArray_Descr*)dtype_.get(); }
+
+  Kind kind_ = kNothing;
+  Ref name_, dtype_, encode_, decode_;
+  std::vector<npy_intp> shape_;
+  u32 bytes_ = 0, max_length_ = 0;
+};
+
+}  // namespace rk::python

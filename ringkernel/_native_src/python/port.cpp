@@ -1,0 +1,203 @@
+#include "port.h"
+
+namespace rk::python {
+namespace {
+
+// Finds the handler and converts the request. Nothing has been sent if this fails.
+Route* prepare(PyObject* self, PyObject* handler, PyObject* value, Encoded& encoded) {
+  if (!is_usable(self)) return nullptr;
+  Port& port = port_of(self);
+  PyObject* const index =
+      PyUnicode_Check(handler) ? PyDict_GetItemWithError(port.indices.get(), handler) : nullptr;
+  if (!index) {
+    if (!PyErr_Occurred()) raise_from(self, "_unknown_handler", "(O)", handler);
+    return nullptr;
+  }
+  encoded.request.handler = u32(PyLong_AsLong(index));
+  Route& route = port.routes[encoded.request.handler];
+  return route.request.encode(value ? value : Py_None, encoded) ? &route : nullptr;
+}
+
+// True if the message was accepted. If not, an exception is set.
+bool post(PyObject* self, Request& request, Ticket* ticket, const Deadline& deadline) {
+  Channel& channel = *port_of(self).channel;
+  if (channel.ring.has_unfinished()) request.flags |= wire::Header::kBacklog;
+  Ring::Answer answer = channel.send(request, ticket);
+  if (answer == Ring::kFull) {
+    const Waited waited = deadline.immediate ? Waited::kTimedOut : wait(deadline, [&] {
+      channel.collect();
+      return (answer = channel.send(request, ticket)) != Ring::kFull;
+    });
+    if (waited == Waited::kInterrupted) return false;
+    if (waited == Waited::kTimedOut)
+      return raise_from(self, "_no_room", "IO", request.handler, deadline.seconds);
+  }
+  if (answer == Ring::kClosed) return raise_from(self, "_refusal", nullptr);
+  if (channel.residency.needs_waking()) without_gil([&] { return channel.wake(), true; });
+  return true;
+}
+
+// Takes a call's ticket, which is about to leave the stack, out of the ring. False if the reply
+// came just in time.
+bool give_up(PyObject* self, Ticket& ticket, Waited waited, const Deadline& deadline) {
+  Ring& ring = port_of(self).channel->ring;
+  const Ref future = waited == Waited::kTimedOut ? new_future(self) : Ref();
+  if (!future) {
+    ring.hand_over(ticket, nullptr);
+    return true;
+  }
+  if (!ring.hand_over(ticket, &ticket_of(future))) return false;
+  attach(future, self);
+  raise_from(self, "_no_reply", "IOO", ticket.handler, deadline.seconds, future.get());
+  return true;
+}
+
+PyObject* call(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  PyObject* given[4] = {};
+  Deadline deadline;
+  Encoded encoded;
+  if (!parse_arguments("call", {"handler", "request", "out", "timeout"}, 2, 1, args, count, keywords,
+                       given) ||
+      !deadline.parse(given[3]))
+    return nullptr;
+  Route* const route = prepare(self, given[0], given[1], encoded);
+  if (!route) return nullptr;
+
+  PyObject* const out = given[2] == Py_None ? nullptr : given[2];
+  if (out && !(route->reply.describes(out) && PyArray_ISWRITEABLE((PyArrayObject*)out)))
+    return raise_from(self, "_unfit_out", "IO", encoded.request.handler, out);
+  Ticket ticket;
+  Ref reply;
+  const bool fixed = route->reply.kind() == Codec::kFixed;
+  if (fixed) {
+    reply = out && PyArray_IS_C_CONTIGUOUS((PyArrayObject*)out) ? Ref::borrow(out)
+            : route->spare                                      ? std::move(route->spare)
+                                                                : route->reply.new_array();
+    if (!reply) return nullptr;
+    ticket.destination = PyArray_DATA(reply.array());
+    ticket.destination_bytes = route->reply.fixed_bytes();
+  }
+
+  if (!post(self, encoded.request, &ticket, deadline)) return nullptr;
+  if (fixed && !out && !route->spare && !(route->spare = route->reply.new_array())) PyErr_Clear();
+  const Waited waited = await_ticket(*port_of(self).channel, ticket, deadline);
+  if (waited != Waited::kReady && give_up(self, ticket, waited, deadline)) return nullptr;
+
+  if (const u32 verdict = ticket.verdict.load(); verdict != wire::kOk)
+    return raise_from(self, "_failure", "IIi", ticket.handler, verdict, ticket.code);
+  if (!fixed) return route->reply.decode(ticket.payload);
+  if (!out) return Codec::value_of(std::move(reply));
+  if (reply.get() != out && PyArray_CopyInto((PyArrayObject*)out, reply.array()) < 0) return nullptr;
+  return Py_NewRef(out);
+}
+
+template <bool kWantsReply>
+PyObject* submit(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  PyObject* given[3] = {};
+  Deadline deadline;
+  Encoded encoded;
+  if (!parse_arguments(kWantsReply ? "submit" : "send", {"handler", "request", "timeout"}, 2, 1, args,
+                       count, keywords, given) ||
+      !deadline.parse(given[2]) || !prepare(self, given[0], given[1], encoded))
+    return nullptr;
+  if (!kWantsReply) {
+    encoded.request.flags = wire::Header::kOneWay;
+    return post(self, encoded.request, nullptr, deadline) ? Py_NewRef(Py_None) : nullptr;
+  }
+  Ref future = new_future(self);
+  if (!future || !post(self, encoded.request, &ticket_of(future), deadline)) return nullptr;
+  attach(future, self);
+  return future.release();
+}
+
+PyObject* receive(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  PyObject* timeout = nullptr;
+  Deadline deadline;
+  if (!parse_arguments("receive", {"timeout"}, 1, 0, args, count, keywords, &timeout) ||
+      !deadline.parse(timeout) || !is_usable(self))
+    return nullptr;
+  Port& port = port_of(self);
+  if (port.emits.empty()) return raise_from(self, "_emits_nothing", nullptr);
+  Emitted emitted;
+  bool found = false;
+  const Waited waited = wait(deadline, [&] {
+    const bool ended = port.channel->ended();
+    return (found = port.channel->emits.receive(emitted)) || ended;
+  });
+  if (waited == Waited::kInterrupted) return nullptr;
+  if (waited == Waited::kTimedOut) return raise_from(self, "_no_emit", "(O)", deadline.seconds);
+  if (!found) return raise_from(self, "_refusal", nullptr);
+  if (emitted.tag >= port.emits.size())
+    return PyErr_Format(PyExc_SystemError, "a handler has overwritten its kernel's ring");
+  const Codec& codec = port.emits[emitted.tag];
+  return Py_BuildValue("ON", codec.name(), codec.decode(emitted.payload));
+}
+
+// Port(channel, {handler: index}, [(request codec, reply codec)], [emit codec], future type)
+int init(PyObject* self, PyObject* args, PyObject*) {
+  PyObject *channel, *indices, *routes, *emits, *future_type;
+  if (!PyArg_ParseTuple(args, "O!O!O!O!O!", channel_type, &channel, &PyDict_Type, &indices,
+                        &PyList_Type, &routes, &PyList_Type, &emits, &PyType_Type, &future_type))
+    return -1;
+  auto port = std::make_unique<Port>();
+  port->channel_object = Ref::borrow(channel);
+  port->channel = ((ChannelObject*)channel)->channel;
+  port->indices = Ref::borrow(indices);
+  port->future_type = Ref::borrow(future_type);
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(routes); ++i) {
+    PyObject *request, *reply;
+    Route& route = port->routes.emplace_back();
+    if (!PyArg_ParseTuple(PyList_GET_ITEM(routes, i), "OO", &request, &reply) ||
+        !route.request.init(request) || !route.reply.init(reply))
+      return -1;
+  }
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(emits); ++i)
+    if (!port->emits.emplace_back().init(PyList_GET_ITEM(emits, i))) return -1;
+  if (((PortObject*)self)->port) {
+    PyErr_SetString(PyExc_TypeError, "a kernel is initialised once");
+    return -1;
+  }
+  ((PortObject*)self)->port = port.release();
+  return 0;
+}
+
+void dealloc(PyObject* self) {
+  PyTypeObject* const type = Py_TYPE(self);
+  delete ((PortObject*)self)->port;
+  type->tp_free(self);
+  Py_DECREF(type);
+}
+
+constexpr int kFast = METH_FASTCALL | METH_KEYWORDS;
+PyMethodDef methods[] = {
+    {"call", method(call), kFast,
+     "call($self, handler, request=None, *, out=None, timeout=None)\n--\n\n"
+     "Send a request and wait for its reply, which is the caller's own copy.\n\n"
+     "`out` is an array to put the reply in. A timeout does not withdraw an accepted message:\n"
+     "KernelTimeoutError.future gets its reply."},
+    {"submit", method(submit<true>), kFast,
+     "submit($self, handler, request=None, *, timeout=None)\n--\n\n"
+     "Send a request and return a future of its reply.\n\n"
+     "`timeout` bounds the wait for room in the ring; 0 raises QueueFullError at once."},
+    {"send", method(submit<false>), kFast,
+     "send($self, handler, request=None, *, timeout=None)\n--\n\n"
+     "As `submit`, with no reply. A failure is counted in `status()` and logged."},
+    {"receive", method(receive), kFast,
+     "receive($self, timeout=None)\n--\n\nReturn the next emitted (name, value)."},
+    {},
+};
+
+PyType_Slot slots[] = {
+    {Py_tp_new, (void*)PyType_GenericNew},
+    {Py_tp_init, (void*)init},
+    {Py_tp_dealloc, (void*)dealloc},
+    {Py_tp_methods, methods},
+    {},
+};
+
+}  // namespace
+
+PyType_Spec port_spec = {"ringkernel._native.Port", sizeof(PortObject), 0,
+                         Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
+
+}  // namespace rk::python

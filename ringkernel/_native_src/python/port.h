@@ -1,0 +1,65 @@
+// Port is the native base of Kernel, and Ticket of Future. Between them they are the hot path.
+// The wording of every error is left to methods that Kernel defines in Python.
+#pragma once
+
+#include "codec.h"
+
+namespace rk::python {
+
+struct Route {
+  Codec request, reply;
+  Ref spare;  // An array for the next reply, made while the GPU worked on the last.
+};
+
+struct Port {
+  Ref channel_object, indices, future_type;
+  Channel* channel = nullptr;
+  std::vector<Route> routes;
+  std::vector<Codec> emits;
+};
+
+struct PortObject {
+  PyObject_HEAD
+  Port* port;
+};
+
+struct TicketObject {
+  PyObject_HEAD
+  Ticket ticket;
+  PyObject* kernel;   // Null unless the ticket was given to the ring.
+  PyObject* outcome;  // The reply or the exception, once somebody has asked.
+};
+
+inline Port& port_of(PyObject* kernel) { return *((PortObject*)kernel)->port; }
+
+Ref new_future(PyObject* kernel);
+inline Ticket& ticket_of(const Ref& future) { return ((TicketObject*)future.get())->ticket; }
+inline void attach(const Ref& future, PyObject* kernel) {
+  ((TicketObject*)future.get())->kernel = Py_NewRef(kernel);
+}
+
+inline Waited await_ticket(Channel& channel, const Ticket& ticket, const Deadline& deadline) {
+  return wait(deadline, [&] {
+    channel.collect();
+    return ticket.done();
+  });
+}
+
+// Raises the exception that a method of the kernel returns.
+template <class... Arguments>
+PyObject* raise_from(PyObject* kernel, const char* name, const char* format, Arguments... values) {
+  const Ref error(PyObject_CallMethod(kernel, name, format, values...));
+  if (error) PyErr_SetObject((PyObject*)Py_TYPE(error.get()), error.get());
+  return nullptr;
+}
+
+// False, with an exception set, in a forked child.
+inline bool is_usable(PyObject* kernel) {
+  if (!((PortObject*)kernel)->port) {
+    PyErr_SetString(PyExc_TypeError, "a kernel comes from Runtime.launch");
+    return false;
+  }
+  return port_of(kernel).channel->is_local() || raise_from(kernel, "_refusal", nullptr);
+}
+
+}  // namespace rk::python

@@ -1,0 +1,119 @@
+#include "residency.h"
+
+namespace rk {
+namespace {
+
+constexpr u64 kShortTickNs = 100'000;
+constexpr u64 kQueryNs = 50'000'000;
+// The keeper goes on ticking this long after a launch, so that the next one need not wake it.
+constexpr u64 kLingerNs = 100'000'000;
+
+}  // namespace
+
+// The last tenth of a lease is for the keeper to wake up late in.
+u64 Residency::renewal_ns() const {
+  return launch_.lease_ns == kNever ? kNever : launch_.lease_ns - launch_.lease_ns / 10;
+}
+
+template <class Call>
+int Residency::call_stream(std::unique_lock<std::mutex>& lock, Call call) {
+  const std::shared_ptr<Stream> stream = stream_;
+  ++calls_in_flight_;
+  lock.unlock();
+  const int result = call(*stream);
+  lock.lock();
+  --calls_in_flight_;
+  if (result > 0 && !error()) error_.store(result);
+  return result;
+}
+
+bool Residency::advance(bool has_work) {
+  std::unique_lock lock(mutex_);
+  if (ended_ || holds_.load() || error()) return false;
+  const u64 latest = launched(), now = now_ns();
+  // `left` is read first: once the kernel has left, the other two no longer change.
+  const bool away = gone();
+  const bool parked = load_relaxed(&control_.parked) == latest;
+  if (!parked && load_relaxed(&control_.entered) != latest) {
+    renew_at_ = after(now, renewal_ns());  // The lease has not begun.
+    return false;
+  }
+  if (!(parked ? has_work : away || evicted_ == latest || now >= renew_at_)) return false;
+
+  wire::Launch launch = launch_;
+  launch.generation = latest + 1;
+  launch.renewal = !parked;
+  launched_.store(launch.generation);
+  launched_at_ = now;
+  renew_at_ = after(now, renewal_ns());
+  call_stream(lock, [&](Stream& stream) { return stream.launch(launch); });
+  if (!ended_ && evicted_ < latest) store_relaxed(&control_.evict, evicted_ = latest);
+  return true;
+}
+
+u64 Residency::watch(bool has_work, u64 finished) {
+  std::unique_lock lock(mutex_);
+  if (ended_) return kNever;
+  const u64 now = now_ns(), latest = launched();
+  const bool away = gone(), held = holds_.load();
+  const u64 entered = load_relaxed(&control_.entered);
+  const bool parked = load_relaxed(&control_.parked) == latest;
+
+  const u64 progress = finished + entered + load_relaxed(&control_.left);
+  const bool owes = !away && (has_work || held || entered != latest);
+  if (!owes || progress != progress_ || now - progress_at_ > stalled_ns() + 10 * kQueryNs)
+    progress_at_ = now;
+  progress_ = progress;
+  stalled_ns_.store(now - progress_at_);
+
+  u64 delay = kQueryNs;
+  if (away && (held || (parked && !has_work))) {
+    delay = held || now - launched_at_ > kLingerNs ? kNever : std::min(kQueryNs, renewal_ns());
+  } else if (!held && (away || evicted_ == latest)) {
+    delay = std::max(kShortTickNs, stalled_ns() / 8);
+  } else if (!held && renew_at_ != kNever) {
+    delay = renew_at_ > now ? renew_at_ - now : renewal_ns();
+  }
+  // A kernel with no free bay takes no message until somebody collects.
+  if (has_work && !held && launch_.geometry.bay_count) delay = std::min(delay, 10 * kShortTickNs);
+  if (delay != kNever) delay = std::clamp(delay, kShortTickNs / 2, kQueryNs);
+
+  if (!away && now - std::max(queried_at_, launched_at_) >= kQueryNs) {
+    queried_at_ = now;
+    call_stream(lock, [](Stream& stream) { return stream.query(); });
+  }
+  return after(now, delay);
+}
+
+void Residency::hold() {
+  std::lock_guard lock(mutex_);
+  ++holds_;
+  if (!ended_) store_relaxed(&control_.evict, evicted_ = launched());
+}
+
+void Residency::release() { --holds_; }
+
+void Residency::end() {
+  hold();
+  std::lock_guard lock(mutex_);
+  ended_ = true;
+}
+
+void Residency::copy(u64 to, u64 from, u64 bytes) {
+  std::unique_lock lock(mutex_);
+  if (!ended_) call_stream(lock, [&](Stream& stream) { return stream.copy(to, from, bytes); });
+}
+
+bool Residency::quiet() {
+  std::unique_lock lock(mutex_);
+  if (calls_in_flight_) return false;
+  if (!stream_) return true;
+  return call_stream(lock, [](Stream& stream) { return stream.query(); }) != Stream::kBusy;
+}
+
+void Residency::drop_stream() {
+  std::lock_guard lock(mutex_);
+  stream_.reset();
+}
+
+}  // namespace rk

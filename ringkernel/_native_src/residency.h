@@ -1,0 +1,83 @@
+// The one state machine that launches a kernel.
+//
+// The kernel reports three generations: `entered`, `parked` and `left`. With the latest generation
+// launched, they say where it is:
+//
+//   entered < launched    queued      nothing more is launched, so at most one successor waits
+//   parked == launched    parked      launched again as soon as there is a message
+//   left == launched      away        evicted, or its lease ran out: launched again at once
+//   otherwise             resident    shortly before its lease ends, a successor is queued
+//
+// Every launch evicts its predecessor, so a successor waits for microseconds and does not hold up
+// other streams. The kernel's own clock ends the lease only when no successor can be launched,
+// which is when a neighbour holds the driver and waits for the GPU to be idle.
+//
+// While there is a hold the kernel is evicted and nothing is launched.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "host.h"
+#include "stream.h"
+
+namespace rk {
+
+class Residency {
+ public:
+  Residency(wire::Control& control, const wire::Launch& launch, std::unique_ptr<Stream> stream)
+      : control_(control), launch_(launch), stream_(std::move(stream)) {}
+
+  bool needs_waking() const {
+    return load_relaxed(&control_.parked) == launched() && holds_.load() == 0;
+  }
+  // Launches the kernel if its state calls for it. May block in the driver. True if it launched.
+  bool advance(bool has_work);
+  // Asks the driver for errors and looks for a stall. Returns when to call `advance` and this again.
+  u64 watch(bool has_work, u64 finished);
+
+  void hold();
+  void release();
+  // After this nothing is launched, and the region is not written.
+  void end();
+  // Queues a copy behind the launches so far.
+  void copy(u64 to, u64 from, u64 bytes);
+  // For after `end`, once the stream is quiet.
+  void drop_stream();
+
+  // True if no generation is running or queued. Pairs with the release at the end of serve().
+  bool gone() const { return load_acquire(&control_.left) == launched(); }
+  // True once the backend has finished with the kernel's memory and code, and always after an error.
+  bool quiet();
+  u64 entered() const { return load_relaxed(&control_.entered); }
+  bool resident() const { return entered() > load_relaxed(&control_.left); }
+  u64 launched() const { return launched_.load(); }
+  int error() const { return error_.load(); }
+  // How long the kernel has owed a reply, or its leaving, without any sign of life.
+  u64 stalled_ns() const { return stalled_ns_.load(); }
+
+ private:
+  u64 renewal_ns() const;
+  template <class Call>
+  int call_stream(std::unique_lock<std::mutex>& lock, Call call);
+
+  wire::Control& control_;
+  const wire::Launch launch_;
+
+  std::mutex mutex_;  // Never held across a call to the stream.
+  std::shared_ptr<Stream> stream_;  // Whoever is calling it holds a copy.
+  std::atomic<u64> launched_{0};
+  std::atomic<u32> holds_{1};  // A kernel is born held.
+  std::atomic<int> error_{0};
+  bool ended_ = false;
+  u32 calls_in_flight_ = 0;
+  u64 evicted_ = 0;
+  u64 launched_at_ = 0, renew_at_ = kNever;
+
+  // Written by the keeper alone.
+  u64 queried_at_ = 0, progress_ = 0, progress_at_ = 0;
+  std::atomic<u64> stalled_ns_{0};
+};
+
+}  // namespace rk

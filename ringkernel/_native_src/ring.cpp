@@ -1,0 +1,199 @@
+#include "ring.h"
+
+#include <utility>
+
+#include "cells.h"
+
+namespace rk {
+namespace {
+
+constexpr size_t kFailuresKept = 16;
+constexpr u32 kCellsPerLine = 64 / sizeof(wire::Cell);
+
+}  // namespace
+
+Ring::Ring(u8* region, const wire::Geometry& geometry, u32 inline_request_bytes,
+           std::function<void()> on_failure)
+    : region_(region),
+      geometry_(geometry),
+      slots_((wire::Cell*)(region + geometry.slots)),
+      inline_request_bytes_(inline_request_bytes),
+      on_failure_(std::move(on_failure)),
+      claims_(geometry.capacity),
+      reply_words_(geometry.reply_cells) {
+  failures_.reserve(kFailuresKept);
+}
+
+Ring::Answer Ring::send(const Request& request, Ticket* ticket) {
+  const bool outside = request.payload_bytes() > inline_request_bytes_;
+  const u32 arena_bytes = outside ? round_up(request.payload_bytes(), 128) : 0;
+  std::lock_guard lock(mutex_);
+  if (closed_ || ended_) return kClosed;
+  u32 offset = 0, taken = 0;
+  while (!find_room(arena_bytes, offset, taken))
+    if (!take_reply()) return kFull;
+
+  // Nothing can fail from here on.
+  if (ticket) {
+    ticket->handler = request.handler;
+    ticket->sequence = head_.sequence;
+  }
+  write_request(request, outside, offset);
+  claims_[head_.slot] = {ticket, request.handler, taken};
+  head_.advance(geometry_);
+  accepted_.store(head_.sequence, std::memory_order_release);
+  return kAccepted;
+}
+
+// The arena is used and freed in the ring's order. It starts again from the front whenever it is
+// empty, so that one caller at a time keeps to the same cache lines and pages.
+bool Ring::find_room(u32 arena_bytes, u32& offset, u32& taken) {
+  if (head_.sequence - tail_.sequence == geometry_.capacity) return false;
+  if (arena_bytes == 0) return true;
+  if (arena_used_ == 0) arena_head_ = 0;
+  const u32 to_end = geometry_.request_arena_bytes - arena_head_;
+  const bool wraps = arena_bytes > to_end;
+  taken = arena_bytes + (wraps ? to_end : 0);
+  if (arena_used_ + taken > geometry_.request_arena_bytes) return false;
+  offset = wraps ? 0 : arena_head_;
+  arena_head_ = offset + arena_bytes;
+  arena_used_ += taken;
+  return true;
+}
+
+void Ring::write_request(const Request& request, bool outside, u32 arena_offset) {
+  wire::Cell* const cells = request_cells(head_.slot);
+  const u32 stamp = head_.stamp();
+  const u32 vector_head[wire::kUnitBytes / 4] = {request.length};
+  const u32 head_bytes = request.is_vector ? sizeof vector_head : 0;
+  const auto header = wire::Header::make(request.handler, request.payload_bytes(),
+                                         request.flags | (outside ? wire::Header::kOutside : 0));
+  if (outside) {
+    u8* const to = region_ + geometry_.request_arena + arena_offset;
+    std::memcpy(to, vector_head, head_bytes);
+    std::memcpy(to + head_bytes, request.data, request.bytes);
+    std::memset(to + head_bytes + request.bytes, 0, -request.bytes % wire::kUnitBytes);
+    store_relaxed(cells + 1, wire::make_cell(arena_offset, stamp));
+  } else {
+    write_cells(cells + 1, (const u8*)vector_head, head_bytes, stamp);
+    write_cells(cells + 1 + head_bytes / 4, (const u8*)request.data, request.bytes, stamp);
+    for (u32 word = (head_bytes + request.bytes + 3) / 4; word < header.words(); ++word)
+      store_relaxed(cells + 1 + word, wire::make_cell(0, stamp));
+  }
+  // Publishes the arena, and any scrub. Pairs with the acquire in Poller::look_deep or look_wide.
+  store_release(cells, wire::make_cell(header.bits, stamp));
+}
+
+bool Ring::front_has_arrived() const {
+  const u64 front = front_.load(std::memory_order_relaxed);
+  const wire::Cell* cells = reply_cells(wire::data_of(front));
+  // The GPU's writes take these lines from the cache. Ask for them together, not one by one.
+  __builtin_prefetch(cells + kCellsPerLine);
+  __builtin_prefetch(cells + 2 * kCellsPerLine);
+  return wire::stamp_of(load_relaxed(cells)) == wire::stamp_of(front);
+}
+
+void Ring::collect_now() {
+  std::lock_guard lock(mutex_);
+  while (take_reply()) {}
+}
+
+bool Ring::take_reply() {
+  if (tail_.sequence == head_.sequence) return false;
+  wire::Cell* const cells = reply_cells(tail_.slot);
+  const u32 stamp = tail_.stamp();
+  // Pairs with the release in Message::publish, which covers a bay and what the handler emitted.
+  const wire::Cell first = load_acquire(cells);
+  if (wire::stamp_of(first) != stamp) return false;
+
+  const wire::Header header{wire::data_of(first)};
+  const bool outside = header.has(wire::Header::kOutside);
+  if (outside ? !geometry_.bay_count || header.bytes() > geometry_.bay_bytes
+              : header.reply_cells() > geometry_.reply_cells) {
+    settle(wire::kMalformed, 0, nullptr, 0);
+  } else if (outside) {
+    const u32 bay = u32(bays_freed_) % geometry_.bay_count;
+    settle(header.tag(), 0, region_ + geometry_.bays + bay * geometry_.bay_bytes, header.bytes());
+    // The bay has been read. Pairs with the load of the orders in Poller::wait.
+    store_release(&((wire::Control*)region_)->bays_freed, ++bays_freed_);
+  } else {
+    words_read_ = read_cells(cells + 1, reply_words_.data(), words_read_, header.words(), stamp);
+    if (words_read_ < header.words()) return false;
+    words_read_ = 0;
+    const int code = header.tag() == wire::kFailed ? int(reply_words_[0]) : 0;
+    settle(header.tag(), code, reply_words_.data(), header.bytes());
+  }
+  return true;
+}
+
+// Finishes the oldest message and frees its slot.
+void Ring::settle(u32 verdict, int code, const void* payload, u32 bytes) {
+  const Claim claim = claims_[tail_.slot];
+  Ticket* const ticket = claim.ticket;
+  if (ticket && verdict == wire::kOk) {
+    if (!ticket->destination) {
+      ticket->payload.assign((const u8*)payload, (const u8*)payload + bytes);
+    } else if (bytes == round_up(ticket->destination_bytes, 4)) {
+      std::memcpy(ticket->destination, payload, ticket->destination_bytes);
+    } else {
+      verdict = wire::kMalformed;
+    }
+  }
+  handled_ += verdict != kUnhandled;
+  failed_ += verdict != wire::kOk;
+  arena_used_ -= claim.arena_bytes;
+  if (geometry_.scrubs(tail_.stamp()) && verdict != kUnhandled) {
+    wire::Cell* const cells = request_cells(tail_.slot);
+    for (u32 k = 0; k < geometry_.slot_cells(); ++k) store_relaxed(cells + k, 0);
+  }
+  tail_.advance(geometry_);
+  front_.store(wire::make_cell(tail_.slot, tail_.stamp()), std::memory_order_relaxed);
+
+  if (ticket) {
+    ticket->code = code;
+    // Pairs with the acquire in Ticket::done. The ticket's owner may free it from here on.
+    ticket->verdict.store(verdict, std::memory_order_release);
+  } else if (verdict != wire::kOk) {
+    if (failures_.size() < kFailuresKept) failures_.push_back({claim.handler, verdict, code});
+    if (unreported_++ == 0) on_failure_();
+  }
+  finished_.store(tail_.sequence, std::memory_order_release);
+}
+
+bool Ring::hand_over(Ticket& ticket, Ticket* heir) {
+  std::lock_guard lock(mutex_);
+  if (ticket.done()) return false;
+  if (heir) {
+    heir->handler = ticket.handler;
+    heir->sequence = ticket.sequence;
+  }
+  claims_[ticket.sequence % geometry_.capacity].ticket = heir;
+  return true;
+}
+
+void Ring::set_closed(bool closed) {
+  std::lock_guard lock(mutex_);
+  closed_ = closed;
+}
+
+void Ring::end() {
+  std::lock_guard lock(mutex_);
+  ended_ = true;
+  while (take_reply()) {}
+  while (tail_.sequence < head_.sequence) settle(kUnhandled, 0, nullptr, 0);
+}
+
+Ring::Counts Ring::counts() {
+  std::lock_guard lock(mutex_);
+  while (take_reply()) {}
+  return {head_.sequence - tail_.sequence, handled_, failed_};
+}
+
+u64 Ring::take_failures(std::vector<Failure>& failures) {
+  std::lock_guard lock(mutex_);
+  failures = failures_;
+  failures_.clear();
+  return std::exchange(unreported_, 0);
+}
+
+}  // namespace rk

@@ -1,0 +1,119 @@
+// The host's end of the ring of requests and replies.
+//
+// Host threads take a mutex among themselves, and never hold it while they wait or call out. The
+// kernel takes no part in it. Whoever wants a reply or a free slot collects every finished reply
+// into its ticket, so no sender can hold up another.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <mutex>
+#include <vector>
+
+#include "host.h"
+
+namespace rk {
+
+// A wire::Status, or what the host knows instead.
+enum Verdict : u32 { kUnhandled = 16, kPending };
+
+// Where the result of one message goes. Its owner keeps it alive until it is done or forgotten.
+struct Ticket {
+  std::atomic<u32> verdict{kPending};  // Stored last, with release.
+  int code = 0;
+  u32 handler = 0;
+  u64 sequence = 0;
+  void* destination = nullptr;  // Room for a reply of exactly `destination_bytes`, or null.
+  u32 destination_bytes = 0;
+  std::vector<u8> payload;  // The reply, if there is no destination.
+
+  bool done() const { return verdict.load(std::memory_order_acquire) != kPending; }
+};
+
+struct Request {
+  u32 handler = 0, flags = 0;
+  const void* data = nullptr;
+  u32 bytes = 0;
+  bool is_vector = false;  // If so `data` is the elements alone, and the ring adds the head.
+  u32 length = 0;
+
+  u32 payload_bytes() const {
+    return is_vector ? wire::kUnitBytes + round_up(bytes, wire::kUnitBytes) : bytes;
+  }
+};
+
+// A failed message that has no ticket to tell.
+struct Failure {
+  u32 handler, verdict;
+  int code;
+};
+
+class Ring {
+ public:
+  enum Answer { kAccepted, kFull, kClosed };
+  struct Counts {
+    u64 queued, handled, failed;
+  };
+
+  // `on_failure` is called, under the mutex, whenever `take_failures` has something new.
+  Ring(u8* region, const wire::Geometry& geometry, u32 inline_request_bytes,
+       std::function<void()> on_failure);
+
+  Answer send(const Request& request, Ticket* ticket);
+  // Moves finished replies into their tickets. Takes no lock unless there is one.
+  void collect() {
+    if (front_has_arrived()) collect_now();
+  }
+
+  // Gives an unfinished ticket's place to `heir`, or to nobody. False if it had finished.
+  bool hand_over(Ticket& ticket, Ticket* heir);
+  void set_closed(bool closed);
+  // Fails whatever is unfinished. After this the region is never written again.
+  void end();
+
+  u64 accepted() const { return accepted_.load(std::memory_order_acquire); }
+  u64 finished() const { return finished_.load(std::memory_order_acquire); }
+  bool has_unfinished() const { return finished() < accepted(); }
+  Counts counts();
+  // Returns how many there were since the last call; only the first few are kept.
+  u64 take_failures(std::vector<Failure>& failures);
+
+ private:
+  struct Claim {
+    Ticket* ticket;
+    u32 handler;
+    u32 arena_bytes;  // With any gap that was skipped before the payload.
+  };
+
+  wire::Cell* request_cells(u32 slot) const { return slots_ + slot * geometry_.slot_cells(); }
+  wire::Cell* reply_cells(u32 slot) const { return request_cells(slot) + geometry_.request_cells; }
+  bool front_has_arrived() const;
+  void collect_now();
+  bool find_room(u32 arena_bytes, u32& offset, u32& taken);
+  void write_request(const Request& request, bool outside, u32 arena_offset);
+  bool take_reply();
+  void settle(u32 verdict, int code, const void* payload, u32 bytes);
+
+  u8* const region_;
+  const wire::Geometry geometry_;
+  wire::Cell* const slots_;
+  const u32 inline_request_bytes_;
+  const std::function<void()> on_failure_;
+
+  std::mutex mutex_;
+  wire::Position head_{}, tail_{};
+  std::vector<Claim> claims_;
+  u32 arena_head_ = 0, arena_used_ = 0;
+  u64 bays_freed_ = 0;
+  std::vector<u32> reply_words_;  // The oldest reply, as far as `words_read_`.
+  u32 words_read_ = 0;
+  bool closed_ = false, ended_ = false;
+  u64 handled_ = 0, failed_ = 0, unreported_ = 0;
+  std::vector<Failure> failures_;
+
+  // Copies for readers without the mutex.
+  std::atomic<u64> accepted_{0}, finished_{0};
+  std::atomic<u64> front_{wire::make_cell(0, 1)};  // The oldest message's slot and stamp.
+};
+
+}  // namespace rk

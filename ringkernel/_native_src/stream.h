@@ -1,0 +1,45 @@
+// All that the native code asks of a backend: a queue of launches and copies that run in order.
+#pragma once
+
+#include <memory>
+
+#include "cpu/abi.h"
+
+namespace rk {
+
+// Any thread may call these. They return 0, or an error number of the backend's own.
+class Stream {
+ public:
+  static constexpr int kBusy = -1;
+
+  virtual ~Stream() = default;
+  virtual int launch(const wire::Launch& launch) = 0;
+  virtual int copy(u64 to, u64 from, u64 bytes) = 0;
+  // kBusy until all of the work has finished.
+  virtual int query() = 0;
+};
+
+struct Shape {
+  u32 blocks, threads, shared_bytes;
+};
+
+// Driver functions and handles come from Python, so the extension builds without any of CUDA.
+struct CudaDriver {
+  int (*launch)(void*, u32, u32, u32, u32, u32, u32, u32, void*, void**, void**);
+  int (*launch_cooperative)(void*, u32, u32, u32, u32, u32, u32, u32, void*, void**);
+  int (*copy)(u64, u64, size_t, void*);
+  int (*query)(void*);
+  int (*push_context)(void*);
+  int (*pop_context)(void**);
+  int (*exchange_capture_mode)(int*);
+};
+
+std::unique_ptr<Stream> make_cuda_stream(const CudaDriver& driver, void* context, void* stream,
+                                         void* function, Shape shape, bool cooperative);
+
+// The CPU backend's error numbers.
+enum CpuFault : int { kIllegalAddress = 1, kTrap, kDeadlock, kArithmetic, kNoResources };
+
+std::unique_ptr<Stream> make_cpu_stream(cpu::Entry entry, Shape shape, u64 seed);
+
+}  // namespace rk

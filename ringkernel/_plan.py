@@ -1,0 +1,166 @@
+"""From an actor and the options of a launch to the size of everything."""
+
+import math
+import numbers
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from . import _native
+from ._definitions import Actor
+from ._errors import LaunchError
+from ._native import WIRE
+from ._types import UNIT, DType, has_vectors, round_up
+
+DEFAULT_LEASE = 0.01
+DEFAULT_IDLE = 0.1
+MIN_LEASE = 1e-4
+WARP = 32
+MAX_THREADS = 1024
+MAX_CAPACITY = 1 << 16
+MAX_SLOTS_BYTES = 256 << 20
+STAMP_BITS = 32
+
+_MIB = 1 << 20
+# What a slot keeps for a type that may be too long for any slot.
+_SHORT_VECTOR_BYTES = 256 + UNIT
+
+
+@dataclass(frozen=True)
+class Plan:
+    actor: Actor
+    ptx: str | None
+    threads: int
+    blocks: int
+    capacity: int
+    persistent: bool
+    lease: float | None
+    idle: float | None
+    inline_request_bytes: int
+    inline_reply_bytes: int
+    has_bays: bool
+    geometry: bytes
+    region_bytes: int
+    shared_bytes: int
+    # The kernel's one allocation of device memory, and the offset of each part of it.
+    memory_bytes: int
+    offsets: dict[str, int]
+
+
+def plan_launch(
+    actor: Actor,
+    *,
+    ptx: str | None = None,
+    persistent: bool = True,
+    threads: int | None = None,
+    blocks: int | None = None,
+    capacity: int | None = None,
+    lease: float | None = DEFAULT_LEASE,
+    idle: float | None = DEFAULT_IDLE,
+) -> Plan:
+    handlers = actor.handlers.values()
+    requests = [h._request for h in handlers if h._request is not None]
+    replies = [h._reply for h in handlers if h._reply is not None]
+    largest_request, largest_reply = _largest(requests), _largest(replies)
+    largest_emit = _largest(dtype for _, dtype in actor._emits)
+    inline_request, inline_reply = _inline_bytes(requests), _inline_bytes(replies)
+
+    if threads is None:
+        alone = all(h.scope == "thread" for h in handlers) and not (actor._resume or actor._suspend)
+        threads = WARP if ptx or (alone and max(largest_request, largest_reply) <= 256) else 256
+    threads = _whole(threads, "threads", WARP, MAX_THREADS)
+    blocks = _whole(1 if blocks is None else blocks, "blocks", 1, 1 << 16)
+    if threads % WARP:
+        raise LaunchError(f"threads must be a multiple of {WARP}, not {threads}")
+    if ptx and (threads, blocks) != (WARP, 1):
+        raise LaunchError(f"the PTX ring kernel runs on one block of {WARP} threads")
+
+    # A cell is half stamp. By default the slots stay small enough for the CPU's cache.
+    slot_bytes = 2 * (inline_request + inline_reply) + 256
+    arena_limit = 8 * _MIB if capacity is None else 64 * _MIB
+    if capacity is None:
+        capacity = min(1024, 1 << int(math.log2(2 * _MIB / slot_bytes)))
+    capacity = _whole(capacity, "capacity", 1, min(MAX_CAPACITY, MAX_SLOTS_BYTES // slot_bytes))
+
+    outside = round_up(largest_request, 128) if largest_request > inline_request else 0
+    has_bays = largest_reply > inline_reply
+    geometry, region_bytes = _native.lay_out(
+        capacity=capacity,
+        stamp_bits=STAMP_BITS,
+        inline_request_bytes=inline_request,
+        inline_reply_bytes=inline_reply,
+        request_arena_bytes=min(capacity * outside, arena_limit),
+        bay_count=_power_of_two(_MIB // largest_reply, 2, 16) if has_bays else 0,
+        largest_reply_bytes=largest_reply,
+        emit_capacity=_power_of_two(4 * _MIB // largest_emit, 8, 16384) if largest_emit else 0,
+        largest_emit_bytes=largest_emit,
+    )
+
+    offsets, end = {}, 0
+    for part, size in {
+        "ledger": WIRE["sizeof(Ledger)"],
+        "request_staging": 2 * largest_request,  # Message::stage may need room for two copies.
+        "reply_staging": largest_reply,
+        "state": 0 if actor.state is None else actor.state.itemsize,
+    }.items():
+        offsets[part] = end
+        end = round_up(end + size + UNIT, 256)
+
+    lease, idle = _seconds(lease, "lease", MIN_LEASE), _seconds(idle, "idle", 0)
+    return Plan(
+        actor=actor,
+        ptx=ptx,
+        threads=threads,
+        blocks=blocks,
+        capacity=capacity,
+        persistent=persistent,
+        lease=lease,
+        idle=idle if persistent else 0,
+        inline_request_bytes=inline_request,
+        inline_reply_bytes=inline_reply,
+        has_bays=has_bays,
+        geometry=geometry,
+        region_bytes=region_bytes,
+        shared_bytes=0 if actor._shared is None else actor._shared.itemsize,
+        memory_bytes=end,
+        offsets=offsets,
+    )
+
+
+def nanoseconds(seconds: float | None) -> int:
+    return WIRE["kNever"] if seconds is None else round(seconds * 1e9)
+
+
+def _largest(dtypes: Iterable[DType]) -> int:
+    return max((dtype.itemsize for dtype in dtypes), default=0)
+
+
+def _inline_bytes(dtypes: list[DType]) -> int:
+    """The longest payload that a slot holds."""
+
+    def wanted(dtype: DType) -> int:
+        if dtype.itemsize <= WIRE["kMaxInlineBytes"]:
+            return dtype.itemsize
+        return _SHORT_VECTOR_BYTES if has_vectors(dtype) else 0
+
+    return max(map(wanted, dtypes), default=0)
+
+
+def _power_of_two(near: int, low: int, high: int) -> int:
+    return 1 << min(max(near, low), high).bit_length() - 1
+
+
+def _whole(value: Any, name: str, low: int, high: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise LaunchError(f"{name} must be a whole number, not {value!r}")
+    if not low <= int(value) <= high:
+        raise LaunchError(f"{name} must be from {low} to {high:,}, not {int(value):,}")
+    return int(value)
+
+
+def _seconds(value: Any, name: str, low: float) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) >= low:
+        raise LaunchError(f"{name} must be None or at least {low:g} seconds, not {value!r}")
+    return float(value) if float(value) < 1e9 else None

@@ -1,0 +1,222 @@
+"""Runtime: launches kernels on one device and keeps track of them."""
+
+import contextlib
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from types import TracebackType
+from typing import Any, Literal, Self
+
+from ._backends import select_backend
+from ._builtins import BUILT_IN
+from ._definitions import Actor
+from ._errors import LaunchError
+from ._kernel import Kernel
+from ._lifecycle import DRAIN_PATIENCE, Lifecycle, Status, log
+from ._plan import DEFAULT_IDLE, DEFAULT_LEASE, Plan, plan_launch
+from ._state import encode_state
+
+
+class Runtime:
+    """Launches kernels on one device. As a context manager it shuts down at the end.
+
+    `backend` is "cuda", "cpu", or "auto" for a GPU if there is one. The default is the environment
+    variable RINGKERNEL_BACKEND, and without it "auto".
+    """
+
+    def __init__(
+        self, backend: Literal["auto", "cuda", "cpu"] | None = None, *, device: int = 0
+    ) -> None:
+        self._backend = select_backend(backend, device)
+        self._device = device
+        self._process = os.getpid()
+        self._lock = threading.RLock()
+        self._numbers = itertools.count(1)
+        self._closed = False
+        self._lives: list[Lifecycle] = []
+        # A kernel that was given a name stays until it is terminated. Any other ends with its handle.
+        self._handles: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
+        self._named: dict[str, Kernel] = {}
+
+    @property
+    def backend(self) -> str:
+        """Either "cuda" or "cpu"."""
+        return self._backend.name
+
+    @property
+    def device(self) -> int:
+        return self._device
+
+    def launch(
+        self,
+        actor: Actor | str,
+        *,
+        name: str | None = None,
+        replace: bool = False,
+        state: Mapping[str, Any] | None = None,
+        mode: Literal["auto", "persistent", "event"] = "auto",
+        active: bool = True,
+        threads: int | None = None,
+        blocks: int | None = None,
+        capacity: int | None = None,
+        lease: float | None = DEFAULT_LEASE,
+        idle: float | None = DEFAULT_IDLE,
+    ) -> Kernel:
+        """Compile an actor, or a built-in one given by name, and start it.
+
+        State fields that `state` leaves out start at zero. A `name` in use is refused, unless
+        `replace` says to terminate its kernel. `capacity` is how many messages the ring holds. The
+        kernel steps aside for other users of the GPU every `lease` seconds, and parks after `idle`
+        seconds without a message; None turns either off.
+        """
+        self._check_open()
+        if name is not None and (not isinstance(name, str) or not name):
+            raise LaunchError(f"name must be a string that is not empty, not {name!r}")
+        stem = actor if isinstance(actor, str) else "kernel"
+        label = name or self._unused_name(stem)
+        try:
+            self._find_rival(label, replace)
+            definition, ptx = _look_up(actor)
+            persistent, reason = self._choose_mode(mode)
+            plan = plan_launch(
+                definition,
+                ptx=ptx,
+                persistent=persistent,
+                threads=threads,
+                blocks=blocks,
+                capacity=capacity,
+                lease=lease,
+                idle=idle,
+            )
+            kernel = self._install(label, plan, reason, {} if state is None else state, replace)
+        except LaunchError as error:
+            raise LaunchError(f"cannot launch kernel {label!r}: {error}") from error.__cause__
+        if name:
+            self._named[name] = kernel
+        if active:
+            kernel.activate()
+            kernel._life.check_usable()
+        log.debug("launched %r", kernel)
+        return kernel
+
+    def _install(self, name: str, plan: Plan, reason: str, state: Any, replace: bool) -> Kernel:
+        fields = encode_state(plan.actor.state, state, f"kernel {name!r}")
+        rival = self._find_rival(name, replace)
+        # The kernel that is replaced goes last, so that a launch that fails leaves it running.
+        placement = self._backend.place(name, plan, fields, rival and rival._life.channel)
+        kernel = Kernel(Lifecycle(name, plan, reason, self._backend, placement))
+        try:
+            with self._lock:
+                self._check_open()
+                rival = self._find_rival(name, replace)
+                self._lives = [life for life in (*self._lives, kernel._life) if not life.terminated]
+                self._handles[name] = kernel
+        except BaseException:
+            kernel.terminate()
+            raise
+        if rival:
+            rival.terminate()
+        return kernel
+
+    def _check_open(self) -> None:
+        if os.getpid() != self._process:
+            raise LaunchError(
+                "this runtime belongs to the parent process; make one in this process"
+            )
+        if self._closed:
+            raise LaunchError("the runtime has been shut down")
+
+    def _unused_name(self, stem: str) -> str:
+        names = (f"{stem}-{number}" for number in self._numbers)
+        return next(name for name in names if name not in self._handles)
+
+    def _find_rival(self, name: str, replace: bool) -> Kernel | None:
+        rival = self._kernels().get(name)
+        if rival and not replace:
+            raise LaunchError("that name is in use; pass replace=True to terminate its kernel")
+        return rival
+
+    def _choose_mode(self, mode: str) -> tuple[bool, str]:
+        if mode not in ("auto", "persistent", "event"):
+            raise LaunchError(f"mode must be 'auto', 'persistent' or 'event', not {mode!r}")
+        reason = f"mode={mode!r} was asked for"
+        if mode == "auto":
+            mode, reason = self._backend.automatic_mode()
+        return mode == "persistent", reason
+
+    def _kernels(self) -> dict[str, Kernel]:
+        """Those that have not been terminated. One that has faulted stays until then."""
+        with self._lock:
+            for name, kernel in list(self._handles.items()):
+                if kernel._life.terminated:
+                    del self._handles[name]
+                    self._named.pop(name, None)
+            return dict(self._handles)
+
+    def get_kernel(self, name: str) -> Kernel:
+        """The kernel with this name. Raises KeyError if there is none."""
+        kernels = self._kernels()
+        if name not in kernels:
+            raise KeyError(f"no kernel is named {name!r}; there are {list(kernels)}")
+        return kernels[name]
+
+    def list_kernels(self) -> list[str]:
+        """The names of the kernels that have not been terminated."""
+        return list(self._kernels())
+
+    def metrics(self) -> dict[str, Status]:
+        """The status of each kernel, by name."""
+        return {name: kernel.status() for name, kernel in self._kernels().items()}
+
+    @contextlib.contextmanager
+    def paused(self, *, timeout: float | None = None) -> Iterator[None]:
+        """Keep all of this process's kernels off the device for the length of a `with` block.
+
+        With `lease=None`, whatever waits for an idle GPU belongs in such a block: freeing memory,
+        loading code, synchronising the device. Messages queue meanwhile.
+        """
+        self._check_open()
+        with self._backend.tenants.paused(timeout, by_user=True):
+            yield
+
+    def shutdown(self, *, drain: bool = True) -> None:
+        """Terminate every kernel. Repeating it is harmless."""
+        if os.getpid() != self._process:
+            return
+        with self._lock:
+            self._closed = True
+            lives = list(self._lives)
+        for index, life in enumerate(lives):
+            try:
+                life.terminate(drain, DRAIN_PATIENCE)
+            except BaseException:  # After Ctrl-C the rest end at once.
+                for other in lives[index:]:
+                    other.terminate(drain=False, timeout=0)
+                raise
+        self._kernels()
+        if not self._backend.tenants.all():
+            self._backend.trim()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.shutdown(drain=not isinstance(error, KeyboardInterrupt))
+
+    def __repr__(self) -> str:
+        return f"<Runtime on {self.backend}:{self.device}, kernels {self.list_kernels()}>"
+
+
+def _look_up(actor: Actor | str) -> tuple[Actor, str | None]:
+    if isinstance(actor, Actor):
+        return actor, None
+    if not isinstance(actor, str) or actor not in BUILT_IN:
+        raise LaunchError(f"{actor!r} is neither an Actor nor one of {list(BUILT_IN)}")
+    return BUILT_IN[actor]
