@@ -10,6 +10,7 @@
 
 #define RK_DEVICE inline
 #define RK_OFFSET __builtin_offsetof
+#define RK_ASSUME(fact)
 #define RK_UNROLL
 #define RK_KERNEL(threads)                                                                      \
   static void rk_kernel(const rk::wire::Launch& launch);                                        \
@@ -39,6 +40,7 @@ inline void relax() { cpu::Self()->yield(true); }
 inline bool barrier_vote(bool vote) { return cpu::Self()->barrier(vote) == 0; }
 inline void* dynamic_shared() { return cpu::current->dynamic_shared; }
 
+inline u64* settled(u64* value) { return value; }
 inline void poison(void* storage, u64 bytes) { memset(storage, cpu::kPoison, bytes); }
 
 }  // namespace rk

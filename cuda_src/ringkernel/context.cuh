@@ -37,7 +37,10 @@ RK_DEVICE void finish_body() {
 // The `ctx` of `resume` and `suspend`, which have no message to fail.
 template <Scope kScope, u32 kThreads>
 struct Team {
-  RK_DEVICE int rank() const { return kScope == Scope::kThread ? 0 : int(threadIdx.x); }
+  RK_DEVICE int rank() const {
+    // The remainder changes nothing. It lets the compiler see that a short range is no loop.
+    return kScope == Scope::kThread ? 0 : int(threadIdx.x % kThreads);
+  }
   constexpr int size() const { return kScope == Scope::kThread ? 1 : int(kThreads); }
   RK_DEVICE bool leader() const { return rank() == 0; }
   template <class Count>

@@ -28,6 +28,12 @@ RK_DEVICE void grid_barrier(wire::Ledger& ledger) {
   __syncthreads();
 }
 
+RK_DEVICE u64* reply_cells_at(const wire::Launch& launch, const wire::Position& position) {
+  const wire::Geometry& geometry = launch.geometry;
+  return (u64*)(launch.region + geometry.slots) + position.slot * geometry.slot_cells() +
+         geometry.request_cells;
+}
+
 template <class Actor>
 RK_DEVICE void lead(const wire::Launch& launch, Desk<Actor::kInlineReplyBytes>& desk,
                     const Surroundings<Actor>& around) {
@@ -41,19 +47,24 @@ RK_DEVICE void lead(const wire::Launch& launch, Desk<Actor::kInlineReplyBytes>& 
   Poller<kCells, Actor::kHasBays> poller(launch, ledger, window);
 
   for (bool just_handled = false;; just_handled = true) {
+    // Worked out before the wait, while time is free.
+    u64* reply_cells = settled(reply_cells_at(launch, next));
     if (threadIdx.x < kWarp) {
       const u32 count = poller.wait(next, bays_taken, just_handled);
-      if (threadIdx.x == 0) window.count = count;
+      if (threadIdx.x == 0) window.count() = count;
     }
     __syncthreads();
-    const u32 count = window.count;
+    const u32 count = window.count();
+    u32 header = *window.row(0);
     if (count == 0) break;
-    const u64 opened_at = count > 1 ? clock_ns() : 0;
     for (u32 k = 0;;) {
-      Message<Actor>(launch, desk, next, window.row(k), bays_taken).handle(around);
+      Message<Actor>(launch, desk, {header}, window.row(k) + 1, reply_cells, next.stamp(), bays_taken)
+          .handle(around);
       next.advance(launch.geometry);
       if (++k == count) break;
-      if (threadIdx.x == 0) window_is_old = clock_ns() - opened_at > kWindowNs;
+      if (threadIdx.x == 0) window_is_old = clock_ns() - poller.window_opened_at() > kWindowNs;
+      header = *window.row(k);
+      reply_cells = reply_cells_at(launch, next);
       __syncthreads();
       if (window_is_old) break;
     }
@@ -73,6 +84,7 @@ RK_DEVICE void serve(const wire::Launch& launch) {
   wire::Ledger& ledger = *(wire::Ledger*)launch.ledger;
   const bool speaks = blockIdx.x == 0 && threadIdx.x == 0;
 
+  RK_ASSUME(threadIdx.x < Actor::kThreads);
   typename Actor::Local local;
   poison(&local, sizeof local);
   const Surroundings<Actor> around{*(typename Actor::State*)launch.state,

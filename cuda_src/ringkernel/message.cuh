@@ -27,16 +27,16 @@ class Message {
   static constexpr u32 kThreads = Actor::kThreads;
 
  public:
-  // `words` is the request's private copy: its header, then the data of its other cells.
+  // `words` is the private copy of the request's cells that follow its header.
   RK_DEVICE Message(const wire::Launch& launch, Desk<Actor::kInlineReplyBytes>& desk,
-                    const wire::Position& position, const u32* words, u64& bays_taken)
+                    wire::Header header, const u32* words, u64* reply_cells, u32 stamp,
+                    u64& bays_taken)
       : launch_(launch),
         desk_(desk),
-        header_{words[0]},
-        words_(words + 1),
-        stamp_(position.stamp()),
-        reply_cells_((u64*)(launch.region + launch.geometry.slots) +
-                     position.slot * launch.geometry.slot_cells() + launch.geometry.request_cells),
+        header_(header),
+        words_(words),
+        stamp_(stamp),
+        reply_cells_(reply_cells),
         bays_taken_(bays_taken) {}
 
   // Ends in a barrier after the last read of the window. The desk is clean after the next one.
@@ -58,8 +58,8 @@ class Message {
   RK_DEVICE bool run(const Surroundings<Actor>& around) {
     using Request = typename Handler::Request;
     using Reply = typename Handler::Reply;
-    const void* request = stage<Request>();
-    if (!request) return false;
+    const u8* request;
+    if (!stage<Request>(request)) return false;
     void* reply = Reply::kBytes <= Actor::kInlineReplyBytes ? (void*)desk_.reply
                                                             : (void*)launch_.reply_staging;
     if (Handler::kScope == Scope::kBlock || threadIdx.x == 0) {
@@ -71,15 +71,13 @@ class Message {
 
     typename Reply::Lengths lengths, touched;
     const bool fits = Reply::measure(reply, lengths, touched);
-    if (desk_.outcome.failed) {
+    if (!desk_.outcome.failed && fits && !header_.has(wire::Header::kOneWay)) {
+      commit<Reply>((const u8*)reply, lengths);
+    } else if (desk_.outcome.failed) {
       if (threadIdx.x == 0) write_cell(1, u32(desk_.outcome.code));
       publish(wire::Header::make(wire::kFailed, 4));
-    } else if (!fits) {
-      publish(wire::Header::make(wire::kOverflow, 0));
-    } else if (header_.has(wire::Header::kOneWay)) {
-      publish(wire::Header::make(wire::kOk, 0));
     } else {
-      commit<Reply>((const u8*)reply, lengths);
+      publish(wire::Header::make(fits ? wire::kOk : wire::kOverflow, 0));
     }
 
     // Zeroing after the reply has left keeps it off the next message's round trip.
@@ -95,20 +93,23 @@ class Message {
     return true;
   }
 
-  // Returns the request as a value of its type, or null if the header or a length is impossible.
+  // Points `payload` at the request as a value of its type. False if a size in it is impossible.
   template <class Request>
-  RK_DEVICE const void* stage() const {
+  RK_DEVICE bool stage(const u8*& payload) const {
     const wire::Geometry& geometry = launch_.geometry;
     const u32 bytes = header_.bytes();
     u8* staging = (u8*)launch_.request_staging;
-    const u8* payload = (const u8*)words_;
-    if (bytes > round_up(Request::kBytes, 4)) return nullptr;
-
+    payload = (const u8*)words_;
     constexpr bool kMayBeOutside = Request::kBytes > Actor::kInlineRequestBytes;
+    if (!kMayBeOutside && Request::kVectors == 0) {
+      constexpr u32 kChecked = ~0u << wire::Header::kWordsShift | wire::Header::kOutside;
+      return (header_.bits & kChecked) == wire::Header::make(0, Request::kBytes).bits;
+    }
+    if (bytes > round_up(Request::kBytes, 4)) return false;
     if (header_.has(wire::Header::kOutside)) {
       const u32 offset = words_[0];
-      if (!kMayBeOutside || offset % wire::kUnitBytes) return nullptr;
-      if (u64(offset) + bytes > geometry.request_arena_bytes) return nullptr;
+      if (!kMayBeOutside || offset % wire::kUnitBytes) return false;
+      if (u64(offset) + bytes > geometry.request_arena_bytes) return false;
       // A payload that has to be spread out lands behind the place for its value.
       u8* landing = staging + (Request::kContiguous ? 0 : Request::kBytes);
       copy_units<kThreads>(landing, (const u8*)launch_.region + geometry.request_arena + offset,
@@ -116,17 +117,18 @@ class Message {
       __syncthreads();
       payload = landing;
     } else if (bytes > round_up(Actor::kInlineRequestBytes, 4)) {
-      return nullptr;
+      return false;
     }
 
     typename Request::Lengths lengths;
-    if (!Request::parse(payload, bytes, lengths)) return nullptr;
-    if (Request::kContiguous) return payload;
+    if (!Request::parse(payload, bytes, lengths)) return false;
+    if (Request::kContiguous) return true;
     Request::each_piece(lengths, [&](u32 from, u32 at, u32 count) {
       copy_units<kThreads>(staging + from, payload + at, count);
     });
     __syncthreads();
-    return staging;
+    payload = staging;
+    return true;
   }
 
   template <class Reply>
@@ -137,9 +139,12 @@ class Message {
       const wire::Header header = wire::Header::make(wire::kOk, bytes);
       const bool fenced = must_fence();
       Reply::each_piece(lengths, [&](u32 from, u32 at, u32 count) {
-        const u32 first = at / 4, skip = at == 0 && !fenced ? 0 : 1;
-        for (u32 k = threadIdx.x + skip; k <= (count + 3) / 4; k += kThreads)
-          write_cell(first + k, k ? ((const Word*)(reply + from))[k - 1] : header.bits);
+        const u32 first = at == 0 && !fenced ? 0 : 1, last = (count + 3) / 4;
+        for (u32 base = 0; base <= last; base += kThreads) {
+          const u32 k = base + threadIdx.x;
+          const u32 word = ((const Word*)(reply + from))[least(k - 1, last - 1)];
+          if (k >= first && k <= last) write_cell(at / 4 + k, k ? word : header.bits);
+        }
       });
       if (fenced || Reply::kBytes == 0) publish(header);
       return;

@@ -10,6 +10,7 @@
 
 #define RK_DEVICE __device__ __forceinline__
 #define RK_OFFSET(record, field) ((rk::u64)__INTADDR__(&((record*)0)->field))
+#define RK_ASSUME __builtin_assume
 #define RK_UNROLL _Pragma("unroll")
 #define RK_KERNEL(threads) \
   extern "C" __global__ __launch_bounds__(threads, 1) void ringkernel_serve( \
@@ -66,6 +67,12 @@ RK_DEVICE bool barrier_vote(bool vote) {
 RK_DEVICE void* dynamic_shared() {
   extern __shared__ __align__(16) u8 rk_dynamic_shared[];
   return rk_dynamic_shared;
+}
+
+// Keeps the compiler from putting off the work of computing a value until it is used.
+RK_DEVICE u64* settled(u64* value) {
+  asm volatile("" : "+l"(value));
+  return value;
 }
 
 // Marks storage whose contents are undefined. Only the CPU backend does anything about it.

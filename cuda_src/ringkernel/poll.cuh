@@ -11,6 +11,7 @@
 namespace rk {
 
 constexpr u32 kWindowSlots = 16;
+constexpr u32 kPollsPerLook = 8;
 
 // The kernel's private copy of the requests that it is about to handle. In shared memory: the
 // polling warp writes it, and after a barrier the whole block reads it.
@@ -20,13 +21,16 @@ struct Window {
   static constexpr u32 kSkew = 3;  // Puts each payload, which follows a header, on a 16-byte line.
 
   alignas(wire::kUnitBytes) u32 words[kSkew + most(kRows, kWindowSlots) * kWarp + 1];
-  u32 count;  // Zero means leave.
 
+  // How many requests there are; zero means leave. Beside the first header, so one load gets both.
+  RK_DEVICE u32& count() { return words[kSkew - 1]; }
   RK_DEVICE u32* row(u32 index) { return words + kSkew + index * kWarp; }
 };
 
 template <u32 kCells, bool kHasBays>
 class Poller {
+  static constexpr u32 kRows = Window<kCells>::kRows;
+
  public:
   RK_DEVICE Poller(const wire::Launch& launch, const wire::Ledger& ledger, Window<kCells>& window)
       : launch_(launch), window_(window), rows_(most(ledger.rows, 1u)), entered_at_(clock_ns()) {
@@ -43,13 +47,14 @@ class Poller {
     const u64* slot = (const u64*)(launch_.region + launch_.geometry.slots) +
                       next.slot * launch_.geometry.slot_cells();
     arrived_ = 0;
-    bool parking = false;
-    for (u32 looks = 0;; ++looks) {
-      const u64 order = lane() < 2 ? load_relaxed(&control().evict + lane()) : 0;
-      u32 count = backlog_     ? look_wide(slot, next)
-                  : rows_ == 1 ? look_deep<1>(slot, next.stamp())
-                               : look_deep<Window<kCells>::kRows>(slot, next.stamp());
-      if (__any_sync(kAllLanes, lane() == 0 && order >= launch_.generation)) return 0;
+    for (bool parking = false;;) {
+      const u64 order = load_relaxed(&control().evict + lane() % 2);
+      // Reading the orders and the clock lengthens a poll, so a look is usually several polls.
+      const u32 polls = parking || launch_.idle_ns == 0 ? 1 : kPollsPerLook;
+      u32 count = backlog_                 ? look_wide(slot, next)
+                  : kRows == 1 || rows_ == 1 ? look_short(slot, next.stamp(), polls)
+                                             : look_deep(slot, next.stamp());
+      if (__ballot_sync(kAllLanes, order >= launch_.generation) & 1) return 0;
       if (kHasBays) {
         // The bay is written only if this test passes, which keeps those stores behind this load.
         const u64 in_use = bays_taken - __shfl_sync(kAllLanes, order, 1);
@@ -59,20 +64,23 @@ class Poller {
         if (parking && lane() == 0) store_relaxed(&control().parked, 0);
         return count;
       }
-      if (parking && !look_again_) return 0;
-      // Reading the clock lengthens a poll, so most polls skip it.
-      if (looks % 16 == 0) {
-        const u64 now = clock_ns();
-        if (!parking && __any_sync(kAllLanes, now - active_at_ >= launch_.idle_ns)) {
-          announce_parking();
-          parking = true;
-        } else if (!parking && __any_sync(kAllLanes, now - entered_at_ >= launch_.lease_ns)) {
-          return 0;
-        }
+      if (parking) {
+        if (!look_again_) return 0;
+        continue;
+      }
+      const u64 now = clock_ns();
+      if (__any_sync(kAllLanes, now - active_at_ >= launch_.idle_ns)) {
+        announce_parking();
+        parking = true;
+      } else if (__any_sync(kAllLanes, now - entered_at_ >= launch_.lease_ns)) {
+        return 0;
       }
       relax();
     }
   }
+
+  // When a window of several requests was read.
+  RK_DEVICE u64 window_opened_at() const { return active_at_; }
 
   RK_DEVICE void save(wire::Ledger& ledger) const {
     ledger.active_at = active_at_;
@@ -92,8 +100,34 @@ class Poller {
     __syncwarp();
   }
 
-  // Reads the cells of one slot that have not arrived yet.
-  template <u32 kRows>
+  // Polls the first row of a slot. One warp alone takes several cycles over each instruction, so
+  // this, the usual way for a request to arrive, is kept to as few as possible.
+  RK_DEVICE u32 look_short(const u64* slot, u32 stamp, u32 polls) {
+    const u64* mine = slot + least(lane(), kCells - 1);
+    look_again_ = false;
+    for (;; relax()) {
+      // Pairs with the release in Ring::write_request.
+      const wire::Cell cell = load_acquire(mine);
+      window_.row(0)[lane()] = wire::data_of(cell);
+      const u32 late = __ballot_sync(kAllLanes, wire::stamp_of(cell) != stamp);
+      const wire::Header header{__shfl_sync(kAllLanes, wire::data_of(cell), 0)};
+      if (!(late & 1)) {
+        const u32 needed = least(header.request_cells(), kCells);
+        if (kRows > 1 && needed > kWarp) {
+          rows_ = round_up(needed, kWarp) / kWarp;
+          look_again_ = true;
+          return 0;
+        }
+        if (!(late << (kWarp - needed))) {
+          backlog_ = header.has(wire::Header::kBacklog);
+          return 1;
+        }
+      }
+      if (--polls == 0) return 0;
+    }
+  }
+
+  // Reads those cells of a longer request that have not arrived yet.
   RK_DEVICE u32 look_deep(const u64* slot, u32 stamp) {
     wire::Cell cells[kRows];
     RK_UNROLL
@@ -153,7 +187,10 @@ class Poller {
     arrived_ = 0;
     look_again_ = count == 0;  // The next request may be longer than a row.
     // Makes acquires of the loads above. Pairs with the release in Ring::write_request.
-    if (count) fence_acquire_release();
+    if (count) {
+      fence_acquire_release();
+      active_at_ = clock_ns();
+    }
     return count;
   }
 

@@ -75,7 +75,7 @@ class Backend(abc.ABC):
 
     def allocate(self, size: int) -> Resource:
         # Sizes are rounded to three significant bits, so that a spare is likely to fit.
-        size = round_up(size, 1 << max(12, size.bit_length() - 3))
+        size = round_up(size or 1, 1 << max(12, size.bit_length() - 3))
         return self._stock.take(("memory", size)) or self._new_memory(size)
 
     def place(

@@ -53,10 +53,9 @@ def _header_dirs(library: Path | None, version: tuple[int, int]) -> tuple[Path, 
         wheels = ("cuda_runtime", "cuda_cccl", "cuda_nvcc") if home.name == "cuda_nvrtc" else ()
         roots += [home.parent / wheel for wheel in wheels] or [*home.glob("targets/*"), home]
     folders = [root / "include" for root in roots if root != Path("/usr")]
-    for toolkit in (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"):
-        if toolkit and _toolkit_version(Path(toolkit, "include", "cuda.h")) == version:
-            folders.append(Path(toolkit, "include"))
-            break
+    toolkit = Path(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda")
+    if _toolkit_version(toolkit / "include" / "cuda.h") == version:
+        folders.append(toolkit / "include")
     found = (path.resolve() for f in folders for path in (f, f / "cccl") if path.is_dir())
     return tuple(dict.fromkeys(found))
 

@@ -1,0 +1,28 @@
+"""python -m bench NAME [--out FOLDER]"""
+
+import argparse
+import importlib
+import json
+from pathlib import Path
+
+BENCHMARKS = {
+    "latency": "round trips from Python, against the hardware's floors and the peers",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench")
+    commands = parser.add_subparsers(dest="name", required=True)
+    for name, purpose in BENCHMARKS.items():
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        command.add_argument("--out", type=Path, default=Path("build/bench"), help="for results")
+        command.add_argument("--scale", type=float, default=1, help="multiplies every count")
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    module = importlib.import_module(f"bench.{arguments.name}")
+    results = module.run(arguments.scale, arguments.out)
+    (arguments.out / f"{arguments.name}.json").write_text(json.dumps(results, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

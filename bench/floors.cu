@@ -1,0 +1,185 @@
+// What the hardware allows, with no framework in the way. floors.py builds and calls this.
+// The rings do a Python caller's work: copy a request in, double its floats on the GPU, copy the
+// reply out, and check it.
+#include <cuda_runtime.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <vector>
+
+#include "cells.h"
+
+using rk::u32;
+using rk::u64;
+using rk::u8;
+
+namespace {
+
+// Every spin gives up after about ten seconds, so that a bug cannot hang the card.
+constexpr long long kGiveUpCycles = 20'000'000'000ll;
+#define SPIN_UNTIL(condition) \
+  for (const long long began = clock64(); !(condition);) \
+    if (clock64() - began > kGiveUpCycles) __trap()
+
+__device__ u64 load(const u64* from) {
+  u64 value;
+  asm volatile("ld.relaxed.sys.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+  return value;
+}
+__device__ u64 acquire(const u64* from) {
+  u64 value;
+  asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+  return value;
+}
+__device__ void store(u64* to, u64 value) {
+  asm volatile("st.relaxed.sys.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
+}
+__device__ void release(u64* to, u64 value) {
+  asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
+}
+
+__global__ void one_word(const u64* in, u64* out, u32 count) {
+  for (u32 i = 1; i <= count; ++i) {
+    SPIN_UNTIL(load(in) == i);
+    store(out, i);
+  }
+}
+
+// Acquire an index, read the payload, write the reply, release an index.
+constexpr u32 kPayloadCell = 16;
+__global__ void textbook_ring(const u64* in, u64* out, u32 count, u32 vectors) {
+  for (u32 i = 1; i <= count; ++i) {
+    if (threadIdx.x == 0) {
+      SPIN_UNTIL(acquire(in) == i);
+    }
+    __syncthreads();
+    for (u32 k = threadIdx.x; k < vectors; k += blockDim.x) {
+      const float4 v = ((const float4*)(in + kPayloadCell))[k];
+      ((float4*)(out + kPayloadCell))[k] = make_float4(2 * v.x, 2 * v.y, 2 * v.z, 2 * v.w);
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) release(out, i);
+  }
+}
+
+// A stamp in every 8 bytes and a thread for each: the poll is the payload read, with no fence.
+__global__ void stamped_ring(const u64* in, u64* out, u32 count) {
+  for (u32 i = 1; i <= count; ++i) {
+    u64 cell;
+    SPIN_UNTIL((cell = load(in + threadIdx.x)) >> 32 == i);
+    store(out + threadIdx.x, u64(i) << 32 | __float_as_uint(2 * __uint_as_float(u32(cell))));
+  }
+}
+
+__global__ void answer_once(u64* out, u64 value) { store(out, value); }
+
+void require(bool holds, const char* what) {
+  if (holds) return;
+  fprintf(stderr, "floors: %s (%s)\n", what, cudaGetErrorString(cudaGetLastError()));
+  abort();
+}
+
+template <class Ready>
+void wait(Ready ready) {
+  for (u64 spins = 0; !ready(); ++spins) require(spins < 20'000'000'000ull, "no answer");
+}
+
+struct Run {
+  u32 count;
+  const long long* pauses;
+  long long* samples;
+};
+
+class Rig {
+ public:
+  static constexpr size_t kBytes = 1 << 20;
+  static constexpr u32 kInputs = 7;
+  u64 *in, *out;
+  cudaStream_t stream;
+
+  static Rig& cleared() {
+    static Rig rig;
+    memset(rig.in, 0, kBytes);
+    memset(rig.out, 0, kBytes);
+    return rig;
+  }
+
+  template <class Call>
+  void measure(const Run& run, Call call) {
+    for (u32 i = 1; i <= run.count; ++i) {
+      const long long pause = run.pauses[i - 1];
+      const u64 until = rk::now_ns() + pause;
+      if (pause >= 1'000'000) usleep(pause / 1000);
+      while (rk::now_ns() < until) {}
+      const u64 began = rk::now_ns();
+      call(i);
+      run.samples[i - 1] = rk::now_ns() - began;
+    }
+    require(cudaStreamSynchronize(stream) == cudaSuccess, "the kernel failed");
+  }
+
+  // `call` gets the message's number, the request, and room for the reply.
+  template <class Call>
+  void measure_doubling(const Run& run, u32 floats, Call call) {
+    std::vector<float> requests(kInputs * floats), expected(requests), reply(floats);
+    for (size_t k = 0; k < requests.size(); ++k) expected[k] = 2 * (requests[k] = drand48());
+    measure(run, [&](u32 i) {
+      call(i, &requests[i % kInputs * floats], reply.data());
+      require(!memcmp(reply.data(), &expected[i % kInputs * floats], 4 * floats), "a wrong answer");
+    });
+  }
+
+  void ping(u32 i) {
+    rk::store_release(in, i);
+    wait([&] { return rk::load_acquire(out) == i; });
+  }
+
+ private:
+  Rig() {
+    require(!cudaHostAlloc(&in, kBytes, cudaHostAllocMapped) &&
+                !cudaHostAlloc(&out, kBytes, cudaHostAllocMapped) &&
+                !cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking),
+            "no GPU");
+  }
+};
+
+}  // namespace
+
+extern "C" {
+
+void measure_one_word(Run run) {
+  Rig& rig = Rig::cleared();
+  one_word<<<1, 1, 0, rig.stream>>>(rig.in, rig.out, run.count);
+  rig.measure(run, [&](u32 i) { rig.ping(i); });
+}
+
+void measure_textbook_ring(Run run, u32 floats) {
+  Rig& rig = Rig::cleared();
+  const u32 vectors = floats / 4, threads = std::clamp(vectors, 32u, 1024u);
+  textbook_ring<<<1, threads, 0, rig.stream>>>(rig.in, rig.out, run.count, vectors);
+  rig.measure_doubling(run, floats, [&](u32 i, const float* request, float* reply) {
+    memcpy(rig.in + kPayloadCell, request, 4 * floats);
+    rig.ping(i);
+    memcpy(reply, rig.out + kPayloadCell, 4 * floats);
+  });
+}
+
+void measure_stamped_ring(Run run, u32 floats) {
+  Rig& rig = Rig::cleared();
+  stamped_ring<<<1, floats, 0, rig.stream>>>(rig.in, rig.out, run.count);
+  rig.measure_doubling(run, floats, [&](u32 i, const float* request, float* reply) {
+    rk::write_cells(rig.in, (const u8*)request, 4 * floats, i);
+    u32 read = 0;
+    wait([&] { return (read = rk::read_cells(rig.out, (u32*)reply, read, floats, i)) == floats; });
+  });
+}
+
+void measure_launch_and_spin(Run run) {
+  Rig& rig = Rig::cleared();
+  rig.measure(run, [&](u32 i) {
+    answer_once<<<1, 1, 0, rig.stream>>>(rig.out, i);
+    wait([&] { return rk::load_acquire(rig.out) == i; });
+  });
+}
+}

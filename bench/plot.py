@@ -1,0 +1,35 @@
+"""The picture in docs/performance.md."""
+
+from pathlib import Path
+
+import numpy as np
+
+from .timing import Samples
+
+_CURVES = {
+    "PyTorch eager": ("#b0b0b0", "-"),
+    "PyTorch graph, spinning": ("#cc79a7", "-"),
+    "CuPy graph, spinning": ("#e69f00", "-"),
+    "ringkernel 64 B": ("#0072b2", "-"),
+    "ringkernel 64 B, lease=None": ("#0072b2", ":"),
+    "C++ one word": ("#000000", "--"),
+}
+
+
+def plot_latency(samples: dict[str, Samples], card: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 4.2), layout="constrained")
+    axes = figure.add_subplot()
+    for name, (colour, style) in _CURVES.items():
+        rarest = min(10_000, max(len(samples[name]) / 10, 3))
+        one_in = np.geomspace(2, rarest, 200)
+        times = np.percentile(samples[name], 100 - 100 / one_in) / 1e3
+        axes.loglog(one_in, times, color=colour, linestyle=style, label=name)
+    axes.set_xticks([2, 10, 100, 1000, 10_000], ["p50", "p90", "p99", "p99.9", "p99.99"])
+    axes.set_yticks([2, 5, 10, 20, 50, 100], ["2", "5", "10", "20", "50", "100"])
+    axes.minorticks_off()
+    axes.set(ylabel="round trip (µs)", title=f"16 floats there and back, {card}")
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right center", frameon=False)
+    figure.savefig(path, dpi=110)

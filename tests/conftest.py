@@ -1,0 +1,52 @@
+import functools
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import ringkernel as rk
+
+# Subprocesses get the same helpers, and keep compiled code out of the user's own cache.
+ROOT = Path(__file__).resolve().parent.parent
+os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT / "tests"), *filter(None, sys.path[1:])])
+os.environ.setdefault("RINGKERNEL_CACHE_DIR", str(ROOT / "build" / "test-cache"))
+os.environ.pop("RINGKERNEL_BACKEND", None)
+
+settings.register_profile(
+    "ringkernel",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("ringkernel")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not rk.is_cuda_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(params=["persistent", "event"])
+def mode(request):
+    return request.param
+
+
+@pytest.fixture
+def runtime(backend):
+    with rk.Runtime(backend) as runtime:
+        yield runtime
+
+
+@pytest.fixture
+def launch(runtime, mode):
+    """Launches on every backend, in every mode."""
+    return functools.partial(runtime.launch, mode=mode)

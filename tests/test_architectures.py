@@ -1,0 +1,64 @@
+"""All device code compiles for every kind of GPU, with the NVRTC and the headers installed."""
+
+import os
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import counter
+from test_device_code import toolbox, with_headers
+from test_state import cached
+
+import ringkernel as rk
+from ringkernel._builtins import BUILT_IN
+from ringkernel._compiler import nvrtc
+from ringkernel._compiler.source import ENTRY, generate
+from ringkernel._files import CUDA_SRC
+from ringkernel._plan import plan_launch
+from ringkernel._types import SCALARS
+
+ROOT = Path(__file__).resolve().parent.parent
+EVERY_TYPE = [
+    *((f"a_{code}", code, 2) for code in SCALARS),
+    ("ragged", rk.Vector([("x", "c8", 2)], 900)),
+    ("after", "u1"),
+]
+ACTORS = {
+    "echo": BUILT_IN["echo"][0],
+    "vector_add": BUILT_IN["vector_add"][0],
+    "digits": runpy.run_path(ROOT / "examples" / "digits.py")["network"],
+    "counter": counter,
+    "cached": cached,
+    "toolbox": toolbox,
+    "with_headers": with_headers,
+    "every_type": rk.Actor(
+        {
+            "copy": rk.Handler(
+                "reply = request; reply.a_c8[0] /= abs(reply.a_c8[1]); emit.copy(reply);",
+                request=EVERY_TYPE,
+                reply=EVERY_TYPE,
+            ),
+            "ping": rk.Handler(
+                CUDA_SRC / "builtins" / "ping.cu", request=("u1", 4096), reply=("u1", 4096)
+            ),
+        },
+        emits={"copy": EVERY_TYPE},
+    ),
+}
+
+
+@pytest.mark.parametrize("architecture", [75, 89, 90, 120])
+@pytest.mark.parametrize("name", ACTORS)
+def test_an_actor_compiles_to_a_cubin(name, architecture):
+    cubin = nvrtc.compile_cubin(generate(plan_launch(ACTORS[name])), architecture)
+    assert cubin.startswith(b"\x7fELF")
+    assert ENTRY.encode() in cubin
+
+
+@pytest.mark.skipif("RINGKERNEL_EXPECT_CUDA" not in os.environ, reason="for CI's own environments")
+def test_nvrtc_and_its_headers_come_from_the_extras_wheels():
+    found = nvrtc.load()
+    assert found.version[0] == int(os.environ["RINGKERNEL_EXPECT_CUDA"])
+    for path in (found.library, *found.include_dirs):
+        assert path.is_relative_to(Path(sys.prefix).resolve()), "an installed toolkit is in use"
