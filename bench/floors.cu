@@ -14,6 +14,13 @@ using rk::u32;
 using rk::u64;
 using rk::u8;
 
+// As _Run in floors.py. The times are in nanoseconds.
+struct Run {
+  u32 count;
+  const long long* pauses;
+  long long* samples;
+};
+
 namespace {
 
 // Every spin gives up after about ten seconds, so that a bug cannot hang the card.
@@ -84,12 +91,6 @@ template <class Ready>
 void wait(Ready ready) {
   for (u64 spins = 0; !ready(); ++spins) require(spins < 20'000'000'000ull, "no answer");
 }
-
-struct Run {
-  u32 count;
-  const long long* pauses;
-  long long* samples;
-};
 
 class Rig {
  public:

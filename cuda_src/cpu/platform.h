@@ -37,6 +37,7 @@ inline u64 clock_ns() {
 }
 
 inline void relax() { cpu::Self()->yield(true); }
+inline void prepare_barrier_vote() {}
 inline bool barrier_vote(bool vote) { return cpu::Self()->barrier(vote) == 0; }
 inline void* dynamic_shared() { return cpu::current->dynamic_shared; }
 

@@ -92,8 +92,9 @@ RK_DEVICE void serve(const wire::Launch& launch) {
                                    {Emitter(launch, desk.outcome)}};
 
   zero_units<Actor::kThreads>(&desk, sizeof desk);
+  prepare_barrier_vote();
+  __syncthreads();
   if constexpr (Actor::kHasResume) {
-    __syncthreads();
     Actor::resume(around.state, around.shared, local, around.emit);
     finish_body();
   }

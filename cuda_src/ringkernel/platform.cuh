@@ -53,8 +53,24 @@ RK_DEVICE u64 clock_ns() {
 // Every spin calls this. A poll over PCIe is slow enough by itself.
 RK_DEVICE void relax() {}
 
+RK_DEVICE u32* warp_arrivals() {
+  __shared__ u32 arrivals[32];
+  return &arrivals[threadIdx.x / 32];
+}
+
+// Once a launch, before the first `barrier_vote` and with another barrier in between.
+RK_DEVICE void prepare_barrier_vote() { *warp_arrivals() = 0; }
+
+// The compiler makes the lanes of a warp wait for each other where their paths join, and a lane
+// that waits there never gets to its barrier. A spin is what CUDA promises will let it go on.
+static __device__ __noinline__ void gather_warp() {
+  const u32 round = atomicAdd(warp_arrivals(), 1u) / 32;
+  while (*(volatile u32*)warp_arrivals() / 32 == round) __nanosleep(20);
+}
+
 // A block barrier that threads may reach from different places. True if all of them voted yes.
 RK_DEVICE bool barrier_vote(bool vote) {
+  if (__activemask() != ~0u) gather_warp();
   u32 all;
   asm volatile(
       "{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.and.pred p, 0, p; selp.u32 %0, 1, 0, p; }"
