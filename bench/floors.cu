@@ -170,9 +170,9 @@ void measure_stamped_ring(Run run, u32 floats) {
   Rig& rig = Rig::cleared();
   stamped_ring<<<1, floats, 0, rig.stream>>>(rig.in, rig.out, run.count);
   rig.measure_doubling(run, floats, [&](u32 i, const float* request, float* reply) {
-    rk::write_cells(rig.in, (const u8*)request, 4 * floats, i);
+    rk::write_cells(rig.in, (const u8*)request, 4 * floats, {i});
     u32 read = 0;
-    wait([&] { return (read = rk::read_cells(rig.out, (u32*)reply, read, floats, i)) == floats; });
+    wait([&] { return (read = rk::read_cells(rig.out, (u32*)reply, read, floats, {i})) == floats; });
   });
 }
 

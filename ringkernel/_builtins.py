@@ -6,7 +6,7 @@ from ._types import Vector
 
 RING_KERNEL_PTX_TEMPLATE = (PTX / "ring_kernel.ptx").read_text(encoding="utf-8")
 
-PTX_ECHO_BYTES = 96  # With its Vector's head and the header, one cell for each lane of a warp.
+PTX_ECHO_BYTES = 112  # With its Vector's head, one cell for each lane of a warp.
 
 
 def _echo(max_bytes: int) -> Actor:

@@ -1,6 +1,7 @@
 """Actor and Handler: what a kernel is made from. Both are immutable and picklable."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ Source: TypeAlias = str | os.PathLike[str]
 MAX_PAYLOAD_BYTES = 1 << 20
 MAX_VECTORS = 16
 MAX_LOCAL_BYTES = 16 << 10
+
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,11 @@ class Handler:
             _reply=None if reply is None else _message_type(reply, "the reply"),
             scope=scope,
         )
+        if scope == "thread" and "__syncthreads" in _COMMENT.sub("", self.body):
+            raise ValueError(
+                "one thread runs this handler, so __syncthreads() would wait for ever: "
+                "give it scope='block'"
+            )
 
     @property
     def body(self) -> str:

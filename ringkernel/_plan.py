@@ -19,7 +19,7 @@ WARP = 32
 MAX_THREADS = 1024
 MAX_CAPACITY = 1 << 16
 MAX_SLOTS_BYTES = 256 << 20
-STAMP_BITS = 32
+STAMP_BITS = WIRE["kStampBits"]
 
 _MIB = 1 << 20
 # What a slot keeps for a type that may be too long for any slot.
@@ -67,7 +67,9 @@ def plan_launch(
 
     if threads is None:
         alone = all(h.scope == "thread" for h in handlers) and not (actor._resume or actor._suspend)
-        threads = WARP if ptx or (alone and max(largest_request, largest_reply) <= 256) else 256
+        threads = (
+            WARP if ptx or (alone and max(largest_request, largest_reply) <= 4 * WARP) else 256
+        )
     threads = _whole(threads, "threads", WARP, MAX_THREADS)
     blocks = _whole(1 if blocks is None else blocks, "blocks", 1, 1 << 16)
     if threads % WARP:
@@ -75,11 +77,11 @@ def plan_launch(
     if ptx and (threads, blocks) != (WARP, 1):
         raise LaunchError(f"the PTX ring kernel runs on one block of {WARP} threads")
 
-    # A cell is half stamp. By default the slots stay small enough for the CPU's cache.
+    # A cell is half header.
     slot_bytes = 2 * (inline_request + inline_reply) + 256
     arena_limit = 8 * _MIB if capacity is None else 64 * _MIB
     if capacity is None:
-        capacity = min(1024, 1 << int(math.log2(2 * _MIB / slot_bytes)))
+        capacity = min(1024, 1 << int(math.log2(5 * _MIB / slot_bytes)))
     capacity = _whole(capacity, "capacity", 1, min(MAX_CAPACITY, MAX_SLOTS_BYTES // slot_bytes))
 
     outside = round_up(largest_request, 128) if largest_request > inline_request else 0

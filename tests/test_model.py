@@ -165,12 +165,17 @@ def test_messages_are_handled_once_and_in_order(launch):
     )
 
 
-@pytest.mark.parametrize("capacity", [1, 2])
-def test_a_stale_tail_never_passes_for_a_new_message(launch, capacity):
-    """Long messages come exactly one period of the stamp apart, at each phase of it in turn."""
-    kernel = launch("echo", capacity=capacity, threads=64)
+@pytest.mark.parametrize("burst", [1, 2])
+def test_a_stale_tail_never_passes_for_a_new_message(launch, burst):
+    """Long messages come exactly one period of the stamp apart, at each phase of it in turn.
+
+    Alone, messages take the two front slots in turn. In pairs they take one front and one back.
+    """
+    kernel = launch("echo", capacity=2, threads=64)
     random = np.random.default_rng(1)
-    period = 15 * capacity
-    for index in range(3 * period * period // capacity):
-        data = random.bytes(256 if index % period == index // (3 * period) else 1)
-        assert kernel.call("echo", data, timeout=PATIENCE).tobytes() == data
+    period = 2 * 15
+    for index in range(3 * period * period // 2):
+        size = 256 if index % period == 2 * (index // (3 * period)) else 1
+        sent = [random.bytes(size) for _ in range(burst)]
+        futures = [kernel.submit("echo", data) for data in sent]
+        assert [future.result(PATIENCE).tobytes() for future in futures] == sent

@@ -37,9 +37,13 @@ def test_the_template_is_a_ring_kernel_and_needs_no_nvrtc(mode, monkeypatch):
         kernel = runtime.launch("ptx_echo", mode=mode, capacity=3, lease=0.001, idle=0.01)
         calls = 0
         while calls < 500 or kernel.status().launches < 10:
-            data = random.bytes(random.integers(97))
+            data = random.bytes(random.integers(113))
             assert kernel.call("echo", data, timeout=PATIENCE).tobytes() == data
             calls += 1
+
+        burst = [random.bytes(n % 113) for n in range(300)]
+        futures = [kernel.submit("echo", data) for data in burst]
+        assert [future.result(PATIENCE).tobytes() for future in futures] == burst
 
         time.sleep(0.1)
         eventually(lambda: not kernel.status().resident)

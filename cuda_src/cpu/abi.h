@@ -10,6 +10,7 @@ class Thread {
  public:
   u32 index, block, threads, blocks;
   void* dynamic_shared;
+  bool has_returned;  // From a body. The lanes of a warp must agree on this at every barrier.
 
   // Waits for every thread of the block that has not exited. Returns how many voted no.
   virtual u32 barrier(bool vote) = 0;

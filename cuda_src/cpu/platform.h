@@ -27,6 +27,8 @@ inline u64 load_relaxed(const u64* from) { return __atomic_load_n(from, __ATOMIC
 inline u64 load_acquire(const u64* from) { return __atomic_load_n(from, __ATOMIC_ACQUIRE); }
 inline void store_relaxed(u64* to, u64 value) { __atomic_store_n(to, value, __ATOMIC_RELEASE); }
 inline void store_release(u64* to, u64 value) { __atomic_store_n(to, value, __ATOMIC_RELEASE); }
+inline u32 load_volatile(const u32* from) { return *(const volatile u32*)from; }
+inline void store_volatile(u32* to, u32 value) { *(volatile u32*)to = value; }
 inline void fence_acquire_release() { __atomic_thread_fence(__ATOMIC_ACQ_REL); }
 inline void fence_sequential() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 
@@ -37,11 +39,12 @@ inline u64 clock_ns() {
 }
 
 inline void relax() { cpu::Self()->yield(true); }
-inline void prepare_barrier_vote() {}
 inline bool barrier_vote(bool vote) { return cpu::Self()->barrier(vote) == 0; }
 inline void* dynamic_shared() { return cpu::current->dynamic_shared; }
 
-inline u64* settled(u64* value) { return value; }
+template <class T>
+T settled(T value) { return value; }
+inline void mark_returned(bool returned) { cpu::current->has_returned = returned; }
 inline void poison(void* storage, u64 bytes) { memset(storage, cpu::kPoison, bytes); }
 
 }  // namespace rk

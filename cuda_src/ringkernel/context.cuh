@@ -27,11 +27,21 @@ struct Range {
   RK_DEVICE void operator++() { first += step; }
 };
 
-// A barrier inside a body. Threads that have returned from the body wait in `finish_body`, where
-// they count as arrived, just as threads that have left an ordinary kernel do.
+// A barrier inside a body. Warps that have returned from the body wait in `finish_body`, where they
+// count as arrived, just as warps that have left an ordinary kernel do. Part of a warp cannot do
+// that: the GPU holds its lanes where the paths join, until the rest of the warp is there too.
 RK_DEVICE void sync_body() { barrier_vote(false); }
+
+// A body with no `return` in it gets the plain barrier, which is measurably faster.
+template <bool kMayReturn>
 RK_DEVICE void finish_body() {
-  while (!barrier_vote(true)) {}
+  mark_returned(true);
+  if (kMayReturn) {
+    while (!barrier_vote(true)) {}
+  } else {
+    __syncthreads();
+  }
+  mark_returned(false);
 }
 
 // The `ctx` of `resume` and `suspend`, which have no message to fail.

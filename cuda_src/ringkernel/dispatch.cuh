@@ -28,43 +28,53 @@ RK_DEVICE void grid_barrier(wire::Ledger& ledger) {
   __syncthreads();
 }
 
-RK_DEVICE u64* reply_cells_at(const wire::Launch& launch, const wire::Position& position) {
-  const wire::Geometry& geometry = launch.geometry;
-  return (u64*)(launch.region + geometry.slots) + position.slot * geometry.slot_cells() +
-         geometry.request_cells;
-}
-
 template <class Actor>
 RK_DEVICE void lead(const wire::Launch& launch, Desk<Actor::kInlineReplyBytes>& desk,
                     const Surroundings<Actor>& around) {
-  constexpr u32 kCells = 1 + most((Actor::kInlineRequestBytes + 3) / 4, 1u);
+  constexpr u32 kCells = wire::request_cells_for(Actor::kInlineRequestBytes);
+  constexpr bool kHasTails = kCells > kWarp;
   __shared__ Window<kCells> window;
   __shared__ bool window_is_old;
 
   wire::Ledger& ledger = *(wire::Ledger*)launch.ledger;
   wire::Position next = ledger.next;
   u64 bays_taken = ledger.bays_taken;
+  u32 last_cells = kHasTails ? ledger.last_cells : 0;
   Poller<kCells, Actor::kHasBays> poller(launch, ledger, window);
+  if (kHasTails) {
+    if (threadIdx.x == 0) window.number = 0;
+    __syncthreads();
+  }
 
-  for (bool just_handled = false;; just_handled = true) {
+  bool just_handled = false;
+  for (u32 number = 0;; ++number, just_handled = true) {
     // Worked out before the wait, while time is free.
-    u64* reply_cells = settled(reply_cells_at(launch, next));
+    u64* const slot = request_cells_at(launch, next);
+    u64* reply_cells = settled(slot + launch.geometry.request_cells);
+    const u32 stamp = next.stamp();
+    Tail<kCells, Actor::kThreads> tail(window, slot, stamp);
     if (threadIdx.x < kWarp) {
-      const u32 count = poller.wait(next, bays_taken, just_handled);
-      if (threadIdx.x == 0) window.count() = count;
+      const bool wide = next.is_back && last_cells <= kWarp;
+      const u32 count = poller.wait(next, slot, wide, bays_taken, just_handled);
+      if (threadIdx.x == 0) window.count = count;
+      if (threadIdx.x == 0 && kHasTails) store_volatile(&window.number, number + 1);
+    } else if (last_cells > kWarp) {
+      tail.guess(last_cells, number);
     }
     __syncthreads();
-    const u32 count = window.count();
-    u32 header = *window.row(0);
+
+    const u32 count = window.count;
+    wire::Header header{window.headers[0]};
     if (count == 0) break;
+    if (kHasTails && (last_cells = least(header.words(), kCells)) > kWarp) tail.complete(last_cells);
     for (u32 k = 0;;) {
-      Message<Actor>(launch, desk, {header}, window.row(k) + 1, reply_cells, next.stamp(), bays_taken)
+      Message<Actor>(launch, desk, header, window.row(k), reply_cells, stamp, bays_taken)
           .handle(around);
-      next.advance(launch.geometry);
+      next.advance(launch.geometry, header.has(wire::Header::kBacklog));
       if (++k == count) break;
-      if (threadIdx.x == 0) window_is_old = clock_ns() - poller.window_opened_at() > kWindowNs;
-      header = *window.row(k);
-      reply_cells = reply_cells_at(launch, next);
+      if (threadIdx.x == 0) window_is_old = clock_ns() - poller.active_at() > kWindowNs;
+      header = {window.headers[k]};
+      reply_cells += launch.geometry.slot_cells();
       __syncthreads();
       if (window_is_old) break;
     }
@@ -72,8 +82,9 @@ RK_DEVICE void lead(const wire::Launch& launch, Desk<Actor::kInlineReplyBytes>& 
 
   if (threadIdx.x == 0) {
     ledger.next = next;
+    ledger.active_at = poller.active_at();
     ledger.bays_taken = bays_taken;
-    poller.save(ledger);
+    ledger.last_cells = last_cells;
   }
 }
 
@@ -92,11 +103,10 @@ RK_DEVICE void serve(const wire::Launch& launch) {
                                    {Emitter(launch, desk.outcome)}};
 
   zero_units<Actor::kThreads>(&desk, sizeof desk);
-  prepare_barrier_vote();
-  __syncthreads();
   if constexpr (Actor::kHasResume) {
+    __syncthreads();
     Actor::resume(around.state, around.shared, local, around.emit);
-    finish_body();
+    finish_body<true>();
   }
   grid_barrier(ledger);
   if (speaks) store_relaxed(&control.entered, launch.generation);
@@ -106,7 +116,7 @@ RK_DEVICE void serve(const wire::Launch& launch) {
   grid_barrier(ledger);
   if constexpr (Actor::kHasSuspend) {
     Actor::suspend(around.state, around.shared, local, around.emit);
-    finish_body();
+    finish_body<true>();
     grid_barrier(ledger);
   }
   if (speaks) {

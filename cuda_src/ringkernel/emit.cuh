@@ -29,8 +29,8 @@ class Emitter {
       write<alignof(typename P::Type)>(slot + wire::kUnitBytes + at, (const u8*)value + from, count);
     });
     // Pairs with the acquire in EmitRing::take.
-    store_release((u64*)slot, wire::make_cell(wire::Header::make(tag, bytes).bits,
-                                              wire::emit_stamp(sequence, geometry)));
+    const auto header = wire::Header::make(tag, 4, wire::emit_stamp(sequence, geometry));
+    store_release((u64*)slot, wire::make_cell(bytes, header));
     return true;
   }
 

@@ -27,7 +27,7 @@ class Message {
   static constexpr u32 kThreads = Actor::kThreads;
 
  public:
-  // `words` is the private copy of the request's cells that follow its header.
+  // `words` is the private copy of the data in the request's cells.
   RK_DEVICE Message(const wire::Launch& launch, Desk<Actor::kInlineReplyBytes>& desk,
                     wire::Header header, const u32* words, u64* reply_cells, u32 stamp,
                     u64& bays_taken)
@@ -67,17 +67,16 @@ class Message {
                     around.state, around.shared, around.local, around.emit,
                     Context<Handler::kScope, kThreads>(desk_.outcome));
     }
-    finish_body();
+    finish_body<Handler::kMayReturn>();
 
     typename Reply::Lengths lengths, touched;
     const bool fits = Reply::measure(reply, lengths, touched);
     if (!desk_.outcome.failed && fits && !header_.has(wire::Header::kOneWay)) {
       commit<Reply>((const u8*)reply, lengths);
     } else if (desk_.outcome.failed) {
-      if (threadIdx.x == 0) write_cell(1, u32(desk_.outcome.code));
-      publish(wire::Header::make(wire::kFailed, 4));
+      publish(wire::Header::make(wire::kFailed, 4, stamp_), u32(desk_.outcome.code));
     } else {
-      publish(wire::Header::make(fits ? wire::kOk : wire::kOverflow, 0));
+      publish(wire::Header::make(fits ? wire::kOk : wire::kOverflow, 0, stamp_), 0);
     }
 
     // Zeroing after the reply has left keeps it off the next message's round trip.
@@ -97,18 +96,20 @@ class Message {
   template <class Request>
   RK_DEVICE bool stage(const u8*& payload) const {
     const wire::Geometry& geometry = launch_.geometry;
-    const u32 bytes = header_.bytes();
+    const bool outside = header_.has(wire::Header::kOutside);
+    const u32 bytes = outside ? words_[0] : 4 * header_.words();
     u8* staging = (u8*)launch_.request_staging;
     payload = (const u8*)words_;
     constexpr bool kMayBeOutside = Request::kBytes > Actor::kInlineRequestBytes;
     if (!kMayBeOutside && Request::kVectors == 0) {
-      constexpr u32 kChecked = ~0u << wire::Header::kWordsShift | wire::Header::kOutside;
-      return (header_.bits & kChecked) == wire::Header::make(0, Request::kBytes).bits;
+      constexpr u32 kChecked =
+          wire::Header::kWordsMask << wire::Header::kWordsShift | wire::Header::kOutside;
+      return (header_.bits & kChecked) == wire::Header::make(0, Request::kBytes, 0).bits;
     }
     if (bytes > round_up(Request::kBytes, 4)) return false;
-    if (header_.has(wire::Header::kOutside)) {
-      const u32 offset = words_[0];
-      if (!kMayBeOutside || offset % wire::kUnitBytes) return false;
+    if (outside) {
+      const u32 offset = words_[1];
+      if (!kMayBeOutside || header_.words() != 2 || offset % wire::kUnitBytes) return false;
       if (u64(offset) + bytes > geometry.request_arena_bytes) return false;
       // A payload that has to be spread out lands behind the place for its value.
       u8* landing = staging + (Request::kContiguous ? 0 : Request::kBytes);
@@ -135,18 +136,17 @@ class Message {
   RK_DEVICE void commit(const u8* reply, const typename Reply::Lengths& lengths) {
     const u32 bytes = Reply::size(lengths);
     if (bytes <= Actor::kInlineReplyBytes) {
-      // The header goes out in the same stores as the payload, unless it needs a fence.
-      const wire::Header header = wire::Header::make(wire::kOk, bytes);
+      // The first cell goes out in the same stores as the others, unless it needs a fence.
+      const wire::Header header = wire::Header::make(wire::kOk, bytes, stamp_);
       const bool fenced = must_fence();
       Reply::each_piece(lengths, [&](u32 from, u32 at, u32 count) {
-        const u32 first = at == 0 && !fenced ? 0 : 1, last = (count + 3) / 4;
-        for (u32 base = 0; base <= last; base += kThreads) {
-          const u32 k = base + threadIdx.x;
-          const u32 word = ((const Word*)(reply + from))[least(k - 1, last - 1)];
-          if (k >= first && k <= last) write_cell(at / 4 + k, k ? word : header.bits);
+        for (u32 base = 0; 4 * base < count; base += kThreads) {
+          const u32 k = base + threadIdx.x, cell = at / 4 + k;
+          if (4 * k >= count || (fenced && cell == 0)) continue;
+          store_relaxed(reply_cells_ + cell, wire::make_cell(((const Word*)(reply + from))[k], header));
         }
       });
-      if (fenced || Reply::kBytes == 0) publish(header);
+      if (fenced || Reply::kBytes == 0) publish(header, *(const Word*)reply);
       return;
     }
     const wire::Geometry& geometry = launch_.geometry;
@@ -156,15 +156,16 @@ class Message {
       copy_units<kThreads>(bay + at, reply + from, count);
     });
     __syncthreads();
-    publish(wire::Header::make(wire::kOk, bytes, wire::Header::kOutside));
+    publish(wire::Header::make(wire::kOk | wire::Header::kOutside, 4, stamp_), round_up(bytes, 4));
   }
 
-  RK_DEVICE void refuse() const { publish(wire::Header::make(wire::kMalformed, 0)); }
+  RK_DEVICE void refuse() const { publish(wire::Header::make(wire::kMalformed, 0, stamp_), 0); }
 
   // Whoever has the reply must also find what the handler emitted.
   RK_DEVICE bool must_fence() const { return Actor::kEmits && desk_.outcome.emitted; }
 
-  RK_DEVICE void publish(wire::Header header) const {
+  // Writes the reply's first cell.
+  RK_DEVICE void publish(wire::Header header, u32 data) const {
     if (threadIdx.x != 0) return;
     if (must_fence()) {
       store_relaxed(&((wire::Control*)launch_.region)->dropped,
@@ -172,14 +173,10 @@ class Message {
     }
     if (must_fence() || header.has(wire::Header::kOutside)) {
       // Pairs with the acquire in Ring::take_reply.
-      store_release(reply_cells_, wire::make_cell(header.bits, stamp_));
+      store_release(reply_cells_, wire::make_cell(data, header));
     } else {
-      write_cell(0, header.bits);
+      store_relaxed(reply_cells_, wire::make_cell(data, header));
     }
-  }
-
-  RK_DEVICE void write_cell(u32 index, u32 data) const {
-    store_relaxed(reply_cells_ + index, wire::make_cell(data, stamp_));
   }
 
   const wire::Launch& launch_;

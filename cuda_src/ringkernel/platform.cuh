@@ -39,6 +39,10 @@ RK_DEVICE void store_release(u64* to, u64 value) {
   asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
 }
 
+// For a flag in shared memory that orders nothing else.
+RK_DEVICE u32 load_volatile(const u32* from) { return *(const volatile u32*)from; }
+RK_DEVICE void store_volatile(u32* to, u32 value) { *(volatile u32*)to = value; }
+
 RK_DEVICE void fence_acquire_release() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 
 // The only fence that orders a store before a later load.
@@ -53,24 +57,8 @@ RK_DEVICE u64 clock_ns() {
 // Every spin calls this. A poll over PCIe is slow enough by itself.
 RK_DEVICE void relax() {}
 
-RK_DEVICE u32* warp_arrivals() {
-  __shared__ u32 arrivals[32];
-  return &arrivals[threadIdx.x / 32];
-}
-
-// Once a launch, before the first `barrier_vote` and with another barrier in between.
-RK_DEVICE void prepare_barrier_vote() { *warp_arrivals() = 0; }
-
-// The compiler makes the lanes of a warp wait for each other where their paths join, and a lane
-// that waits there never gets to its barrier. A spin is what CUDA promises will let it go on.
-static __device__ __noinline__ void gather_warp() {
-  const u32 round = atomicAdd(warp_arrivals(), 1u) / 32;
-  while (*(volatile u32*)warp_arrivals() / 32 == round) __nanosleep(20);
-}
-
-// A block barrier that threads may reach from different places. True if all of them voted yes.
+// A block barrier that warps may reach from different places. True if all threads voted yes.
 RK_DEVICE bool barrier_vote(bool vote) {
-  if (__activemask() != ~0u) gather_warp();
   u32 all;
   asm volatile(
       "{ .reg .pred p; setp.ne.u32 p, %1, 0; barrier.red.and.pred p, 0, p; selp.u32 %0, 1, 0, p; }"
@@ -86,13 +74,19 @@ RK_DEVICE void* dynamic_shared() {
 }
 
 // Keeps the compiler from putting off the work of computing a value until it is used.
+RK_DEVICE u32 settled(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
 RK_DEVICE u64* settled(u64* value) {
   asm volatile("" : "+l"(value));
   return value;
 }
 
-// Marks storage whose contents are undefined. Only the CPU backend does anything about it.
+// These two are hints for the CPU backend's checks: that storage has undefined contents, and that
+// this thread has or has not returned from a body.
 RK_DEVICE void poison(void*, u64) {}
+RK_DEVICE void mark_returned(bool) {}
 
 }  // namespace rk
 

@@ -5,29 +5,35 @@
 //
 //   Control | slots | request arena | reply bays | emit slots
 //
-// Cells. A cell is one aligned 8-byte word, written and read whole: data in the low half, a stamp
-// in the high half. It is valid when it carries the stamp that its reader expects. The stamp counts
-// the ring's laps from 1 to `last_stamp` and starts again, so a zeroed cell is never valid. Cells
-// may become visible in any order; a message has arrived once all of its cells are valid.
+// Cells. A cell is one aligned 8-byte word, written and read whole: 4 bytes of payload in its low
+// half and a Header in its high half. All cells of a message carry the same header, which ends in
+// a stamp. A cell is valid when it has the stamp that its reader expects. The stamp counts a slot's
+// laps from 1 to `last_stamp` and starts again, so a zeroed cell is never valid. Cells may become
+// visible in any order; a message has arrived once all of its cells are valid.
 //
-// Slots. Message n uses slot n % capacity. A slot is `request_cells` cells that the host writes,
-// then `reply_cells` cells that the kernel writes. Each half is a Header cell followed by one cell
-// for every 4 bytes of payload. The host writes the request's header last, with release. Every
-// request gets a reply, if only a header, and replies come in order. The host owns the slot again
-// once it has read the reply.
+// Slots. A slot is `request_cells` cells that the host writes, then `reply_cells` cells that the
+// kernel writes. A message fills them from the start, and has at least one. The host writes a
+// request's first cell last, with release. Every request gets a reply, if only a status, and
+// replies come in order. The host owns the slot again once it has read the reply.
+//
+// Order. Two front slots are used in turn, and `capacity` back slots round and round. A request
+// sent while an earlier one is unfinished has kBacklog set, and the next request then takes a back
+// slot; otherwise it takes a front one. So a caller who waits for each reply stays within a few
+// cache lines, and a backlog lies in a row where one poll can read it. Position is this rule.
 //
 // Wrap. A short message leaves older stamps in its slot's tail. So that none of them lives to be
 // expected again, the host zeroes each slot that it takes back in a lap where `scrubs` holds.
 //
 // Arenas. A payload too long for its slot travels as plain bytes, and its header has kOutside set.
-// A request's second cell is then its offset in the request arena, a multiple of 16. A reply lies
-// in the next bay, counting round; the kernel takes no message unless a bay is free.
+// The first cell then has the payload's size. A request has a second, with its offset in the
+// request arena, a multiple of 16. A reply lies in the next bay, counting round; the kernel takes
+// no message unless a bay is free.
 //
 // Payloads. A payload is the C struct of its type. A Vector in it is a 16-byte head, whose first
 // word is the length, followed by the elements; the unused elements are cut out, in 16-byte units.
 //
-// Emits. Emitted value n uses emit slot n % emit_capacity: a Header cell, stored with release,
-// and the payload as plain bytes from offset 16. The kernel drops and counts what does not fit.
+// Emits. Emitted value n uses emit slot n % emit_capacity: a cell with its size, stored with
+// release, and the payload as plain bytes from offset 16. What finds no slot is dropped and counted.
 //
 // Parking. A kernel about to leave for want of work stores its generation in `parked`, fences, and
 // looks at the ring once more. A sender stores its message, fences, and launches the next
@@ -48,35 +54,43 @@ namespace wire {
 constexpr u32 kUnitBytes = 16;  // Alignment of everything that travels as plain bytes.
 constexpr u32 kMaxInlineBytes = 4096 + kUnitBytes;
 constexpr u32 kMaxHandlers = 256;
+constexpr u32 kFrontSlots = 2;
 constexpr u64 kNever = ~0ull;
-
-using Cell = u64;
-constexpr Cell make_cell(u32 data, u32 stamp) { return u64(stamp) << 32 | data; }
-constexpr u32 data_of(Cell cell) { return u32(cell); }
-constexpr u32 stamp_of(Cell cell) { return u32(cell >> 32); }
 
 // The tag of a reply. kFailed has the handler's code as its payload.
 enum Status : u32 { kOk, kFailed, kOverflow, kMalformed };
 
-// Bits 0-7: the tag (a handler, a Status or an emit). Bits 8-11: flags. Bits 12-31: payload words.
+// From the lowest bit: an 8-bit tag (a handler, a Status or an emit), 3 flags, the number of
+// payload words in the cells in 11 bits, and a 10-bit stamp.
 struct Header {
-  static constexpr u32 kOutside = 1 << 8;  // The payload is in an arena.
-  static constexpr u32 kOneWay = 1 << 9;   // The sender wants the status and no payload.
-  static constexpr u32 kBacklog = 1 << 10;  // A hint: the sender does not wait for each reply.
-  static constexpr u32 kWordsShift = 12;
+  static constexpr u32 kOutside = 1 << 8;   // The payload is in an arena.
+  static constexpr u32 kOneWay = 1 << 9;    // The sender wants the status and no payload.
+  static constexpr u32 kBacklog = 1 << 10;  // The next request is in a back slot.
+  static constexpr u32 kWordsShift = 11, kWordsMask = 2047;
+  static constexpr u32 kStampShift = 22, kStampBits = 32 - kStampShift;
 
   u32 bits;
 
-  static constexpr Header make(u32 tag, u32 bytes, u32 flags = 0) {
-    return {tag | flags | (bytes + 3) / 4 << kWordsShift};
+  static constexpr Header make(u32 tag_and_flags, u32 bytes, u32 stamp) {
+    return {tag_and_flags | (bytes + 3) / 4 << kWordsShift | stamp << kStampShift};
   }
   constexpr u32 tag() const { return bits & (kMaxHandlers - 1); }
   constexpr bool has(u32 flag) const { return bits & flag; }
-  constexpr u32 words() const { return bits >> kWordsShift; }
-  constexpr u32 bytes() const { return words() * 4; }
-  constexpr u32 request_cells() const { return 1 + (has(kOutside) ? 1 : words()); }
-  constexpr u32 reply_cells() const { return 1 + (has(kOutside) ? 0 : words()); }
+  constexpr u32 words() const { return bits >> kWordsShift & kWordsMask; }
+  constexpr u32 cells() const { return words() ? words() : 1; }
+  constexpr u32 stamp() const { return bits >> kStampShift; }
 };
+static_assert(kMaxInlineBytes / 4 <= Header::kWordsMask);
+
+using Cell = u64;
+constexpr Cell make_cell(u32 data, Header header) { return u64(header.bits) << 32 | data; }
+constexpr u32 data_of(Cell cell) { return u32(cell); }
+constexpr Header header_of(Cell cell) { return {u32(cell >> 32)}; }
+
+// The most cells that a request can have, if up to `inline_bytes` of payload go in a slot.
+constexpr u32 request_cells_for(u32 inline_bytes) {
+  return inline_bytes > 8 ? (inline_bytes + 3) / 4 : 2;
+}
 
 // Where things are in a region. Offsets are in bytes from its start.
 struct Geometry {
@@ -92,17 +106,25 @@ struct Geometry {
   constexpr bool scrubs(u32 stamp) const { return stamp == last_stamp || stamp == last_stamp / 2; }
 };
 
-// A place in the ring. All zeroes is the first.
+// The place of one message. All zeroes is the first.
 struct Position {
   u64 sequence;
-  u32 slot, lap;
+  u32 front_turn;  // Counts the front slots' uses, over one period of the stamp.
+  u32 back_slot, back_lap;
+  u32 is_back;
 
-  constexpr u32 stamp() const { return lap + 1; }
-  constexpr void advance(const Geometry& geometry) {
+  constexpr u32 slot() const { return is_back ? kFrontSlots + back_slot : front_turn % kFrontSlots; }
+  constexpr u32 stamp() const { return 1 + (is_back ? back_lap : front_turn / kFrontSlots); }
+  // Steps past a request, which did or did not have kBacklog set.
+  constexpr void advance(const Geometry& geometry, bool backlog) {
     ++sequence;
-    if (++slot < geometry.capacity) return;
-    slot = 0;
-    if (++lap == geometry.last_stamp) lap = 0;
+    if (!is_back) {
+      if (++front_turn == kFrontSlots * geometry.last_stamp) front_turn = 0;
+    } else if (++back_slot == geometry.capacity) {
+      back_slot = 0;
+      if (++back_lap == geometry.last_stamp) back_lap = 0;
+    }
+    is_back = backlog;
   }
 };
 
@@ -131,7 +153,7 @@ struct Ledger {
   u64 bays_taken;
   u64 emitted, emits_read, dropped;
   u64 arrivals;  // Counts the blocks through every grid barrier so far.
-  u32 rows;      // The size of the last request, as a guess at the next.
+  u32 last_cells;  // The size of the last request, as a guess at the next.
 };
 
 // The kernel's one parameter.
@@ -146,7 +168,7 @@ struct Launch {
   Geometry geometry;
 };
 
-static_assert(sizeof(Control) == 384 && sizeof(Ledger) == 72 && sizeof(Launch) == 128);
+static_assert(sizeof(Control) == 384 && sizeof(Ledger) == 80 && sizeof(Launch) == 128);
 
 }  // namespace wire
 }  // namespace rk

@@ -28,6 +28,7 @@ _FAULTS = {
     3: "the threads of a block deadlocked, at a barrier or a warp function that some never reach",
     4: "a handler divided an integer by zero",
     5: "the host had no threads or memory left for the kernel",
+    6: "part of a warp reached a barrier and the rest had returned, which hangs a GPU",
 }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
-from .._definitions import Code
+from .._definitions import Actor, Code, Handler
 from .._files import CUDA_SRC
 from .._plan import Plan
 from .._types import DType, fields_of, parts_of, vector_of, vectors_in
@@ -89,6 +89,13 @@ def _template() -> Template:
     return Template((CUDA_SRC / "actor.cu.in").read_text(encoding="utf-8"))
 
 
+def _may_return(handler: Handler, actor: Actor) -> bool:
+    """Whether some warps might leave a body before its end. A macro could hide a `return`."""
+    texts = [handler.body, *(code.text for code in actor._preamble)]
+    macros = actor._defines or actor.options or any("#" in text for text in texts)
+    return handler.scope == "block" and bool("return" in handler.body or macros)
+
+
 def generate(plan: Plan) -> Unit:
     actor, types = plan.actor, _Types()
     handlers = list(actor.handlers.values())
@@ -109,7 +116,7 @@ def generate(plan: Plan) -> Unit:
         "handlers": "\n".join(
             f"using rk_request_{n} = {types.payload(handler._request)};\n"
             f"using rk_reply_{n} = {types.payload(handler._reply)};\n"
-            f"RK_HANDLER({n}, k{handler.scope.title()})"
+            f"RK_HANDLER({n}, k{handler.scope.title()}, {int(_may_return(handler, actor))})"
             for n, handler in enumerate(handlers)
         ),
         "handler_list": ", ".join(f"rk_handler_{n}" for n in range(len(handlers))),

@@ -13,22 +13,22 @@
 
 namespace rk {
 
-inline void write_cells(wire::Cell* cells, const u8* bytes, u32 size, u32 stamp) {
+inline void write_cells(wire::Cell* cells, const u8* bytes, u32 size, wire::Header header) {
   const auto write_one = [&] {
     u32 word = 0;
     const u32 step = std::min(size, 4u);
     step == 4 ? std::memcpy(&word, bytes, 4) : std::memcpy(&word, bytes, step);
-    store_relaxed(cells++, wire::make_cell(word, stamp));
+    store_relaxed(cells++, wire::make_cell(word, header));
     bytes += step;
     size -= step;
   };
 #ifdef RK_VECTOR_CELLS
   if (size && u64(cells) % 16) write_one();
-  const __m128i stamps = _mm_set1_epi32(int(stamp));
+  const __m128i headers = _mm_set1_epi32(int(header.bits));
   for (; size >= 16; size -= 16, bytes += 16, cells += 4) {
     const __m128i words = _mm_loadu_si128((const __m128i*)bytes);
-    *(volatile __m128i*)cells = _mm_unpacklo_epi32(words, stamps);
-    *(volatile __m128i*)(cells + 2) = _mm_unpackhi_epi32(words, stamps);
+    *(volatile __m128i*)cells = _mm_unpacklo_epi32(words, headers);
+    *(volatile __m128i*)(cells + 2) = _mm_unpackhi_epi32(words, headers);
   }
 #endif
   while (size) write_one();
@@ -36,21 +36,22 @@ inline void write_cells(wire::Cell* cells, const u8* bytes, u32 size, u32 stamp)
 
 // Copies the data of cells `from` to `count` into `words`, as far as they have arrived. Returns
 // where to go on from, which is `count` once all are there.
-inline u32 read_cells(const wire::Cell* cells, u32* words, u32 from, u32 count, u32 stamp) {
+inline u32 read_cells(const wire::Cell* cells, u32* words, u32 from, u32 count,
+                      wire::Header header) {
   const auto read_one = [&] {
     const wire::Cell cell = load_relaxed(cells + from);
-    if (wire::stamp_of(cell) != stamp) return false;
+    if (wire::header_of(cell).bits != header.bits) return false;
     words[from++] = wire::data_of(cell);
     return true;
   };
 #ifdef RK_VECTOR_CELLS
   if (from < count && u64(cells + from) % 16 && !read_one()) return from;
-  const __m128i expected = _mm_set1_epi32(int(stamp));
+  const __m128i expected = _mm_set1_epi32(int(header.bits));
   for (; from + 4 <= count; from += 4) {
     const __m128 low = *(const volatile __m128*)(cells + from);
     const __m128 high = *(const volatile __m128*)(cells + from + 2);
-    const __m128i stamps = _mm_castps_si128(_mm_shuffle_ps(low, high, 0xDD));
-    if (_mm_movemask_epi8(_mm_cmpeq_epi32(stamps, expected)) != 0xFFFF) return from;
+    const __m128i headers = _mm_castps_si128(_mm_shuffle_ps(low, high, 0xDD));
+    if (_mm_movemask_epi8(_mm_cmpeq_epi32(headers, expected)) != 0xFFFF) return from;
     _mm_storeu_ps((float*)(words + from), _mm_shuffle_ps(low, high, 0x88));
   }
 #endif

@@ -84,6 +84,7 @@ void CpuBlock::run(const wire::Launch& launch) {
   poison();
   for (Lane& lane : lanes_) {
     lane.fiber.prepare(stacks_ + lane.index * kStackBytes, kStackBytes, start_lane);
+    lane.has_returned = false;
     make_ready(lane, 0);
   }
   this_block = this;
@@ -154,8 +155,11 @@ void CpuBlock::make_ready(Lane& lane, u32 result) {
 
 void CpuBlock::open_barrier_if_full() {
   if (at_barrier_ < live_) return;
-  for (Lane& lane : lanes_)
-    if (lane.state == kAtBarrier) make_ready(lane, no_votes_);
+  for (Lane& lane : lanes_) {
+    if (lane.state != kAtBarrier) continue;
+    if (lane.has_returned != lanes_[lane.index / kWarp * kWarp].has_returned) abort(kSplitWarp);
+    make_ready(lane, no_votes_);
+  }
   at_barrier_ = no_votes_ = 0;
   worked_ = true;
 }

@@ -52,12 +52,12 @@ class EmitRing {
         region_ + geometry_.emits + read_ % geometry_.emit_capacity * geometry_.emit_bytes;
     // Pairs with the release in Emitter::send.
     const wire::Cell first = load_acquire((const wire::Cell*)slot);
-    if (wire::stamp_of(first) != wire::emit_stamp(read_, geometry_)) return false;
-    const wire::Header header{wire::data_of(first)};
+    const wire::Header header = wire::header_of(first);
+    if (header.stamp() != wire::emit_stamp(read_, geometry_)) return false;
     const u8* payload = slot + wire::kUnitBytes;
     value.tag = header.tag();
-    value.payload.assign(payload,
-                         payload + std::min(header.bytes(), geometry_.emit_bytes - wire::kUnitBytes));
+    const u32 bytes = std::min(wire::data_of(first), geometry_.emit_bytes - wire::kUnitBytes);
+    value.payload.assign(payload, payload + bytes);
     // The slot has been read. Pairs with the acquire in Emitter::claim.
     store_release(&control().emits_read, ++read_);
     return true;

@@ -15,13 +15,12 @@ struct Needs {
 
 inline wire::Geometry lay_out(const Needs& needs) {
   constexpr u32 kLine = 128, kPage = 4096;
-  // A header, and at least one word for an arena offset or a failure's code.
   const auto cells = [](u32 bytes) {
-    return round_up(1 + std::max((bytes + 3) / 4, 1u), kLine / sizeof(wire::Cell));
+    return round_up(wire::request_cells_for(bytes), kLine / sizeof(wire::Cell));
   };
   wire::Geometry g{};
   g.capacity = needs.capacity;
-  g.last_stamp = u32((1ull << needs.stamp_bits) - 1);
+  g.last_stamp = (1u << std::min(needs.stamp_bits, wire::Header::kStampBits)) - 1;
   g.request_cells = cells(needs.inline_request_bytes);
   g.reply_cells = cells(needs.inline_reply_bytes);
   g.request_arena_bytes = round_up(needs.request_arena_bytes, kLine);
@@ -32,7 +31,8 @@ inline wire::Geometry lay_out(const Needs& needs) {
 
   // A request and its reply are neighbours, so the poll has warmed the GPU's TLB for the reply.
   g.slots = round_up(sizeof(wire::Control), kPage);
-  g.request_arena = round_up(g.slots + g.capacity * g.slot_cells() * sizeof(wire::Cell), kPage);
+  const u32 slots = wire::kFrontSlots + g.capacity;
+  g.request_arena = round_up(g.slots + slots * g.slot_cells() * sizeof(wire::Cell), kPage);
   g.bays = round_up(g.request_arena + g.request_arena_bytes, kPage);
   g.emits = round_up(g.bays + g.bay_count * g.bay_bytes, kPage);
   g.bytes = round_up(g.emits + g.emit_capacity * g.emit_bytes, kPage);

@@ -26,11 +26,11 @@ inline void store_relaxed(u64* to, u64 value) { __atomic_store_n(to, value, __AT
 inline void store_release(u64* to, u64 value) { __atomic_store_n(to, value, __ATOMIC_RELEASE); }
 inline void fence_sequential() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 
-inline void spin_hint() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#elif defined(__aarch64__)
-  asm volatile("yield");
+// Pushes a line that was just written out to the shared cache, where a device's read finds it
+// sooner. This is x86's CLDEMOTE, which processors without it take for a no-op.
+inline void demote_line([[maybe_unused]] const void* line) {
+#ifdef __x86_64__
+  asm volatile(".byte 0x0f, 0x1c, 0x07" ::"D"(line) : "memory");
 #endif
 }
 

@@ -4,6 +4,8 @@ namespace rk {
 namespace {
 
 constexpr u64 kShortTickNs = 100'000;
+// A successor needs this long to reach the GPU. Evicting any sooner only lengthens the gap.
+constexpr u64 kStagingNs = 50'000;
 constexpr u64 kQueryNs = 50'000'000;
 // The keeper goes on ticking this long after a launch, so that the next one need not wake it.
 constexpr u64 kLingerNs = 100'000'000;
@@ -31,6 +33,7 @@ bool Residency::advance(bool has_work) {
   std::unique_lock lock(mutex_);
   if (ended_ || holds_.load() || error()) return false;
   const u64 latest = launched(), now = now_ns();
+  if (evicted_ + 1 < latest && now - launched_at_ >= kStagingNs) evict(latest - 1);
   // `left` is read first: once the kernel has left, the other two no longer change.
   const bool away = gone();
   const bool parked = load_relaxed(&control_.parked) == latest;
@@ -47,7 +50,7 @@ bool Residency::advance(bool has_work) {
   launched_at_ = now;
   renew_at_ = after(now, renewal_ns());
   call_stream(lock, [&](Stream& stream) { return stream.launch(launch); });
-  if (!ended_ && evicted_ < latest) store_relaxed(&control_.evict, evicted_ = latest);
+  if (parked) evict(latest);  // It may have found a message in its last look, and stayed.
   return true;
 }
 
@@ -69,6 +72,8 @@ u64 Residency::watch(bool has_work, u64 finished) {
   u64 delay = kQueryNs;
   if (away && (held || (parked && !has_work))) {
     delay = held || now - launched_at_ > kLingerNs ? kNever : std::min(kQueryNs, renewal_ns());
+  } else if (evicted_ + 1 < latest) {
+    delay = kStagingNs;
   } else if (!held && (away || evicted_ == latest)) {
     delay = std::max(kShortTickNs, stalled_ns() / 8);
   } else if (!held && renew_at_ != kNever) {
@@ -76,7 +81,7 @@ u64 Residency::watch(bool has_work, u64 finished) {
   }
   // A kernel with no free bay takes no message until somebody collects.
   if (has_work && !held && launch_.geometry.bay_count) delay = std::min(delay, 10 * kShortTickNs);
-  if (delay != kNever) delay = std::clamp(delay, kShortTickNs / 2, kQueryNs);
+  if (delay != kNever) delay = std::clamp(delay, kStagingNs, kQueryNs);
 
   if (!away && now - std::max(queried_at_, launched_at_) >= kQueryNs) {
     queried_at_ = now;
@@ -88,7 +93,11 @@ u64 Residency::watch(bool has_work, u64 finished) {
 void Residency::hold() {
   std::lock_guard lock(mutex_);
   ++holds_;
-  if (!ended_) store_relaxed(&control_.evict, evicted_ = launched());
+  evict(launched());
+}
+
+void Residency::evict(u64 generation) {
+  if (!ended_ && evicted_ < generation) store_relaxed(&control_.evict, evicted_ = generation);
 }
 
 void Residency::release() { --holds_; }

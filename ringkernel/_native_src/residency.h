@@ -59,6 +59,7 @@ class Residency {
 
  private:
   u64 renewal_ns() const;
+  void evict(u64 generation);
   template <class Call>
   int call_stream(std::unique_lock<std::mutex>& lock, Call call);
 

@@ -10,6 +10,8 @@ namespace {
 constexpr size_t kFailuresKept = 16;
 constexpr u32 kCellsPerLine = 64 / sizeof(wire::Cell);
 
+u32 power_of_two_from(u32 count) { return count > 1 ? 2 * power_of_two_from((count + 1) / 2) : 1; }
+
 }  // namespace
 
 Ring::Ring(u8* region, const wire::Geometry& geometry, u32 inline_request_bytes,
@@ -19,7 +21,7 @@ Ring::Ring(u8* region, const wire::Geometry& geometry, u32 inline_request_bytes,
       slots_((wire::Cell*)(region + geometry.slots)),
       inline_request_bytes_(inline_request_bytes),
       on_failure_(std::move(on_failure)),
-      claims_(geometry.capacity),
+      claims_(power_of_two_from(geometry.capacity)),
       reply_words_(geometry.reply_cells) {
   failures_.reserve(kFailuresKept);
 }
@@ -38,9 +40,11 @@ Ring::Answer Ring::send(const Request& request, Ticket* ticket) {
     ticket->handler = request.handler;
     ticket->sequence = head_.sequence;
   }
-  write_request(request, outside, offset);
-  claims_[head_.slot] = {ticket, request.handler, taken};
-  head_.advance(geometry_);
+  const bool backlog = head_.sequence != tail_.sequence;
+  const u32 flags = request.flags | outside * wire::Header::kOutside | backlog * wire::Header::kBacklog;
+  write_request(request, flags, offset);
+  claim_of(head_.sequence) = {ticket, request.handler, taken, backlog};
+  head_.advance(geometry_, backlog);
   accepted_.store(head_.sequence, std::memory_order_release);
   return kAccepted;
 }
@@ -61,36 +65,42 @@ bool Ring::find_room(u32 arena_bytes, u32& offset, u32& taken) {
   return true;
 }
 
-void Ring::write_request(const Request& request, bool outside, u32 arena_offset) {
-  wire::Cell* const cells = request_cells(head_.slot);
-  const u32 stamp = head_.stamp();
+void Ring::write_request(const Request& request, u32 flags, u32 arena_offset) {
+  wire::Cell* const cells = request_cells(head_.slot());
+  const u8* const data = (const u8*)request.data;
   const u32 vector_head[wire::kUnitBytes / 4] = {request.length};
   const u32 head_bytes = request.is_vector ? sizeof vector_head : 0;
-  const auto header = wire::Header::make(request.handler, request.payload_bytes(),
-                                         request.flags | (outside ? wire::Header::kOutside : 0));
+  const bool outside = flags & wire::Header::kOutside;
+  const auto header = wire::Header::make(request.handler | flags,
+                                         outside ? 8 : request.payload_bytes(), head_.stamp());
+  u32 first = 0;
   if (outside) {
     u8* const to = region_ + geometry_.request_arena + arena_offset;
     std::memcpy(to, vector_head, head_bytes);
-    std::memcpy(to + head_bytes, request.data, request.bytes);
+    std::memcpy(to + head_bytes, data, request.bytes);
     std::memset(to + head_bytes + request.bytes, 0, -request.bytes % wire::kUnitBytes);
-    store_relaxed(cells + 1, wire::make_cell(arena_offset, stamp));
+    store_relaxed(cells + 1, wire::make_cell(arena_offset, header));
+    first = round_up(request.payload_bytes(), 4);
+  } else if (request.is_vector) {
+    const u32 elements = head_bytes / 4, padding = elements + (request.bytes + 3) / 4;
+    for (u32 k = 1; k < elements; ++k) store_relaxed(cells + k, wire::make_cell(0, header));
+    write_cells(cells + elements, data, request.bytes, header);
+    for (u32 k = padding; k < header.words(); ++k) store_relaxed(cells + k, wire::make_cell(0, header));
+    first = request.length;
+  } else if (request.bytes >= 4) {
+    write_cells(cells + 1, data + 4, request.bytes - 4, header);
+    std::memcpy(&first, data, 4);
   } else {
-    write_cells(cells + 1, (const u8*)vector_head, head_bytes, stamp);
-    write_cells(cells + 1 + head_bytes / 4, (const u8*)request.data, request.bytes, stamp);
-    for (u32 word = (head_bytes + request.bytes + 3) / 4; word < header.words(); ++word)
-      store_relaxed(cells + 1 + word, wire::make_cell(0, stamp));
+    std::memcpy(&first, data, request.bytes);
   }
-  // Publishes the arena, and any scrub. Pairs with the acquire in Poller::look_deep or look_wide.
-  store_release(cells, wire::make_cell(header.bits, stamp));
+  // Publishes the other cells, the arena and any scrub. Pairs with the acquire in Poller::look.
+  store_release(cells, wire::make_cell(first, header));
+  for (u32 k = 0; k < header.cells(); k += kCellsPerLine) demote_line(cells + k);
 }
 
-bool Ring::front_has_arrived() const {
-  const u64 front = front_.load(std::memory_order_relaxed);
-  const wire::Cell* cells = reply_cells(wire::data_of(front));
-  // The GPU's writes take these lines from the cache. Ask for them together, not one by one.
-  __builtin_prefetch(cells + kCellsPerLine);
-  __builtin_prefetch(cells + 2 * kCellsPerLine);
-  return wire::stamp_of(load_relaxed(cells)) == wire::stamp_of(front);
+bool Ring::oldest_has_arrived() const {
+  const Place oldest = oldest_.load(std::memory_order_relaxed);
+  return wire::header_of(load_relaxed(reply_cells(oldest.slot))).stamp() == oldest.stamp;
 }
 
 void Ring::collect_now() {
@@ -100,35 +110,33 @@ void Ring::collect_now() {
 
 bool Ring::take_reply() {
   if (tail_.sequence == head_.sequence) return false;
-  wire::Cell* const cells = reply_cells(tail_.slot);
-  const u32 stamp = tail_.stamp();
+  const wire::Cell* const cells = reply_cells(tail_.slot());
   // Pairs with the release in Message::publish, which covers a bay and what the handler emitted.
   const wire::Cell first = load_acquire(cells);
-  if (wire::stamp_of(first) != stamp) return false;
+  const wire::Header header = wire::header_of(first);
+  if (header.stamp() != tail_.stamp()) return false;
 
-  const wire::Header header{wire::data_of(first)};
   const bool outside = header.has(wire::Header::kOutside);
-  if (outside ? !geometry_.bay_count || header.bytes() > geometry_.bay_bytes
-              : header.reply_cells() > geometry_.reply_cells) {
+  if (outside ? !geometry_.bay_count || wire::data_of(first) > geometry_.bay_bytes
+              : header.words() > geometry_.reply_cells) {
     settle(wire::kMalformed, 0, nullptr, 0);
   } else if (outside) {
-    const u32 bay = u32(bays_freed_) % geometry_.bay_count;
-    settle(header.tag(), 0, region_ + geometry_.bays + bay * geometry_.bay_bytes, header.bytes());
+    const u8* bay = region_ + geometry_.bays + u32(bays_freed_) % geometry_.bay_count * geometry_.bay_bytes;
+    settle(header.tag(), 0, bay, wire::data_of(first));
     // The bay has been read. Pairs with the load of the orders in Poller::wait.
     store_release(&((wire::Control*)region_)->bays_freed, ++bays_freed_);
   } else {
-    words_read_ = read_cells(cells + 1, reply_words_.data(), words_read_, header.words(), stamp);
+    words_read_ = read_cells(cells, reply_words_.data(), words_read_, header.words(), header);
     if (words_read_ < header.words()) return false;
     words_read_ = 0;
-    const int code = header.tag() == wire::kFailed ? int(reply_words_[0]) : 0;
-    settle(header.tag(), code, reply_words_.data(), header.bytes());
+    settle(header.tag(), int(wire::data_of(first)), reply_words_.data(), 4 * header.words());
   }
   return true;
 }
 
 // Finishes the oldest message and frees its slot.
 void Ring::settle(u32 verdict, int code, const void* payload, u32 bytes) {
-  const Claim claim = claims_[tail_.slot];
+  const Claim claim = claim_of(tail_.sequence);
   Ticket* const ticket = claim.ticket;
   if (ticket && verdict == wire::kOk) {
     if (!ticket->destination) {
@@ -143,11 +151,11 @@ void Ring::settle(u32 verdict, int code, const void* payload, u32 bytes) {
   failed_ += verdict != wire::kOk;
   arena_used_ -= claim.arena_bytes;
   if (geometry_.scrubs(tail_.stamp()) && verdict != kUnhandled) {
-    wire::Cell* const cells = request_cells(tail_.slot);
+    wire::Cell* const cells = request_cells(tail_.slot());
     for (u32 k = 0; k < geometry_.slot_cells(); ++k) store_relaxed(cells + k, 0);
   }
-  tail_.advance(geometry_);
-  front_.store(wire::make_cell(tail_.slot, tail_.stamp()), std::memory_order_relaxed);
+  tail_.advance(geometry_, claim.backlog);
+  oldest_.store({tail_.slot(), tail_.stamp()}, std::memory_order_relaxed);
 
   if (ticket) {
     ticket->code = code;
@@ -167,7 +175,7 @@ bool Ring::hand_over(Ticket& ticket, Ticket* heir) {
     heir->handler = ticket.handler;
     heir->sequence = ticket.sequence;
   }
-  claims_[ticket.sequence % geometry_.capacity].ticket = heir;
+  claim_of(ticket.sequence).ticket = heir;
   return true;
 }
 

@@ -62,7 +62,7 @@ class Ring {
   Answer send(const Request& request, Ticket* ticket);
   // Moves finished replies into their tickets. Takes no lock unless there is one.
   void collect() {
-    if (front_has_arrived()) collect_now();
+    if (oldest_has_arrived()) collect_now();
   }
 
   // Gives an unfinished ticket's place to `heir`, or to nobody. False if it had finished.
@@ -83,14 +83,16 @@ class Ring {
     Ticket* ticket;
     u32 handler;
     u32 arena_bytes;  // With any gap that was skipped before the payload.
+    bool backlog;
   };
 
   wire::Cell* request_cells(u32 slot) const { return slots_ + slot * geometry_.slot_cells(); }
   wire::Cell* reply_cells(u32 slot) const { return request_cells(slot) + geometry_.request_cells; }
-  bool front_has_arrived() const;
+  bool oldest_has_arrived() const;
   void collect_now();
   bool find_room(u32 arena_bytes, u32& offset, u32& taken);
-  void write_request(const Request& request, bool outside, u32 arena_offset);
+  void write_request(const Request& request, u32 flags, u32 arena_offset);
+  Claim& claim_of(u64 sequence) { return claims_[sequence & (claims_.size() - 1)]; }
   bool take_reply();
   void settle(u32 verdict, int code, const void* payload, u32 bytes);
 
@@ -113,7 +115,10 @@ class Ring {
 
   // Copies for readers without the mutex.
   std::atomic<u64> accepted_{0}, finished_{0};
-  std::atomic<u64> front_{wire::make_cell(0, 1)};  // The oldest message's slot and stamp.
+  struct alignas(8) Place {
+    u32 slot, stamp;
+  };
+  std::atomic<Place> oldest_{Place{0, 1}};
 };
 
 }  // namespace rk

@@ -19,9 +19,8 @@ Route* prepare(PyObject* self, PyObject* handler, PyObject* value, Encoded& enco
 }
 
 // True if the message was accepted. If not, an exception is set.
-bool post(PyObject* self, Request& request, Ticket* ticket, const Deadline& deadline) {
+bool post(PyObject* self, const Request& request, Ticket* ticket, const Deadline& deadline) {
   Channel& channel = *port_of(self).channel;
-  if (channel.ring.has_unfinished()) request.flags |= wire::Header::kBacklog;
   Ring::Answer answer = channel.send(request, ticket);
   if (answer == Ring::kFull) {
     const Waited waited = deadline.immediate ? Waited::kTimedOut : wait(deadline, [&] {
