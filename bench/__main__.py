@@ -7,6 +7,8 @@ from pathlib import Path
 
 BENCHMARKS = {
     "latency": "round trips from Python, against the hardware's floors and the peers",
+    "neighbours": "what kernels cost PyTorch, CuPy and JAX, and the pauses that those cause them",
+    "soak": "100 million checked messages under disturbance, and 10,000 launches",
 }
 
 

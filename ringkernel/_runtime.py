@@ -36,7 +36,7 @@ class Runtime:
         self._numbers = itertools.count(1)
         self._closed = False
         self._lives: list[Lifecycle] = []
-        # A kernel that was given a name stays until it is terminated. Any other ends with its handle.
+        # A kernel that was given a name stays until terminated. Any other ends with its handle.
         self._handles: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
         self._named: dict[str, Kernel] = {}
 
@@ -105,7 +105,7 @@ class Runtime:
         fields = encode_state(plan.actor.state, state, f"kernel {name!r}")
         rival = self._find_rival(name, replace)
         # The kernel that is replaced goes last, so that a launch that fails leaves it running.
-        placement = self._backend.place(name, plan, fields, rival and rival._life.channel)
+        placement = self._backend.place(name, plan, fields, rival._life.channel if rival else None)
         kernel = Kernel(Lifecycle(name, plan, reason, self._backend, placement))
         try:
             with self._lock:

@@ -70,7 +70,7 @@ def public(dtype: DType | None) -> DType | Vector | None:
 
 def fields_of(dtype: DType) -> list[tuple[str, DType, int]]:
     """Name, type and offset of each field of a record."""
-    fields = dtype.fields or {}
+    fields: Mapping[str, Any] = dtype.fields or {}
     return [(name, fields[name][0], fields[name][1]) for name in dtype.names or ()]
 
 

@@ -81,7 +81,8 @@ toolbox = rk.Actor(
             """
             const float x = request;
             const float all[] = {expf(x), __expf(x), rsqrtf(x), tanhf(x), min(x, 1.0f), cospif(x),
-                                 float(M_PI) * erff(x), float(uint64_t(1) << 40), fminf(x, INFINITY)};
+                                 float(M_PI) * erff(x), float(uint64_t(1) << 40),
+                                 fminf(x, INFINITY)};
             for (int i = 0; i < 9; ++i) reply[i] = all[i];
             """,
             request="f4",

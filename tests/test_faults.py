@@ -19,14 +19,16 @@ def test_a_fault_fails_every_waiter(backend, message, cause, options):
 
         with rk.Runtime() as runtime, ThreadPoolExecutor(3) as pool:
             kernel = runtime.launch(counter, name="k", active=False, capacity=4, {options})
-            before, culprit, after = kernel.submit("add", 1), kernel.submit({message}), kernel.submit("add", 1)
-            waiters = [culprit, after, pool.submit(kernel.receive), pool.submit(kernel.call, "add", 1)]
+            before = kernel.submit("add", 1)
+            waiters = [kernel.submit({message}), kernel.submit("add", 1)]
+            waiters += [pool.submit(kernel.receive), pool.submit(kernel.call, "add", 1)]
             eventually(lambda: kernel.status().queued == 4)
             waiters.append(pool.submit(kernel.call, "add", 1))
             kernel.activate()
             assert not wait(waiters, PATIENCE).not_done
             assert before.result() == 1
-            for use in (*(waiter.result for waiter in waiters), kernel.snapshot, lambda: kernel.send("add", 1)):
+            later = [kernel.snapshot, lambda: kernel.send("add", 1)]
+            for use in [waiter.result for waiter in waiters] + later:
                 with pytest.raises(rk.DeviceFaultError, match="kernel 'k'.*({cause})"):
                     use()
             assert runtime.metrics()["k"].state == "faulted"
@@ -47,11 +49,12 @@ def test_a_handler_that_never_returns_stalls_and_the_process_still_exits(backend
         eventually(lambda: kernel.status().state == "stalled")
         with pytest.raises(rk.KernelTimeoutError, match="stalled.*has not returned"):
             kernel.call("add", 1, timeout=0.05)
-        for wait in (kernel.snapshot, kernel.deactivate, lambda timeout: kernel.update({}, timeout=timeout)):
+        update = lambda timeout: kernel.update({}, timeout=timeout)
+        for wait in (kernel.snapshot, kernel.deactivate, update):
             with pytest.raises(rk.KernelTimeoutError):
                 wait(timeout=0.05)
-        with pytest.raises(rk.KernelTimeoutError, match="did not leave"), runtime.paused(timeout=0.05):
-            pass
+        with pytest.raises(rk.KernelTimeoutError, match="did not leave"):
+            runtime.paused(timeout=0.05).__enter__()
         assert neighbour.call("add", 1, timeout=PATIENCE) == 1
         kernel.terminate(timeout=0.1)
         assert isinstance(behind.exception(0), rk.KernelTerminatedError)

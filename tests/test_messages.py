@@ -72,7 +72,10 @@ def test_vector_add_equals_numpy(launch):
 def test_large_replies_that_nobody_collects_do_not_stop_the_kernel(launch):
     size = 300_000
     reply = ("i4", size // 4)
-    body = f"for (int i : ctx.range({size // 4})) reply[i] = request + i; if (ctx.leader()) emit.n(request);"
+    body = f"""
+        for (int i : ctx.range({size // 4})) reply[i] = request + i;
+        if (ctx.leader()) emit.n(request);
+    """
     handler = rk.Handler(body, request="i4", reply=reply, scope="block")
     kernel = launch(rk.Actor({"fill": handler}, emits={"n": "i4"}))
     futures = [kernel.submit("fill", n) for n in range(20)]

@@ -27,7 +27,8 @@ def test_ctrl_c_interrupts_every_wait_and_leaves_the_kernel_usable(backend):
         kernel.activate()
         assert (future.result(), kernel.call("add", 0)) == (1, 11)
 
-        for wait in (kernel.snapshot, kernel.terminate, runtime.paused().__enter__, kernel.deactivate):
+        pause = runtime.paused().__enter__
+        for wait in (kernel.snapshot, kernel.terminate, pause, kernel.deactivate):
             kernel.send("sleep", 0.6)
             time.sleep(0.1)
             interrupted(wait)

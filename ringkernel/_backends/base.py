@@ -81,7 +81,7 @@ class Backend(abc.ABC):
     def place(
         self, name: str, plan: Plan, state: list[tuple[int, bytes]], replacing: Channel | None
     ) -> Placement:
-        """Makes a kernel that is held. `state` is the offset and the bytes of its initial fields."""
+        """Makes a kernel that is held. `state` is the offset and bytes of each initial field."""
         resources: list[Resource] = []
         try:
             program = self._load(plan, resources)

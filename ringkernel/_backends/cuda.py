@@ -186,8 +186,8 @@ class CudaBackend(Backend):
         if plan.blocks > each * self.multiprocessors:
             raise LaunchError(
                 f"{self._device.name} holds {each * self.multiprocessors:,} blocks of "
-                f"{plan.threads} threads with {_attribute(function, 'NUM_REGS')} registers each and "
-                f"{shared:,} bytes of shared memory, not {plan.blocks:,}"
+                f"{plan.threads} threads with {_attribute(function, 'NUM_REGS')} registers each "
+                f"and {shared:,} bytes of shared memory, not {plan.blocks:,}"
             )
         return each
 

@@ -25,7 +25,7 @@ def cache_dir() -> Path:
 
 
 def cached(unit: Unit, toolchain: Sequence[str], build: Callable[[], bytes]) -> bytes:
-    """What `build` returns, from disk if it can be. `toolchain` names the compiler and its flags."""
+    """What `build` returns, from disk if it can be. `toolchain` is the compiler and its flags."""
     key = _key(unit, toolchain)
     if key is None:
         return build()
