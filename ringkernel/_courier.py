@@ -89,10 +89,10 @@ def _stop_all() -> None:
     couriers = list(_couriers)
     channels = [courier._life.channel for courier in couriers]
     deadline = Deadline(EXIT_PATIENCE)
-    for courier, channel in zip(couriers, channels, strict=True):
-        if courier._life.active:
+    for channel in channels:
+        if channel.active:
             channel.wait_finished(channel.accepted, deadline.remaining())
-        channel.hold()
+        channel.deactivate()
     deadline = Deadline(EXIT_PATIENCE / 10)
     for courier, channel in zip(couriers, channels, strict=True):
         channel.wait_gone(deadline.remaining())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ._backends.base import STALL_SECONDS, Backend, Placement
+from ._backends.stock import Resource
 from ._backends.tenants import Deadline, wait_until_away
 from ._errors import (
     DeviceFaultError,
@@ -14,7 +15,7 @@ from ._errors import (
     KernelTimeoutError,
     RingKernelError,
 )
-from ._native import WIRE
+from ._native import WIRE, Holds
 from ._plan import Plan
 
 DRAIN_PATIENCE = 5.0
@@ -48,13 +49,14 @@ class Lifecycle:
         self.backend = backend
         self.placement = placement
         self.channel = placement.channel
-        self.active = False
         self.terminated = False
-        # Held while the state is read or written, and while its memory is given back.
+        # Held, briefly, while the state is read or written and while its memory is given back.
         self.memory_lock = threading.Lock()
+        # The staging memory of updates, with the generation that its copies come after.
+        self.stagings: list[tuple[int, Resource]] = []
         self._mode_reason = mode_reason
         self._lock = threading.RLock()  # A signal handler may come in while it is held.
-        self._closers = 0
+        self._closers: set[object] = set()
         self._vacated = False
 
     def about(self, handler: int | None = None) -> str:
@@ -111,7 +113,7 @@ class Lifecycle:
     def status(self) -> Status:
         self.check_local()
         channel = self.channel
-        state: State = "active" if self.active else "deactivated"
+        state: State = "active" if channel.active else "deactivated"
         if channel.ended:
             state = "faulted" if channel.error else "terminated"
         elif channel.stalled_for > STALL_SECONDS:
@@ -121,56 +123,44 @@ class Lifecycle:
 
     def activate(self) -> None:
         self.check_usable()
-        self._let_run(warm=self.plan.persistent)
-
-    def _let_run(self, *, warm: bool) -> None:
-        with self._lock:
-            was_active, self.active = self.active, True
-        if not was_active:
-            self.channel.release(warm)
+        self.channel.activate(self.plan.persistent)
 
     def deactivate(self, timeout: float | None) -> None:
-        deadline = Deadline(timeout)
+        deadline, channel = Deadline(timeout), self.channel
         self.check_local()
         with self._lock:
             self.check_usable()
-            if self.active:
-                self.active = False
-                self.channel.hold()
-        while not self.channel.wait_gone(deadline.remaining(0.01)) and not self.active:
+            channel.deactivate()
+        while not channel.wait_gone(deadline.remaining(0.01)) and not channel.active:
             if deadline.remaining() == 0:
                 raise KernelTimeoutError(self.timed_out(f"{self.about()}: did not stop", timeout))
 
     def terminate(self, drain: bool, timeout: float | None) -> None:
+        """If it is interrupted before the end, the kernel goes on as it was."""
         self.check_local()
-        Deadline(timeout)  # Refuses a bad timeout before anything has changed.
-        self._close(+1)
+        grace, closer = Deadline(timeout).remaining(STALL_SECONDS), object()
         try:
+            self._set_closing(closer, True)
             drained = not drain or self._drain(timeout)
-        except BaseException:
-            self._close(-1)
-            raise
-        grace = STALL_SECONDS if timeout is None else min(STALL_SECONDS, timeout)
-        deadline = Deadline(grace if drained else min(grace, 0.1))
-        self.channel.hold()
-        try:
+            deadline = Deadline(grace if drained else min(grace, 0.1))
             # The message in hand still gets its reply.
-            self.channel.wait_gone(deadline.remaining())
+            with Holds([self.channel], lambda: self.channel.wait_gone(deadline.remaining())):
+                self.channel.end()
+                self.terminated = True
         finally:
-            self.channel.end()
-            self.terminated = True
+            self._set_closing(closer, False)
         self.vacate(deadline)
 
-    def _close(self, change: int) -> None:
+    def _set_closing(self, closer: object, closing: bool) -> None:
         with self._lock:
-            self._closers += change
-            self.channel.set_closed(self._closers > 0)
+            self._closers = self._closers | {closer} if closing else self._closers - {closer}
+            self.channel.set_closed(bool(self._closers))
 
     def _drain(self, patience: float | None) -> bool:
         """False if the kernel went `patience` seconds without finishing a message."""
         channel = self.channel
         if channel.finished < channel.accepted:
-            self._let_run(warm=False)
+            channel.activate(False)
         while (finished := channel.finished) < channel.accepted:
             if not channel.wait_finished(finished + 1, patience):
                 return False
@@ -180,8 +170,13 @@ class Lifecycle:
         """Gives back what an ended kernel had. False if the device is still running it."""
         if not wait_until_away(self.channel, deadline):
             return False
+        # In a signal handler, the lock's owner may be this very thread.
+        if not deadline.poll(lambda: not self.memory_lock.locked()):
+            return False
         with self.memory_lock:
             if not self._vacated:
                 self._vacated = True
+                self.placement.resources.extend(staging for _, staging in self.stagings)
+                self.stagings.clear()
                 self.backend.vacate(self.placement)
         return True

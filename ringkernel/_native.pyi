@@ -1,6 +1,6 @@
 """The C++ extension. Its source is in _native_src."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from mmap import mmap
 from typing import Any, final
 
@@ -36,7 +36,7 @@ def cpu_stream(entry: int, shape: tuple[int, int, int], seed: int, /) -> object:
 
 @final
 class Channel:
-    """One kernel's rings and residency. It starts with one hold."""
+    """One kernel's rings and residency. It starts deactivated."""
 
     def __new__(
         cls,
@@ -55,6 +55,7 @@ class Channel:
     ) -> Channel: ...
 
     is_local: bool
+    active: bool
     ended: bool
     error: int
     resident: bool
@@ -63,11 +64,11 @@ class Channel:
     accepted: int
     finished: int
 
-    def hold(self) -> None:
-        """Ask the kernel to leave, and launch nothing until `release`."""
-
-    def release(self, warm: bool, /) -> None:
+    def activate(self, warm: bool, /) -> None:
         """With `warm`, launch a parked kernel even if it has no messages."""
+
+    def deactivate(self) -> None:
+        """Ask the kernel to leave, and launch nothing until `activate`."""
 
     def set_closed(self, closed: bool, /) -> None:
         """A closed ring accepts no more messages and goes on with those that it has."""
@@ -97,6 +98,19 @@ class Channel:
 
     def counts(self) -> tuple[int, int, int, int, int]:
         """Queued, handled, failed, dropped and launches."""
+
+class Holds:
+    """Inside a `with`, the channels' kernels are asked to leave and are not launched."""
+
+    def __init__(self, channels: list[Channel], wait: Callable[[], object], /) -> None:
+        """Entering calls `wait` once the channels are held, and is undone if that raises."""
+
+    entered: bool
+
+    def __enter__(self) -> None: ...
+    def __exit__(self, *_: object) -> None: ...
+    def catch_up(self) -> None:
+        """Hold the channels that have joined the list since the block was entered."""
 
 class Port:
     def __init__(

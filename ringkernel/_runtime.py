@@ -1,11 +1,11 @@
 """Runtime: launches kernels on one device and keeps track of them."""
 
-import contextlib
 import itertools
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import Any, Literal, Self
 
@@ -106,15 +106,16 @@ class Runtime:
         rival = self._find_rival(name, replace)
         # The kernel that is replaced goes last, so that a launch that fails leaves it running.
         placement = self._backend.place(name, plan, fields, rival._life.channel if rival else None)
-        kernel = Kernel(Lifecycle(name, plan, reason, self._backend, placement))
+        life = Lifecycle(name, plan, reason, self._backend, placement)
         try:
+            kernel = Kernel(life)
             with self._lock:
                 self._check_open()
                 rival = self._find_rival(name, replace)
-                self._lives = [life for life in (*self._lives, kernel._life) if not life.terminated]
+                self._lives = [other for other in (*self._lives, life) if not other.terminated]
                 self._handles[name] = kernel
         except BaseException:
-            kernel.terminate()
+            life.terminate(drain=False, timeout=0)
             raise
         if rival:
             rival.terminate()
@@ -170,16 +171,14 @@ class Runtime:
         """The status of each kernel, by name."""
         return {name: kernel.status() for name, kernel in self._kernels().items()}
 
-    @contextlib.contextmanager
-    def paused(self, *, timeout: float | None = None) -> Iterator[None]:
+    def paused(self, *, timeout: float | None = None) -> AbstractContextManager[None]:
         """Keep all of this process's kernels off the device for the length of a `with` block.
 
         With `lease=None`, whatever waits for an idle GPU belongs in such a block: freeing memory,
         loading code, synchronising the device. Messages queue meanwhile.
         """
         self._check_open()
-        with self._backend.tenants.paused(timeout, by_user=True):
-            yield
+        return self._backend.tenants.paused(timeout, by_user=True)
 
     def shutdown(self, *, drain: bool = True) -> None:
         """Terminate every kernel. Repeating it is harmless."""

@@ -4,18 +4,20 @@ Both make the kernel leave between two messages, which runs `suspend`, and let i
 runs `resume`. The device's copy engines move the bytes, so neither needs room in the ring.
 """
 
-import contextlib
-import threading
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from ._backends.tenants import Deadline, wait_until_away
+from ._backends.tenants import Deadline
 from ._codec import pack, unpack
 from ._errors import KernelTimeoutError, MessageError
 from ._lifecycle import Lifecycle
+from ._native import Holds
 from ._types import UNIT, DType, fields_of, round_up
+
+_SLICE = 0.01  # Long waits are cut up, to notice a change of state and to let others have a turn.
 
 
 def _fields(
@@ -45,16 +47,19 @@ def snapshot(life: Lifecycle, names: Iterable[str] | None, timeout: float | None
     fields = _fields(
         life.plan.actor.state, [names] if isinstance(names, str) else names, life.about()
     )
-    deadline, address = Deadline(timeout), life.placement.state_address
-    with _turn(life, deadline, "no snapshot"):
-        life.channel.hold()
-        try:
-            if not wait_until_away(life.channel, deadline):
-                raise _late(life, deadline, "no snapshot")
-            life.check_usable()
-            data = [life.backend.read(address + at, t.itemsize) for t, at in fields.values()]
-        finally:
-            life.channel.release(False)
+    deadline, channel, address = Deadline(timeout), life.channel, life.placement.state_address
+
+    def wait_until_still() -> None:
+        gone = channel.wait_gone(deadline.remaining())
+        if not (gone and deadline.poll(lambda: channel.ended or channel.is_quiet())):
+            raise _late(life, deadline, "no snapshot")
+
+    _await_earlier_messages(life, deadline, "no snapshot")
+    with Holds([channel], wait_until_still), life.memory_lock:
+        # Another thread's update may have queued its copies meanwhile.
+        Deadline(None).poll(lambda: channel.ended or channel.is_quiet())
+        life.check_usable()
+        data = [life.backend.read(address + at, t.itemsize) for t, at in fields.values()]
     return {
         name: unpack(dtype, raw, cut=False)[0]
         for (name, (dtype, _)), raw in zip(fields.items(), data, strict=True)
@@ -63,44 +68,61 @@ def snapshot(life: Lifecycle, names: Iterable[str] | None, timeout: float | None
 
 def update(life: Lifecycle, values: Any, timeout: float | None) -> None:
     pieces = encode_state(life.plan.actor.state, values, life.about())
-    deadline, channel, backend = Deadline(timeout), life.channel, life.backend
-    with _turn(life, deadline, "no update"):
+    deadline, backend = Deadline(timeout), life.backend
+    life.check_usable()
+    staging = backend.allocate(sum(round_up(len(data), UNIT) for _, data in pieces))
+    before = None
+    try:
         # The slow copy, from the host, is made while the kernel goes on working.
-        staging = backend.allocate(sum(round_up(len(data), UNIT) for _, data in pieces))
-        life.placement.resources.append(staging)  # It stays the kernel's if this is interrupted.
         copies, at = [], staging.handle
         for offset, data in pieces:
             backend.write(at, data)
             copies.append((life.placement.state_address + offset, at, len(data)))
             at += round_up(len(data), UNIT)
-        before = channel.copy_between_messages(copies, deadline.remaining())
-        if before is None or deadline.poll(
-            lambda: channel.ended or channel.entered > before or channel.is_quiet()
-        ):
-            life.check_usable()
-            life.placement.resources.remove(staging)
-            backend.give_back([staging])
-        if before is None:
-            raise _late(life, deadline, "no update")
+        _await_earlier_messages(life, deadline, "no update")
+        while before is None:
+            with life.memory_lock:
+                life.check_usable()
+                before = life.channel.copy_between_messages(copies, deadline.remaining(_SLICE))
+                if before is not None:
+                    life.stagings.append((before, staging))
+            if before is None and deadline.remaining() == 0:
+                raise _late(life, deadline, "no update")
+    except BaseException:
+        with life.memory_lock:
+            if life.channel.ended and before is None:
+                backend.give_back([staging])
+            elif all(staging is not other for _, other in life.stagings):
+                # An interrupt may have come just after the copies were queued.
+                life.stagings.append((life.status().launches, staging))
+        _reclaim_stagings(life)
+        raise
+    deadline.poll(lambda: _reclaim_stagings(life))
+    life.check_usable()
 
 
-@contextlib.contextmanager
-def _turn(life: Lifecycle, deadline: Deadline, what: str) -> Iterator[None]:
-    """Comes after the messages accepted so far, if the kernel is running to handle them."""
+def _reclaim_stagings(life: Lifecycle) -> bool:
+    """Gives back the staging memory whose copies have run. True unless some is still in use."""
+    channel = life.channel
+    with life.memory_lock:
+        if channel.ended:
+            return True  # The rest goes back with the kernel's own memory.
+        copied_before = math.inf if channel.is_quiet() else channel.entered
+        spent = [staging for before, staging in life.stagings if before < copied_before]
+        life.stagings = [entry for entry in life.stagings if entry[0] >= copied_before]
+    life.backend.give_back(spent)
+    return not life.stagings
+
+
+def _await_earlier_messages(life: Lifecycle, deadline: Deadline, what: str) -> None:
+    """Waits for the messages accepted so far, if the kernel is running to handle them."""
     life.check_usable()
     earlier = life.channel.accepted
-    while life.active and not life.backend.tenants.paused_by_user:
-        if life.channel.wait_finished(earlier, deadline.remaining(0.01)):
-            break
+    while life.channel.active and not life.backend.tenants.are_paused_by_user():
+        if life.channel.wait_finished(earlier, deadline.remaining(_SLICE)):
+            return
         if deadline.remaining() == 0:
             raise _late(life, deadline, what)
-    if not life.memory_lock.acquire(timeout=deadline.remaining(threading.TIMEOUT_MAX)):
-        raise _late(life, deadline, what)
-    try:
-        life.check_usable()
-        yield
-    finally:
-        life.memory_lock.release()
 
 
 def _late(life: Lifecycle, deadline: Deadline, what: str) -> KernelTimeoutError:

@@ -17,12 +17,16 @@ TYPES = {name: name for name in [*INTEGERS, "b1", "f4", "f8", "c8"]} | {
     "points": rk.Vector(POINT, 3),
     "bytes": rk.Vector("u1", 4),
 }
-# Wrapping the reply in a record lets one body copy a scalar, an array or a Vector.
-COPY = "memcpy(&reply.v, &request, sizeof request);"
-mirror = rk.Actor(
-    {name: rk.Handler(COPY, request=spec, reply=[("v", spec)]) for name, spec in TYPES.items()}
-    | {"nothing": rk.Handler("")}
-)
+
+
+def mirroring(spec):
+    """The reply is wrapped in a record, so that even an array can be copied with one statement."""
+    is_vector = isinstance(spec, rk.Vector)
+    body = "reply.v = request;" if is_vector else "memcpy(&reply.v, &request, sizeof request);"
+    return rk.Handler(body, request=spec, reply=[("v", spec)])
+
+
+mirror = rk.Actor({n: mirroring(spec) for n, spec in TYPES.items()} | {"nothing": rk.Handler("")})
 Point = collections.namedtuple("Point", ["at", "id"])
 MATRIX = np.arange(6).reshape(2, 3)
 

@@ -23,6 +23,7 @@ careless = rk.Actor(
             "__shared__ int n; n = 0; ctx.sync(); reply[n++] = ctx.rank();", None, ("i4", 32)
         ),
         "deadlock": block("if (ctx.rank() < 5) __syncwarp(); else ctx.sync();"),
+        "stray": rk.Handler("reply[50] = 1; reply.resize(4);", reply=rk.Vector("i4", 100)),
         "divide": rk.Handler("reply = 7 / request;", request="i4", reply="i4"),
     },
 )
@@ -56,3 +57,8 @@ def test_what_would_hang_a_gpu_is_a_fault_with_a_cause(runtime):
     with pytest.raises(rk.DeviceFaultError, match="part of a warp reached a barrier"):
         runtime.launch(toolbox, threads=96).call("early_return", 5, timeout=PATIENCE)
     assert runtime.launch(careless, threads=32).call("divide", 2) == 3
+
+
+def test_writing_past_the_size_of_a_reply_is_a_fault(runtime):
+    with pytest.raises(rk.DeviceFaultError, match="resize it first"):
+        runtime.launch(careless, threads=32).call("stray", timeout=PATIENCE)

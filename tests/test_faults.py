@@ -56,7 +56,11 @@ def test_a_handler_that_never_returns_stalls_and_the_process_still_exits(backend
         with pytest.raises(rk.KernelTimeoutError, match="did not leave"):
             runtime.paused(timeout=0.05).__enter__()
         assert neighbour.call("add", 1, timeout=PATIENCE) == 1
+        from concurrent.futures import ThreadPoolExecutor
+        reading = ThreadPoolExecutor(1).submit(kernel.snapshot)
+        time.sleep(0.05)
         kernel.terminate(timeout=0.1)
+        assert isinstance(reading.exception(PATIENCE), rk.KernelTerminatedError)
         assert isinstance(behind.exception(0), rk.KernelTerminatedError)
         runtime.shutdown()
         print("done")

@@ -9,6 +9,12 @@ from helpers import PATIENCE, amplifier, counter, eventually
 import ringkernel as rk
 
 
+def stays_away(kernel):
+    launches = kernel.status().launches
+    time.sleep(0.1)
+    return kernel.status().launches == launches and not kernel.status().resident
+
+
 def test_a_deactivated_kernel_keeps_its_state_and_queues(launch):
     kernel = launch(counter, state={"total": 5})
     assert kernel.call("add", 1) == 6
@@ -87,14 +93,8 @@ def test_the_lease_is_renewed_and_state_survives(runtime):
 
 def test_an_idle_kernel_parks_and_a_message_wakes_it(runtime):
     kernel = runtime.launch(counter, mode="persistent", lease=0.002, idle=0.02)
-
-    def stays_away():
-        launches = kernel.status().launches
-        time.sleep(0.1)
-        return kernel.status().launches == launches and not kernel.status().resident
-
     for total in range(2):
-        eventually(stays_away)
+        eventually(lambda: stays_away(kernel))
         kernel.send("tick", 1)
         assert kernel.receive(PATIENCE) == ("tick", total)
 
@@ -111,6 +111,12 @@ def test_an_event_driven_kernel_is_launched_only_for_messages(runtime):
     assert kernel.status().launches == 0
     assert kernel.call("add", 1) == 1
     eventually(lambda: not kernel.status().resident)
+
+
+def test_the_shortest_lease_still_lets_a_kernel_answer_and_park(runtime):
+    kernel = runtime.launch(counter, mode="persistent", lease=0.0001, idle=0.01, threads=1024)
+    assert [kernel.call("add", 1, timeout=PATIENCE) for _ in range(20)] == list(range(1, 21))
+    eventually(lambda: stays_away(kernel))
 
 
 @pytest.mark.parametrize("idle", [0, 5e-6, 1e-4])

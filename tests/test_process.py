@@ -153,3 +153,72 @@ def test_notebook_habits_leak_nothing(backend):
         """,
         backend,
     )
+
+
+def test_an_interrupt_at_any_moment_leaves_nothing_held(backend):
+    run_python(
+        """
+        import random, signal
+
+        runtime = rk.Runtime()
+        kernels = [runtime.launch(counter) for _ in range(2)]
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+        def pause():
+            with runtime.paused():
+                pass
+
+        def toggle():
+            kernels[0].deactivate()
+            kernels[0].activate()
+
+        random.seed(0)
+        update = lambda: kernels[0].update({"total": 0})
+        for work in [pause, toggle, kernels[0].snapshot, update] * 400:
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 5e-4))
+                for _ in range(10_000):
+                    work()
+            except KeyboardInterrupt as error:
+                kept = error  # As a notebook keeps the last traceback, and its frames.
+            kernels[0].activate()
+            assert [kernel.call("add", 0, timeout=PATIENCE) for kernel in kernels] == [0, 0]
+        assert kernels[0].snapshot() == {"total": 0}
+        """,
+        backend,
+    )
+
+
+def test_a_signal_handler_can_shut_the_runtime_down(backend):
+    run_python(
+        """
+        import signal
+
+        for delay in (0.003, 0.007, 0.011):
+            runtime = rk.Runtime()
+            kernel = runtime.launch(counter)
+            signal.signal(signal.SIGALRM, lambda *_: runtime.shutdown())
+            with pytest.raises(rk.KernelTerminatedError):
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                while True:
+                    kernel.update(kernel.snapshot())
+        """,
+        backend,
+    )
+
+
+def test_a_forked_child_keeps_its_own_memory_when_it_drops_a_kernel(backend):
+    run_python(
+        """
+        import gc, mmap, os
+        with rk.Runtime() as runtime:
+            kernel = runtime.launch("echo")
+        if (child := os.fork()) == 0:
+            pages = [mmap.mmap(-1, 1 << 20) for _ in range(200)]
+            del runtime, kernel
+            gc.collect()
+            os._exit(sum(page[0] for page in pages))
+        assert os.waitpid(child, 0)[1] == 0
+        """,
+        backend,
+    )

@@ -7,7 +7,7 @@ import pytest
 from helpers import amplifier, counter, eventually, run_python
 
 import ringkernel as rk
-from ringkernel._backends import cuda_driver
+from ringkernel._backends import base, cuda_driver
 from ringkernel._backends.cuda_device import Device
 from ringkernel._plan import plan_launch
 
@@ -115,6 +115,18 @@ def test_more_kernels_than_can_be_resident_are_refused(runtime):
     kernels[0] = runtime.launch(counter, name="k0", replace=True)
     kernels.append(runtime.launch(counter, mode="event"))
     assert [kernel.call("add", n) for n, kernel in enumerate(kernels)] == list(range(129))
+
+
+def test_a_refused_launch_never_touches_the_next_kernels_memory(runtime, monkeypatch):
+    monkeypatch.setattr(base, "MAX_KERNELS", 0)
+    with pytest.raises(rk.LaunchError) as kept:
+        runtime.launch(counter)
+    kernel = runtime.launch(counter, mode="event")
+    fitted = kernel.call("tick", 20_000)
+    del kept
+    gc.collect()
+    assert kernel.call("tick", 5) == 0
+    assert [kernel.receive(0)[1] for _ in range(fitted)] == list(range(fitted))
 
 
 @pytest.mark.gpu

@@ -1,3 +1,4 @@
+import contextlib
 import threading
 
 import numpy as np
@@ -91,6 +92,15 @@ def test_large_state_is_read_and_replaced_whole_between_messages(launch):
         stop.set()
         thread.join()
     assert not torn
+
+
+def test_updates_that_time_out_keep_no_memory(launch):
+    kernel = launch(counter)
+    for total in range(100):
+        with contextlib.suppress(rk.KernelTimeoutError):
+            kernel.update({"total": total}, timeout=0)
+    kernel.update({"total": 7})
+    assert (kernel.call("add", 0), kernel._life.stagings) == (7, [])
 
 
 def test_a_bad_update_changes_nothing(launch):

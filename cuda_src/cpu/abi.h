@@ -5,6 +5,17 @@
 
 namespace rk::cpu {
 
+// The CPU backend's error numbers. ringkernel/_backends/cpu.py has the words for them.
+enum Fault : int {
+  kIllegalAddress = 1,
+  kTrap,
+  kDeadlock,
+  kArithmetic,
+  kNoResources,
+  kSplitWarp,
+  kPastTheSize,
+};
+
 // One CUDA thread, which runs as a fiber. The calls may switch to the block's other fibers.
 class Thread {
  public:
@@ -19,7 +30,7 @@ class Thread {
   virtual u32 exchange(u32 mask, u64 value, u64* values) = 0;
   // Lets the others run. `waiting` says that this thread has nothing to do, so the CPU may rest.
   virtual void yield(bool waiting) = 0;
-  [[noreturn]] virtual void trap() = 0;
+  [[noreturn]] virtual void fault(Fault fault) = 0;
 
  protected:
   ~Thread() = default;

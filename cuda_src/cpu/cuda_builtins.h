@@ -101,7 +101,7 @@ inline void __threadfence_block() { __threadfence(); }
 inline void __threadfence_system() { __threadfence(); }
 inline void __nanosleep(unsigned) { rk::cpu::Self()->yield(true); }
 [[noreturn]] inline void __trap() {
-  rk::cpu::current->trap();
+  rk::cpu::current->fault(rk::cpu::kTrap);
   __builtin_unreachable();
 }
 #define assert(condition) \

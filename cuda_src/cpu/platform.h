@@ -45,6 +45,10 @@ inline void* dynamic_shared() { return cpu::current->dynamic_shared; }
 template <class T>
 T settled(T value) { return value; }
 inline void mark_returned(bool returned) { cpu::current->has_returned = returned; }
+inline void expect_zeroes(const u8* from, const u8* to) {
+  if (from < to && (*from || memcmp(from, from + 1, to - from - 1)))
+    cpu::current->fault(cpu::kPastTheSize);
+}
 inline void poison(void* storage, u64 bytes) { memset(storage, cpu::kPoison, bytes); }
 
 }  // namespace rk

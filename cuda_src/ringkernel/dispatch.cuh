@@ -109,7 +109,6 @@ RK_DEVICE void serve(const wire::Launch& launch) {
     finish_body<true>();
   }
   grid_barrier(ledger);
-  if (speaks) store_relaxed(&control.entered, launch.generation);
 
   if (blockIdx.x == 0) lead<Actor>(launch, desk, around);
 
@@ -120,6 +119,7 @@ RK_DEVICE void serve(const wire::Launch& launch) {
     grid_barrier(ledger);
   }
   if (speaks) {
+    store_relaxed(&control.entered, launch.generation);
     if (Actor::kEmits) store_relaxed(&control.dropped, load_relaxed(&ledger.dropped));
     // Pairs with the acquire in Residency::gone: the last replies and `parked` are visible first.
     store_release(&control.left, launch.generation);

@@ -71,6 +71,7 @@ class Message {
 
     typename Reply::Lengths lengths, touched;
     const bool fits = Reply::measure(reply, lengths, touched);
+    if (threadIdx.x == 0) Reply::expect_clean((const u8*)reply, touched);
     if (!desk_.outcome.failed && fits && !header_.has(wire::Header::kOneWay)) {
       commit<Reply>((const u8*)reply, lengths);
     } else if (desk_.outcome.failed) {

@@ -83,9 +83,10 @@ RK_DEVICE u64* settled(u64* value) {
   return value;
 }
 
-// These two are hints for the CPU backend's checks: that storage has undefined contents, and that
-// this thread has or has not returned from a body.
+// These feed the CPU backend's checks: that storage has undefined contents, that it should be all
+// zeroes, and that this thread has or has not returned from a body.
 RK_DEVICE void poison(void*, u64) {}
+RK_DEVICE void expect_zeroes(const u8*, const u8*) {}
 RK_DEVICE void mark_returned(bool) {}
 
 }  // namespace rk

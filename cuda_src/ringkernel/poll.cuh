@@ -30,7 +30,7 @@ class Poller {
       active_at_ = clock_ns();
       if (has_passed(active_at_ - entered_at_, launch_.lease_ns)) return 0;
     }
-    for (bool parking = false;; wide = false) {
+    for (bool parking = false, announced = false;; wide = false) {
       const u64 order = load_relaxed(&control().evict + lane() % 2);
       const u32 polls = parking || launch_.idle_ns == 0 ? 1 : kPollsPerLook;
       u32 count = wide ? look_wide(slot, next) : look(slot, next.stamp(), polls);
@@ -41,7 +41,7 @@ class Poller {
         count = u32(least<u64>(count, launch_.geometry.bay_count - in_use));
       }
       if (count) {
-        if (parking && lane() == 0) store_relaxed(&control().parked, 0);
+        if (parking || !just_handled) announce_staying(parking);
         return count;
       }
       if (parking) return 0;
@@ -52,6 +52,9 @@ class Poller {
         parking = true;
       } else if (has_passed(now - entered_at_, launch_.lease_ns)) {
         return 0;
+      } else if (!just_handled && !announced) {
+        announce_staying(false);
+        announced = true;
       }
       relax();
     }
@@ -66,6 +69,14 @@ class Poller {
   // The lanes may read the clock at different times, and must still agree.
   static RK_DEVICE bool has_passed(u64 elapsed, u64 limit) {
     return __any_sync(kAllLanes, elapsed >= limit);
+  }
+
+  // The keeper renews no lease before `entered` says so. That comes only once the first look has
+  // led somewhere, so a kernel that is slow to start cannot be evicted again and again unheard.
+  RK_DEVICE void announce_staying(bool was_parking) const {
+    if (lane() != 0) return;
+    if (was_parking) store_relaxed(&control().parked, 0);
+    store_relaxed(&control().entered, launch_.generation);
   }
 
   RK_DEVICE void announce_parking() const {

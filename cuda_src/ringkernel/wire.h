@@ -141,7 +141,7 @@ struct Control {
 
   // Written by the kernel. Every sender reads `parked`, so it has a line that rarely changes.
   alignas(128) u64 parked;
-  alignas(128) u64 entered;  // The latest generation to have run `resume`.
+  alignas(128) u64 entered;  // The latest generation to have run `resume` and looked at the ring.
   u64 left;                  // The latest generation to have run `suspend`.
   u64 dropped;               // Emitted values that found their ring full.
 };

@@ -83,6 +83,7 @@ class Backend(abc.ABC):
     ) -> Placement:
         """Makes a kernel that is held. `state` is the offset and bytes of each initial field."""
         resources: list[Resource] = []
+        channel = None
         try:
             program = self._load(plan, resources)
             resources.append(memory := self.allocate(plan.memory_bytes))
@@ -109,6 +110,9 @@ class Backend(abc.ABC):
             tenant = Tenant(name, channel, program.multiprocessors if plan.persistent else 0)
             self.tenants.add(tenant, lambda others: self._admit(tenant, others, replacing))
         except BaseException:
+            if channel:  # It must not touch its region once another kernel has that.
+                channel.retire()
+                self.tenants.remove(channel)
             self.give_back(resources)
             raise
         return Placement(channel, addresses["state"], resources)

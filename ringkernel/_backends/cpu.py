@@ -21,7 +21,7 @@ from .stock import Resource, new_mapping
 MAX_SHARED_BYTES = 227 << 10
 MAX_BLOCKS = 64
 
-# By CpuFault in stream.h.
+# By Fault in cuda_src/cpu/abi.h.
 _FAULTS = {
     1: "a handler used an illegal address",
     2: "a handler trapped or failed an assertion",
@@ -29,6 +29,7 @@ _FAULTS = {
     4: "a handler divided an integer by zero",
     5: "the host had no threads or memory left for the kernel",
     6: "part of a warp reached a barrier and the rest had returned, which hangs a GPU",
+    7: "a handler wrote past the size of a Vector in its reply; resize it first",
 }
 
 

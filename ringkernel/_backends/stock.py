@@ -1,8 +1,10 @@
 """Resources kept for reuse. Freeing one waits for the GPU to be idle, so it is done seldom."""
 
+import ctypes
 import mmap
 import os
 import threading
+import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
@@ -10,6 +12,8 @@ import numpy as np
 
 MAX_SPARE_BYTES = 256 << 20
 MAX_SPARES = 64
+
+_mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 @dataclass(eq=False)
@@ -23,7 +27,7 @@ class Resource:
 
 class Stock:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may come in while it is held.
         self._spares: list[Resource] = []
 
     def take(self, key: Hashable) -> Resource | None:
@@ -60,5 +64,15 @@ def new_mapping(size: int) -> tuple[mmap.mmap, int]:
         mapping = mmap.mmap(descriptor, size, flags=mmap.MAP_SHARED | mmap.MAP_POPULATE)
     finally:
         os.close(descriptor)
+    _mappings.add(mapping)
     mapping.madvise(mmap.MADV_DONTFORK)
     return mapping, np.frombuffer(mapping, "u1").ctypes.data
+
+
+def _never_unmap() -> None:
+    """A forked child has the objects and not their pages. Its own memory may come to lie there."""
+    for mapping in _mappings:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(mapping))
+
+
+os.register_at_fork(after_in_child=_never_unmap)

@@ -1,13 +1,13 @@
 """The kernels that share one device, and how they all step aside."""
 
-import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from .._errors import KernelTimeoutError
-from .._native import Channel
+from .._native import Channel, Holds
 
 
 @dataclass(frozen=True)
@@ -44,52 +44,52 @@ def wait_until_away(channel: Channel, deadline: Deadline) -> bool:
     return channel.wait_gone(deadline.remaining()) and deadline.poll(channel.is_quiet)
 
 
+class Pause(Holds):
+    by_user = False  # The backend's own pauses are brief; a user's may not be.
+
+
 class Tenants:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may come in while it is held.
         self._tenants: list[Tenant] = []
-        self._pauses = 0
-        self.paused_by_user = 0  # The backend's own pauses are brief; these may not be.
+        self._channels: list[Channel] = []  # Shared with the pauses.
+        self._pauses: weakref.WeakSet[Pause] = weakref.WeakSet()
 
     def all(self) -> list[Tenant]:
-        with self._lock:
-            return list(self._tenants)
+        return list(self._tenants)
 
     def add(self, tenant: Tenant, admit: Callable[[list[Tenant]], None]) -> None:
         """`admit` sees the present tenants, and raises to refuse the new one."""
         with self._lock:
             admit(self._tenants)
             self._tenants.append(tenant)
-            for _ in range(self._pauses):
-                tenant.channel.hold()
+            self._channels.append(tenant.channel)
+            for pause in self._pauses:
+                pause.catch_up()
 
     def remove(self, channel: Channel) -> None:
         with self._lock:
             self._tenants = [tenant for tenant in self._tenants if tenant.channel is not channel]
+            self._channels[:] = [tenant.channel for tenant in self._tenants]
 
-    @contextlib.contextmanager
-    def paused(self, timeout: float | None, *, by_user: bool = False) -> Iterator[None]:
+    def paused(self, timeout: float | None, *, by_user: bool = False) -> Pause:
         """No kernel is on the device inside this, including any that is launched meanwhile."""
-        deadline = Deadline(timeout)
-        with self._lock:
-            self._pauses += 1
-            self.paused_by_user += by_user
-            tenants = list(self._tenants)
-            for tenant in tenants:
-                tenant.channel.hold()
-        try:
-            for tenant in tenants:
+
+        def wait() -> None:
+            deadline = Deadline(timeout)
+            for tenant in self.all():
                 if not wait_until_away(tenant.channel, deadline):
                     raise KernelTimeoutError(
                         f"kernel {tenant.name!r} did not leave the device within {timeout:g} s: "
                         "one of its handlers has not returned"
                     )
-            yield
-        finally:
-            with self._lock:
-                self._pauses -= 1
-                self.paused_by_user -= by_user
-                tenants = list(self._tenants)
-            for tenant in tenants:
-                if tenant.channel.is_local:
-                    tenant.channel.release(False)
+
+        pause = Pause(self._channels, wait)
+        pause.by_user = by_user
+        with self._lock:
+            self._pauses.add(pause)
+        return pause
+
+    def are_paused_by_user(self) -> bool:
+        with self._lock:
+            return any(pause.entered and pause.by_user for pause in self._pauses)

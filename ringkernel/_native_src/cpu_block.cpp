@@ -1,6 +1,7 @@
 #include "cpu_block.h"
 
 #include <link.h>
+#include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -13,6 +14,8 @@
 
 namespace rk {
 namespace {
+
+using namespace cpu;
 
 constexpr u32 kWarp = 32;
 // Twice the local memory that a GPU gives a thread. The odd part spreads the stacks over the cache.
@@ -81,7 +84,9 @@ void CpuBlock::run(const wire::Launch& launch) {
   live_ = shape_.threads;
   at_barrier_ = no_votes_ = 0;
   ready_.clear();
-  poison();
+  std::memset(dynamic_shared_.data(), kPoison, dynamic_shared_.size());
+  if (!static_shared_) find_static_shared();
+  if (static_shared_) std::memset(static_shared_, kPoison, static_shared_bytes_);
   for (Lane& lane : lanes_) {
     lane.fiber.prepare(stacks_ + lane.index * kStackBytes, kStackBytes, start_lane);
     lane.has_returned = false;
@@ -93,23 +98,28 @@ void CpuBlock::run(const wire::Launch& launch) {
   sigaltstack(&earlier_stack, nullptr);
 }
 
-// `__shared__` variables are the thread-local storage of the kernel's library.
-void CpuBlock::poison() {
-  std::memset(dynamic_shared_.data(), cpu::kPoison, dynamic_shared_.size());
+// `__shared__` variables are the thread-local storage of the kernel's library, which this thread
+// has from its first launch on.
+void CpuBlock::find_static_shared() {
+  // The search takes a lock of the loader's that fork() would leave locked in the child.
+  static std::mutex searching;
+  [[maybe_unused]] static const int registered = pthread_atfork(
+      [] { searching.lock(); }, [] { searching.unlock(); }, [] { searching.unlock(); });
+  std::lock_guard lock(searching);
   dl_iterate_phdr(
-      [](dl_phdr_info* library, size_t, void* entry) {
+      [](dl_phdr_info* library, size_t, void* self) {
+        CpuBlock& block = *(CpuBlock*)self;
         bool ours = false;
-        size_t bytes = 0;
         for (int i = 0; i < library->dlpi_phnum; ++i) {
           const auto& segment = library->dlpi_phdr[i];
-          const u64 offset = u64(entry) - library->dlpi_addr - segment.p_vaddr;
+          const u64 offset = u64(block.entry_) - library->dlpi_addr - segment.p_vaddr;
           ours |= segment.p_type == PT_LOAD && offset < segment.p_memsz;
-          if (segment.p_type == PT_TLS) bytes = segment.p_memsz;
+          if (segment.p_type == PT_TLS) block.static_shared_bytes_ = segment.p_memsz;
         }
-        if (ours && library->dlpi_tls_data) std::memset(library->dlpi_tls_data, cpu::kPoison, bytes);
+        if (ours) block.static_shared_ = library->dlpi_tls_data;
         return int(ours);
       },
-      (void*)entry_);
+      this);
 }
 
 void CpuBlock::schedule() {
@@ -212,6 +222,6 @@ void CpuBlock::Lane::yield(bool waiting) {
   fiber.switch_to(owner->scheduler_);
 }
 
-void CpuBlock::Lane::trap() { owner->abort(kTrap); }
+void CpuBlock::Lane::fault(cpu::Fault fault) { owner->abort(fault); }
 
 }  // namespace rk

@@ -28,7 +28,7 @@ class CpuBlock {
     u32 barrier(bool vote) override;
     u32 exchange(u32 mask, u64 value, u64* values) override;
     void yield(bool waiting) override;
-    [[noreturn]] void trap() override;
+    [[noreturn]] void fault(cpu::Fault fault) override;
 
     CpuBlock* owner;
     Fiber fiber;
@@ -41,7 +41,7 @@ class CpuBlock {
   static void start_lane();
   static void catch_faults();
   void schedule();
-  void poison();
+  void find_static_shared();
   void make_ready(Lane& lane, u32 result);
   void open_barrier_if_full();
   void open_exchange_if_full(u32 warp, u32 mask);
@@ -54,6 +54,8 @@ class CpuBlock {
   std::vector<Lane> lanes_;
   std::vector<u8> dynamic_shared_, signal_stack_;
   u8* stacks_;
+  void* static_shared_ = nullptr;
+  size_t static_shared_bytes_ = 0;
 
   const wire::Launch* launch_ = nullptr;
   Fiber scheduler_;

@@ -66,7 +66,7 @@ class CpuStream final : public Stream {
         }).detach();
       }
     } catch (const std::exception&) {
-      queue_->fault.store(kNoResources);
+      queue_->fault.store(cpu::kNoResources);
     }
   }
 

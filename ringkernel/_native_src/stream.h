@@ -37,9 +37,6 @@ struct CudaDriver {
 std::unique_ptr<Stream> make_cuda_stream(const CudaDriver& driver, void* context, void* stream,
                                          void* function, Shape shape, bool cooperative);
 
-// The CPU backend's error numbers.
-enum CpuFault : int { kIllegalAddress = 1, kTrap, kDeadlock, kArithmetic, kNoResources, kSplitWarp };
-
 std::unique_ptr<Stream> make_cpu_stream(cpu::Entry entry, Shape shape, u64 seed);
 
 }  // namespace rk

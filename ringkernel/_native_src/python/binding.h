@@ -109,10 +109,13 @@ struct ChannelObject {
   PyObject_HEAD
   Channel* channel;
   Py_buffer region;
+  bool active;  // If not, that is one hold.
 };
 
+inline Channel& channel_of(PyObject* self) { return *((ChannelObject*)self)->channel; }
+
 extern PyTypeObject* channel_type;
-extern PyType_Spec channel_spec, port_spec, ticket_spec;
+extern PyType_Spec channel_spec, holds_spec, port_spec, ticket_spec;
 
 // The name of a capsule that holds a std::unique_ptr<Stream>.
 constexpr const char* kStreamCapsule = "ringkernel.stream";

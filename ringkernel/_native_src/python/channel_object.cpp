@@ -7,8 +7,6 @@
 namespace rk::python {
 namespace {
 
-Channel& channel_of(PyObject* self) { return *((ChannelObject*)self)->channel; }
-
 PyObject* create(PyTypeObject* type, PyObject* args, PyObject* keywords) {
   static const char* names[] = {"region", "geometry", "inline_request_bytes", "stream", "address",
                                 "ledger", "state", "request_staging", "reply_staging", "lease_ns",
@@ -69,13 +67,14 @@ PyObject* outcome(Waited waited) {
   return waited == Waited::kInterrupted ? nullptr : PyBool_FromLong(waited == Waited::kReady);
 }
 
-PyObject* hold(PyObject* self, PyObject*) {
-  channel_of(self).hold();
+PyObject* activate(PyObject* self, PyObject* warm) {
+  if (!std::exchange(((ChannelObject*)self)->active, true))
+    without_gil([&] { return channel_of(self).release(warm == Py_True), true; });
   Py_RETURN_NONE;
 }
 
-PyObject* release(PyObject* self, PyObject* warm) {
-  without_gil([&] { return channel_of(self).release(warm == Py_True), true; });
+PyObject* deactivate(PyObject* self, PyObject*) {
+  if (std::exchange(((ChannelObject*)self)->active, false)) channel_of(self).hold();
   Py_RETURN_NONE;
 }
 
@@ -187,8 +186,8 @@ PyObject* counts(PyObject* self, PyObject*) {
 }
 
 PyMethodDef methods[] = {
-    {"hold", hold, METH_NOARGS, nullptr},
-    {"release", release, METH_O, nullptr},
+    {"activate", activate, METH_O, nullptr},
+    {"deactivate", deactivate, METH_NOARGS, nullptr},
     {"set_closed", set_closed, METH_O, nullptr},
     {"end", end, METH_NOARGS, nullptr},
     {"retire", retire, METH_NOARGS, nullptr},
@@ -206,12 +205,13 @@ PyMethodDef methods[] = {
 #define RK_GETTER(name, convert, value)                    \
   {                                                        \
     name, [](PyObject* self, void*) {                      \
-      Channel& channel = channel_of(self);                 \
+      [[maybe_unused]] Channel& channel = channel_of(self); \
       return convert(value);                               \
     }, nullptr, nullptr, nullptr                           \
   }
 PyGetSetDef getters[] = {
     RK_GETTER("is_local", PyBool_FromLong, channel.is_local()),
+    RK_GETTER("active", PyBool_FromLong, ((ChannelObject*)self)->active),
     RK_GETTER("ended", PyBool_FromLong, channel.ended()),
     RK_GETTER("error", PyLong_FromLong, channel.residency.error()),
     RK_GETTER("resident", PyBool_FromLong, !channel.ended() && channel.residency.resident()),

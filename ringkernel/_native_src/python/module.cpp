@@ -122,7 +122,7 @@ PyMODINIT_FUNC PyInit__native() {
   import_array();
   Ref module(PyModule_Create(&definition));
   if (!module) return nullptr;
-  for (PyType_Spec* spec : {&channel_spec, &port_spec, &ticket_spec}) {
+  for (PyType_Spec* spec : {&channel_spec, &holds_spec, &port_spec, &ticket_spec}) {
     const Ref type(PyType_FromSpec(spec));
     if (!type || PyModule_AddType(module.get(), (PyTypeObject*)type.get()) < 0) return nullptr;
     if (spec == &channel_spec) channel_type = (PyTypeObject*)type.get();

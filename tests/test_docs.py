@@ -1,0 +1,25 @@
+import re
+
+import pytest
+from conftest import ROOT
+from helpers import run_python
+
+import ringkernel as rk
+
+EXAMPLES = {
+    f"{page.name}-{number}": code
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_example_in_the_docs_runs_and_its_assertions_hold(backend, name):
+    assert "assert " in EXAMPLES[name]
+    run_python(EXAMPLES[name], backend)
+
+
+def test_every_exported_name_is_in_the_reference():
+    reference = (ROOT / "docs" / "python.md").read_text()
+    assert [name for name in rk.__all__ if name not in reference] == []
+    assert sorted(name for name in vars(rk) if not name.startswith("_")) == sorted(rk.__all__)
