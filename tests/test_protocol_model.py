@@ -1,0 +1,111 @@
+"""Checks the Promela models in model/ with Spin: whole, and with one safeguard taken out."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+MODELS = Path(__file__).resolve().parent.parent / "model"
+MEMORY_MB = 2000
+DEPTH = 2_000_000
+
+
+@pytest.fixture
+def verify(tmp_path):
+    """Searches a model until its first error, and returns the verifier's report."""
+    for tool in ("spin", "gcc"):
+        if not shutil.which(tool):
+            give_up = pytest.fail if "CI" in os.environ else pytest.skip
+            give_up(f"needs {tool}, which is not on the PATH")
+
+    def run(*command):
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def verify(model, switches, optimize="-O1"):
+        shutil.copy(MODELS / model, tmp_path)
+        run("spin", *(f"-D{switch}" for switch in switches.split()), "-a", model)
+        run("gcc", optimize, "-w", "-DSAFETY", f"-DMEMLIM={MEMORY_MB}", "-o", "pan", "pan.c")
+        return run("./pan", f"-m{DEPTH}", "-w23", "-n")
+
+    return verify
+
+
+def assert_proven(report):
+    print(report)
+    assert "Full statespace search" in report
+    assert re.search(r"invalid end states\s+\+", report)
+    assert re.search(r"errors: 0$", report, re.MULTILINE)
+    # The verifier reports no errors for a search that it had to cut short, too.
+    assert not re.search("not completed|depth too small|MEMLIM|out of memory", report)
+
+
+def assert_violates(report, name):
+    assert re.search(rf"^pan:1: assertion violated ({name}) ", report, re.MULTILINE), report
+
+
+@pytest.mark.parametrize("switches", ["CAPACITY=1 LAST_STAMP=7", "CAPACITY=2 LAST_STAMP=3"])
+def test_messages_arrive_once_whole_and_in_order(verify, switches):
+    assert_proven(verify("ring.pml", switches))
+
+
+@pytest.mark.parametrize("switches", ["MESSAGES=2 LEASES=1", "MESSAGES=1 LEASES=2"])
+def test_no_wake_up_is_lost_even_without_the_keepers_backstop(verify, switches):
+    assert_proven(verify("residency.pml", switches))
+
+
+@pytest.mark.parametrize("switches", ["BACKSTOP LEASES=0", "UNPARK_IF_EVICTED LEASES=1"])
+def test_messages_outlast_a_hold(verify, switches):
+    assert_proven(verify("residency.pml", f"DEACTIVATE MESSAGES=1 {switches}"))
+
+
+def test_a_kernel_evicted_in_its_last_look_needs_the_keepers_backstop(verify):
+    report = verify("residency.pml", "DEACTIVATE MESSAGES=1 LEASES=0", optimize="-O0")
+    assert_violates(report, "no_wake_up_is_lost")
+
+
+@pytest.mark.parametrize(
+    "switches",
+    [
+        "MESSAGES=2 LEASES=0",
+        "MESSAGES=1 LEASES=1",
+        "DRAIN MESSAGES=2 LEASES=0",
+        "DRAIN MESSAGES=1 LEASES=0 DEACTIVATE BACKSTOP",
+    ],
+)
+def test_terminating_answers_or_fails_every_message(verify, switches):
+    assert_proven(verify("residency.pml", f"TERMINATE {switches}"))
+
+
+@pytest.mark.parametrize(
+    ("switches", "violated"),
+    [
+        ("NO_SCRUB", "request_is_the_next|reply_is_the_oldest"),
+        ("ONE_SCRUB", "request_is_the_next"),
+        ("FIRST_CELL_FIRST", "request_is_the_next"),
+        ("NO_REPLY_STAMPS", "reply_is_the_oldest"),
+    ],
+)
+def test_the_ring_breaks_without_a_safeguard(verify, switches, violated):
+    assert_violates(verify("ring.pml", switches, optimize="-O0"), violated)
+
+
+@pytest.mark.parametrize(
+    ("switches", "violated"),
+    [
+        ("NO_SEND_FENCE", "no_wake_up_is_lost"),
+        ("NO_PARKING_FENCE", "no_wake_up_is_lost"),
+        ("NO_RELEASE_FENCE", "no_wake_up_is_lost"),
+        ("NO_LAST_LOOK", "no_wake_up_is_lost"),
+        ("NO_LEFT_RELEASE TERMINATE", "handled_messages_are_answered"),
+        ("NO_QUEUED_CHECK", "one_successor_at_most"),
+        ("NO_HOLD_CHECK DEACTIVATE", "nothing_is_launched_while_held"),
+    ],
+)
+def test_residency_breaks_without_a_safeguard(verify, switches, violated):
+    report = verify("residency.pml", f"MESSAGES=1 LEASES=1 {switches}", optimize="-O0")
+    assert_violates(report, violated)
