@@ -330,8 +330,7 @@ end:
   :: d_step { /* serve() */
        started < enqueued && kernel_is_drained;
        started++;
-       check(nothing_runs_while_stopped, !stopped);
-       stored.entered = started
+       check(nothing_runs_while_stopped, !stopped)
      };
      do /* Poller::wait. `evict` only grows, so loading it first is the worst order. */
      :: is_evicted = visible.evict >= started;
@@ -352,6 +351,7 @@ end:
                 count;
                 check(nothing_runs_while_stopped, !stopped);
                 stored.parked = (parking -> 0 : stored.parked); parking = false;
+                stored.entered = started; /* With the line above, announce_staying. */
                 stored.replies++; count--
               }
            :: count == 0 -> break
@@ -374,11 +374,13 @@ end:
               break
 #endif
            :: d_step { leases -> leases-- }; break
-           :: true; /* Neither limit passes. */
+           :: d_step { stored.entered != started -> stored.entered = started } /* announce_staying */
+           :: stored.entered == started; /* Neither limit passes. */
 end_polling:  visible.evict >= started || visible.requests > stored.replies
            fi
         fi
      od;
+     stored.entered = started;
      atomic {
 #ifndef NO_LEFT_RELEASE
        kernel_is_drained;
