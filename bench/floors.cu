@@ -25,7 +25,7 @@ namespace {
 
 // Every spin gives up after about ten seconds, so that a bug cannot hang the card.
 constexpr long long kGiveUpCycles = 20'000'000'000ll;
-#define SPIN_UNTIL(condition) \
+#define SPIN_UNTIL(condition)                            \
   for (const long long began = clock64(); !(condition);) \
     if (clock64() - began > kGiveUpCycles) __trap()
 
@@ -112,7 +112,8 @@ class Rig {
       const long long pause = run.pauses[i - 1];
       const u64 until = rk::now_ns() + pause;
       if (pause >= 1'000'000) usleep(pause / 1000);
-      while (rk::now_ns() < until) {}
+      while (rk::now_ns() < until) {
+      }
       const u64 began = rk::now_ns();
       call(i);
       run.samples[i - 1] = rk::now_ns() - began;
@@ -172,7 +173,8 @@ void measure_stamped_ring(Run run, u32 floats) {
   rig.measure_doubling(run, floats, [&](u32 i, const float* request, float* reply) {
     rk::write_cells(rig.in, (const u8*)request, 4 * floats, {i});
     u32 read = 0;
-    wait([&] { return (read = rk::read_cells(rig.out, (u32*)reply, read, floats, {i})) == floats; });
+    wait(
+        [&] { return (read = rk::read_cells(rig.out, (u32*)reply, read, floats, {i})) == floats; });
   });
 }
 

@@ -120,7 +120,7 @@ def measure(calls: dict[str, Callable[[], Any]], count: int, busy: bool) -> dict
                 call()
                 results[name] = {"ms": round((time.perf_counter() - began) * 1e3, 1)}
                 if busy:
-                    results[name]["away_ms"] = round(longest_away_ms(), 2)
+                    results[name]["away_ms"] = round(longest_away_ms(), 3)
         finally:
             stop.set()
         checked.result()

@@ -50,7 +50,7 @@ def run(scale: float, out: Path) -> dict[str, Any]:
     )
     for name in columns[0]:
         times = "".join(f"{column[name]['ms']:9.1f}" for column in columns)
-        print(f"{name:40}{times}", "|", *(f"{columns[i][name]['away_ms']:8.2f}" for i in busy))
+        print(f"{name:40}{times}", "|", *(f"{columns[i][name]['away_ms']:8.3f}" for i in busy))
     worst = max(
         column[name]["ms"] - columns[0][name]["ms"] for column in columns for name in column
     )

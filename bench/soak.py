@@ -111,12 +111,16 @@ def soak(runtime: rk.Runtime, messages: int) -> dict[str, Any]:
     batch = min(BATCH, messages // SENDERS // 10 + 1)
     batches = -(-messages // (SENDERS * batch))
     kernel, stop = runtime.launch(actor, lease=0.001, idle=0.0005, threads=64), threading.Event()
+    # One round first, so that what PyTorch loads on first use does not count as growth.
+    stop.set()
+    disturb(runtime, kernel, stop)
+    stop.clear()
     began = time.perf_counter()
     with ThreadPoolExecutor(SENDERS + 1) as pool:
         disturbed = pool.submit(disturb, runtime, kernel, stop)
         senders = [pool.submit(send_and_check, kernel, n, batches, batch) for n in range(SENDERS)]
         try:
-            # Allocators and PyTorch have warmed up by a fifth of the way.
+            # The allocators have warmed up by a fifth of the way.
             while kernel.status().handled < messages / 5 and not any(s.done() for s in senders):
                 time.sleep(0.05)
             before = footprint(runtime)

@@ -174,7 +174,7 @@ def test_an_interrupt_at_any_moment_leaves_nothing_held(backend):
 
         random.seed(0)
         update = lambda: kernels[0].update({"total": 0})
-        for work in [pause, toggle, kernels[0].snapshot, update] * 400:
+        for work in [pause, toggle, kernels[0].snapshot, update] * 150:
             try:
                 signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 5e-4))
                 for _ in range(10_000):

@@ -30,7 +30,7 @@ struct Self {
   Thread* operator->() const { return thread; }
 };
 
-template <u32 Thread::*kField, u32 kOthers>
+template <u32 Thread::* kField, u32 kOthers>
 struct Coordinates {
   const u32 x = current->*kField, y = kOthers, z = kOthers;
 };
@@ -104,8 +104,11 @@ inline void __nanosleep(unsigned) { rk::cpu::Self()->yield(true); }
   rk::cpu::current->fault(rk::cpu::kTrap);
   __builtin_unreachable();
 }
-#define assert(condition) \
-  ((condition) ? void() : (fprintf(stderr, "%s:%d: assertion `%s` failed\n", __FILE__, __LINE__, #condition), __trap()))
+#define assert(condition)                                                                    \
+  ((condition)                                                                               \
+       ? void()                                                                              \
+       : (fprintf(stderr, "%s:%d: assertion `%s` failed\n", __FILE__, __LINE__, #condition), \
+          __trap()))
 
 inline long long clock64() {
   timespec now;
@@ -123,7 +126,9 @@ inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote
 inline int __all_sync(unsigned mask, int vote) { return !__any_sync(mask, !vote); }
 template <class T>
 unsigned __match_any_sync(unsigned mask, T value) {
-  return rk::cpu::Exchange<T>(mask, value).where([&](T v) { return !memcmp(&v, &value, sizeof v); });
+  return rk::cpu::Exchange<T>(mask, value).where([&](T v) {
+    return !memcmp(&v, &value, sizeof v);
+  });
 }
 
 template <class T>
@@ -146,29 +151,29 @@ T __shfl_xor_sync(unsigned mask, T value, int bits, int width = 32) {
   return rk::cpu::Exchange<T>(mask, value)[from / width <= lane / width ? from : lane];
 }
 
-#define RK_REDUCE(name, combined)                                                    \
-  template <class T>                                                                 \
-  T __reduce_##name##_sync(unsigned mask, T value) {                                 \
+#define RK_REDUCE(name, combined)                                                       \
+  template <class T>                                                                    \
+  T __reduce_##name##_sync(unsigned mask, T value) {                                    \
     return rk::cpu::Exchange<T>(mask, value).reduce([](T a, T b) { return combined; }); \
   }
 RK_REDUCE(add, a + b)
 RK_REDUCE(min, b < a ? b : a)
 RK_REDUCE(max, a < b ? b : a)
-RK_REDUCE(and, a & b)
+RK_REDUCE(and, a& b)
 RK_REDUCE(or, a | b)
 RK_REDUCE(xor, a ^ b)
 #undef RK_REDUCE
 
-#define RK_ATOMIC(name, changed)                                        \
-  template <class T>                                                    \
-  T atomic##name(T* at, typename rk::cpu::Same<T>::Type b) {            \
+#define RK_ATOMIC(name, changed)                                          \
+  template <class T>                                                      \
+  T atomic##name(T* at, typename rk::cpu::Same<T>::Type b) {              \
     return rk::cpu::atomic_change(at, [&](T a) -> T { return changed; }); \
   }
 RK_ATOMIC(Add, a + b)
 RK_ATOMIC(Sub, a - b)
 RK_ATOMIC(Min, b < a ? b : a)
 RK_ATOMIC(Max, a < b ? b : a)
-RK_ATOMIC(And, a & b)
+RK_ATOMIC(And, a& b)
 RK_ATOMIC(Or, a | b)
 RK_ATOMIC(Xor, a ^ b)
 RK_ATOMIC(Inc, a >= b ? 0 : a + 1)
@@ -182,13 +187,18 @@ T atomicExch(T* at, typename rk::cpu::Same<T>::Type value) {
   return rk::cpu::atomic_change(at, [&](T) { return value; });
 }
 template <class T>
-T atomicCAS(T* at, typename rk::cpu::Same<T>::Type expected, typename rk::cpu::Same<T>::Type value) {
+T atomicCAS(T* at, typename rk::cpu::Same<T>::Type expected,
+            typename rk::cpu::Same<T>::Type value) {
   rk::cpu::Self()->yield(false);
   __atomic_compare_exchange_n(at, &expected, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
   return expected;
 }
 
 template <class T>
-T __ldg(const T* from) { return *from; }
+T __ldg(const T* from) {
+  return *from;
+}
 template <class T>
-T __ldcg(const T* from) { return *from; }
+T __ldcg(const T* from) {
+  return *from;
+}

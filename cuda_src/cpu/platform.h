@@ -12,13 +12,13 @@
 #define RK_OFFSET __builtin_offsetof
 #define RK_ASSUME(fact)
 #define RK_UNROLL
-#define RK_KERNEL(threads)                                                                      \
-  static void rk_kernel(const rk::wire::Launch& launch);                                        \
-  extern "C" __attribute__((visibility("default"))) void ringkernel_serve(                      \
-      rk::cpu::Thread* thread, const rk::wire::Launch* launch) {                                \
-    rk::cpu::current = thread;                                                                  \
-    rk_kernel(*launch);                                                                         \
-  }                                                                                             \
+#define RK_KERNEL(threads)                                                 \
+  static void rk_kernel(const rk::wire::Launch& launch);                   \
+  extern "C" __attribute__((visibility("default"))) void ringkernel_serve( \
+      rk::cpu::Thread* thread, const rk::wire::Launch* launch) {           \
+    rk::cpu::current = thread;                                             \
+    rk_kernel(*launch);                                                    \
+  }                                                                        \
   static void rk_kernel(const rk::wire::Launch& launch)
 
 namespace rk {
@@ -43,7 +43,9 @@ inline bool barrier_vote(bool vote) { return cpu::Self()->barrier(vote) == 0; }
 inline void* dynamic_shared() { return cpu::current->dynamic_shared; }
 
 template <class T>
-T settled(T value) { return value; }
+T settled(T value) {
+  return value;
+}
 inline void mark_returned(bool returned) { cpu::current->has_returned = returned; }
 inline void expect_zeroes(const u8* from, const u8* to) {
   if (from < to && (*from || memcmp(from, from + 1, to - from - 1)))

@@ -37,7 +37,8 @@ template <bool kMayReturn>
 RK_DEVICE void finish_body() {
   mark_returned(true);
   if (kMayReturn) {
-    while (!barrier_vote(true)) {}
+    while (!barrier_vote(true)) {
+    }
   } else {
     __syncthreads();
   }

@@ -66,7 +66,8 @@ RK_DEVICE void lead(const wire::Launch& launch, Desk<Actor::kInlineReplyBytes>& 
     const u32 count = window.count;
     wire::Header header{window.headers[0]};
     if (count == 0) break;
-    if (kHasTails && (last_cells = least(header.words(), kCells)) > kWarp) tail.complete(last_cells);
+    if (kHasTails && (last_cells = least(header.words(), kCells)) > kWarp)
+      tail.complete(last_cells);
     for (u32 k = 0;;) {
       Message<Actor>(launch, desk, header, window.row(k), reply_cells, stamp, bays_taken)
           .handle(around);
@@ -99,7 +100,8 @@ RK_DEVICE void serve(const wire::Launch& launch) {
   typename Actor::Local local;
   poison(&local, sizeof local);
   const Surroundings<Actor> around{*(typename Actor::State*)launch.state,
-                                   *(typename Actor::Shared*)dynamic_shared(), local,
+                                   *(typename Actor::Shared*)dynamic_shared(),
+                                   local,
                                    {Emitter(launch, desk.outcome)}};
 
   zero_units<Actor::kThreads>(&desk, sizeof desk);

@@ -26,7 +26,8 @@ class Emitter {
     u8* slot = (u8*)launch_.region + geometry.emits +
                sequence % geometry.emit_capacity * geometry.emit_bytes;
     const u32 bytes = P::each_piece(lengths, [&](u32 from, u32 at, u32 count) {
-      write<alignof(typename P::Type)>(slot + wire::kUnitBytes + at, (const u8*)value + from, count);
+      write<alignof(typename P::Type)>(slot + wire::kUnitBytes + at, (const u8*)value + from,
+                                       count);
     });
     // Pairs with the acquire in EmitRing::take.
     const auto header = wire::Header::make(tag, 4, wire::emit_stamp(sequence, geometry));

@@ -144,7 +144,8 @@ class Message {
         for (u32 base = 0; 4 * base < count; base += kThreads) {
           const u32 k = base + threadIdx.x, cell = at / 4 + k;
           if (4 * k >= count || (fenced && cell == 0)) continue;
-          store_relaxed(reply_cells_ + cell, wire::make_cell(((const Word*)(reply + from))[k], header));
+          store_relaxed(reply_cells_ + cell,
+                        wire::make_cell(((const Word*)(reply + from))[k], header));
         }
       });
       if (fenced || Reply::kBytes == 0) publish(header, *(const Word*)reply);

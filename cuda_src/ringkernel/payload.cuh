@@ -92,7 +92,8 @@ struct Payload {
   // Only the part of a Vector that has been in use is zeroed again, so the rest must be untouched.
   static RK_DEVICE void expect_clean(const u8* value, const Lengths& touched) {
     [[maybe_unused]] u32 index = 0;
-    (expect_zeroes(value + Vectors::end(touched.of[index++]), value + Vectors::end(Vectors::max)), ...);
+    (expect_zeroes(value + Vectors::end(touched.of[index++]), value + Vectors::end(Vectors::max)),
+     ...);
   }
 
   // Reads the lengths of a payload that the host sent. False unless they add up to `bytes`.

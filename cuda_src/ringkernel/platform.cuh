@@ -12,9 +12,9 @@
 #define RK_OFFSET(record, field) ((rk::u64)__INTADDR__(&((record*)0)->field))
 #define RK_ASSUME __builtin_assume
 #define RK_UNROLL _Pragma("unroll")
-#define RK_KERNEL(threads) \
-  extern "C" __global__ __launch_bounds__(threads, 1) void ringkernel_serve( \
-      const __grid_constant__ rk::wire::Launch launch)
+#define RK_KERNEL(threads)                 \
+  extern "C" __global__ __launch_bounds__( \
+      threads, 1) void ringkernel_serve(const __grid_constant__ rk::wire::Launch launch)
 
 namespace rk {
 
@@ -99,8 +99,12 @@ constexpr u32 kWarp = 32;
 constexpr u32 kAllLanes = ~0u;
 
 template <class T>
-constexpr T least(T a, T b) { return b < a ? b : a; }
+constexpr T least(T a, T b) {
+  return b < a ? b : a;
+}
 template <class T>
-constexpr T most(T a, T b) { return a < b ? b : a; }
+constexpr T most(T a, T b) {
+  return a < b ? b : a;
+}
 
 }  // namespace rk

@@ -107,7 +107,8 @@ class Poller {
   static RK_DEVICE bool is_whole(wire::Header header, u32 stamp) {
     const bool valid = header.stamp() == stamp;
     const u32 valid_lanes = __ballot_sync(kAllLanes, valid);
-    const u32 final_lanes = __ballot_sync(kAllLanes, valid && lane() + 1 >= least(header.words(), kWarp));
+    const u32 final_lanes =
+        __ballot_sync(kAllLanes, valid && lane() + 1 >= least(header.words(), kWarp));
     // Adding one clears the run of valid lanes that starts at lane 0.
     return valid_lanes & ~(valid_lanes + 1) & final_lanes;
   }
@@ -119,7 +120,8 @@ class Poller {
     const u32 stride = settled(launch_.geometry.slot_cells());
     wire::Cell cells[kWindowSlots];
     RK_UNROLL
-    for (u32 k = 0; k < kWindowSlots; ++k) cells[k] = load_relaxed(mine + least(k, slots - 1) * stride);
+    for (u32 k = 0; k < kWindowSlots; ++k)
+      cells[k] = load_relaxed(mine + least(k, slots - 1) * stride);
 
     // Lane k judges slot k.
     u32 late = 0;
@@ -133,7 +135,8 @@ class Poller {
     }
     __syncwarp();
     const wire::Header header{window_.headers[lane() % kWindowSlots]};
-    const bool is_here = lane() < slots && header.cells() <= kWarp && !(late << (kWarp - header.cells()));
+    const bool is_here =
+        lane() < slots && header.cells() <= kWarp && !(late << (kWarp - header.cells()));
     const u32 here = __ballot_sync(kAllLanes, is_here);
     const u32 followed = __ballot_sync(kAllLanes, header.has(wire::Header::kBacklog));
     const u32 count = __ffs(~(here & (followed << 1 | 1))) - 1;

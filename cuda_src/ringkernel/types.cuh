@@ -51,7 +51,9 @@ struct Vector {
 
  private:
   template <class E>
-  static RK_DEVICE void copy(E& to, const E& from) { to = from; }
+  static RK_DEVICE void copy(E& to, const E& from) {
+    to = from;
+  }
   template <class E, u64 M>
   static RK_DEVICE void copy(E (&to)[M], const E (&from)[M]) {
     for (u64 i = 0; i < M; ++i) copy(to[i], from[i]);

@@ -15,7 +15,7 @@ struct Window {
   alignas(wire::kUnitBytes) u32 count;  // Zero means leave.
   u32 headers[kWindowSlots];
   u32 number;  // Counts the windows that the polling warp has closed.
-  alignas(wire::kUnitBytes) u32 words[most(round_up(kCells, kWarp), kWindowSlots * kWarp)];
+  alignas(wire::kUnitBytes) u32 words[most(round_up(kCells, kWarp), kWindowSlots* kWarp)];
 
   RK_DEVICE u32* row(u32 index) { return words + index * kWarp; }
 };
@@ -32,7 +32,8 @@ RK_DEVICE u64* request_cells_at(const wire::Launch& launch, const wire::Position
 template <u32 kCells, u32 kThreads>
 class Tail {
   static constexpr u32 kHelpers = kThreads - kWarp;
-  static constexpr u32 kEach = kHelpers ? (kCells - least(kCells, kWarp) + kHelpers - 1) / kHelpers : 0;
+  static constexpr u32 kEach =
+      kHelpers ? (kCells - least(kCells, kWarp) + kHelpers - 1) / kHelpers : 0;
   static constexpr u32 kGuesses = least(kEach, 8u);
 
  public:

@@ -33,7 +33,8 @@
 // word is the length, followed by the elements; the unused elements are cut out, in 16-byte units.
 //
 // Emits. Emitted value n uses emit slot n % emit_capacity: a cell with its size, stored with
-// release, and the payload as plain bytes from offset 16. What finds no slot is dropped and counted.
+// release, and the payload as plain bytes from offset 16. What finds no slot is dropped and
+// counted.
 //
 // Parking. A kernel about to leave for want of work stores its generation in `parked`, fences, and
 // looks at the ring once more. A sender stores its message, fences, and launches the next
@@ -113,7 +114,9 @@ struct Position {
   u32 back_slot, back_lap;
   u32 is_back;
 
-  constexpr u32 slot() const { return is_back ? kFrontSlots + back_slot : front_turn % kFrontSlots; }
+  constexpr u32 slot() const {
+    return is_back ? kFrontSlots + back_slot : front_turn % kFrontSlots;
+  }
   constexpr u32 stamp() const { return 1 + (is_back ? back_lap : front_turn / kFrontSlots); }
   // Steps past a request, which did or did not have kBacklog set.
   constexpr void advance(const Geometry& geometry, bool backlog) {
@@ -152,7 +155,7 @@ struct Ledger {
   u64 active_at;  // When the last message was handled, on the GPU's clock.
   u64 bays_taken;
   u64 emitted, emits_read, dropped;
-  u64 arrivals;  // Counts the blocks through every grid barrier so far.
+  u64 arrivals;    // Counts the blocks through every grid barrier so far.
   u32 last_cells;  // The size of the last request, as a guess at the next.
 };
 

@@ -55,7 +55,8 @@ inline u32 read_cells(const wire::Cell* cells, u32* words, u32 from, u32 count,
     _mm_storeu_ps((float*)(words + from), _mm_shuffle_ps(low, high, 0x88));
   }
 #endif
-  while (from < count && read_one()) {}
+  while (from < count && read_one()) {
+  }
   return from;
 }
 

@@ -64,7 +64,9 @@ void CpuBlock::catch_faults() {
   action.sa_flags = SA_SIGINFO | SA_ONSTACK;
   action.sa_sigaction = [](int signal, siginfo_t* info, void* context) {
     if (this_block && this_block->running_)
-      this_block->abort(signal == SIGFPE ? kArithmetic : signal == SIGILL ? kTrap : kIllegalAddress);
+      this_block->abort(signal == SIGFPE   ? kArithmetic
+                        : signal == SIGILL ? kTrap
+                                           : kIllegalAddress);
     const struct sigaction& earlier = earlier_actions[signal];
     if (earlier.sa_flags & SA_SIGINFO) return earlier.sa_sigaction(signal, info, context);
     sigaction(signal, &earlier, nullptr);
@@ -153,7 +155,8 @@ void CpuBlock::start_lane() {
   block.open_barrier_if_full();
   const u32 warp = lane.index / kWarp;
   for (u32 i = warp * kWarp; i < (warp + 1) * kWarp; ++i)
-    if (block.lanes_[i].state == kAtExchange) block.open_exchange_if_full(warp, block.lanes_[i].mask);
+    if (block.lanes_[i].state == kAtExchange)
+      block.open_exchange_if_full(warp, block.lanes_[i].mask);
   lane.fiber.switch_to(block.scheduler_);
 }
 

@@ -3,7 +3,7 @@
 namespace rk {
 namespace {
 
-constexpr int kNotReady = 600;        // CUDA_ERROR_NOT_READY
+constexpr int kNotReady = 600;          // CUDA_ERROR_NOT_READY
 constexpr int kCaptureModeRelaxed = 2;  // CU_STREAM_CAPTURE_MODE_RELAXED
 
 class CudaStream final : public Stream {
@@ -20,10 +20,11 @@ class CudaStream final : public Stream {
   int launch(const wire::Launch& launch) override {
     void* parameters[] = {const_cast<wire::Launch*>(&launch)};
     return as_guest([&] {
-      return cooperative_ ? driver_.launch_cooperative(function_, shape_.blocks, 1, 1, shape_.threads,
-                                                       1, 1, shape_.shared_bytes, stream_, parameters)
-                          : driver_.launch(function_, shape_.blocks, 1, 1, shape_.threads, 1, 1,
-                                           shape_.shared_bytes, stream_, parameters, nullptr);
+      return cooperative_
+                 ? driver_.launch_cooperative(function_, shape_.blocks, 1, 1, shape_.threads, 1, 1,
+                                              shape_.shared_bytes, stream_, parameters)
+                 : driver_.launch(function_, shape_.blocks, 1, 1, shape_.threads, 1, 1,
+                                  shape_.shared_bytes, stream_, parameters, nullptr);
     });
   }
 

@@ -34,7 +34,8 @@ class Residency {
   }
   // Launches the kernel if its state calls for it. May block in the driver. True if it launched.
   bool advance(bool has_work);
-  // Asks the driver for errors and looks for a stall. Returns when to call `advance` and this again.
+  // Asks the driver for errors and looks for a stall. Returns when to call `advance` and this
+  // again.
   u64 watch(bool has_work, u64 finished);
 
   void hold();
@@ -48,7 +49,8 @@ class Residency {
 
   // True if no generation is running or queued. Pairs with the release at the end of serve().
   bool gone() const { return load_acquire(&control_.left) == launched(); }
-  // True once the backend has finished with the kernel's memory and code, and always after an error.
+  // True once the backend has finished with the kernel's memory and code, and always after an
+  // error.
   bool quiet();
   u64 entered() const { return load_relaxed(&control_.entered); }
   bool resident() const { return entered() > load_relaxed(&control_.left); }
@@ -66,7 +68,7 @@ class Residency {
   wire::Control& control_;
   const wire::Launch launch_;
 
-  std::mutex mutex_;  // Never held across a call to the stream.
+  std::mutex mutex_;                // Never held across a call to the stream.
   std::shared_ptr<Stream> stream_;  // Whoever is calling it holds a copy.
   std::atomic<u64> launched_{0};
   std::atomic<u32> holds_{1};  // A kernel is born held.

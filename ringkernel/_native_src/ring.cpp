@@ -41,7 +41,8 @@ Ring::Answer Ring::send(const Request& request, Ticket* ticket) {
     ticket->sequence = head_.sequence;
   }
   const bool backlog = head_.sequence != tail_.sequence;
-  const u32 flags = request.flags | outside * wire::Header::kOutside | backlog * wire::Header::kBacklog;
+  const u32 flags =
+      request.flags | outside * wire::Header::kOutside | backlog * wire::Header::kBacklog;
   write_request(request, flags, offset);
   claim_of(head_.sequence) = {ticket, request.handler, taken, backlog};
   head_.advance(geometry_, backlog);
@@ -85,7 +86,8 @@ void Ring::write_request(const Request& request, u32 flags, u32 arena_offset) {
     const u32 elements = head_bytes / 4, padding = elements + (request.bytes + 3) / 4;
     for (u32 k = 1; k < elements; ++k) store_relaxed(cells + k, wire::make_cell(0, header));
     write_cells(cells + elements, data, request.bytes, header);
-    for (u32 k = padding; k < header.words(); ++k) store_relaxed(cells + k, wire::make_cell(0, header));
+    for (u32 k = padding; k < header.words(); ++k)
+      store_relaxed(cells + k, wire::make_cell(0, header));
     first = request.length;
   } else if (request.bytes >= 4) {
     write_cells(cells + 1, data + 4, request.bytes - 4, header);
@@ -105,7 +107,8 @@ bool Ring::oldest_has_arrived() const {
 
 void Ring::collect_now() {
   std::lock_guard lock(mutex_);
-  while (take_reply()) {}
+  while (take_reply()) {
+  }
 }
 
 bool Ring::take_reply() {
@@ -121,7 +124,8 @@ bool Ring::take_reply() {
               : header.words() > geometry_.reply_cells) {
     settle(wire::kMalformed, 0, nullptr, 0);
   } else if (outside) {
-    const u8* bay = region_ + geometry_.bays + u32(bays_freed_) % geometry_.bay_count * geometry_.bay_bytes;
+    const u8* bay =
+        region_ + geometry_.bays + u32(bays_freed_) % geometry_.bay_count * geometry_.bay_bytes;
     settle(header.tag(), 0, bay, wire::data_of(first));
     // The bay has been read. Pairs with the load of the orders in Poller::wait.
     store_release(&((wire::Control*)region_)->bays_freed, ++bays_freed_);
@@ -187,13 +191,15 @@ void Ring::set_closed(bool closed) {
 void Ring::end() {
   std::lock_guard lock(mutex_);
   ended_ = true;
-  while (take_reply()) {}
+  while (take_reply()) {
+  }
   while (tail_.sequence < head_.sequence) settle(kUnhandled, 0, nullptr, 0);
 }
 
 Ring::Counts Ring::counts() {
   std::lock_guard lock(mutex_);
-  while (take_reply()) {}
+  while (take_reply()) {
+  }
   return {head_.sequence - tail_.sequence, handled_, failed_};
 }
 

@@ -22,13 +22,21 @@ struct thread_block_tile {
   unsigned meta_group_size() const { return blockDim.x / kSize; }
 
   template <class T>
-  T shfl(T value, int from) const { return __shfl_sync(mask(), value, from, kSize); }
+  T shfl(T value, int from) const {
+    return __shfl_sync(mask(), value, from, kSize);
+  }
   template <class T>
-  T shfl_up(T value, unsigned by) const { return __shfl_up_sync(mask(), value, by, kSize); }
+  T shfl_up(T value, unsigned by) const {
+    return __shfl_up_sync(mask(), value, by, kSize);
+  }
   template <class T>
-  T shfl_down(T value, unsigned by) const { return __shfl_down_sync(mask(), value, by, kSize); }
+  T shfl_down(T value, unsigned by) const {
+    return __shfl_down_sync(mask(), value, by, kSize);
+  }
   template <class T>
-  T shfl_xor(T value, int bits) const { return __shfl_xor_sync(mask(), value, bits, kSize); }
+  T shfl_xor(T value, int bits) const {
+    return __shfl_xor_sync(mask(), value, bits, kSize);
+  }
   int any(int vote) const { return __any_sync(mask(), vote); }
   int all(int vote) const { return __all_sync(mask(), vote); }
   unsigned ballot(int vote) const { return __ballot_sync(mask(), vote) >> first_lane(); }
@@ -40,8 +48,12 @@ struct thread_block_tile {
 
 inline thread_block this_thread_block() { return {}; }
 template <unsigned kSize, class Parent>
-thread_block_tile<kSize> tiled_partition(const Parent&) { return {}; }
+thread_block_tile<kSize> tiled_partition(const Parent&) {
+  return {};
+}
 template <class Group>
-void sync(const Group& group) { group.sync(); }
+void sync(const Group& group) {
+  group.sync();
+}
 
 }  // namespace cooperative_groups

@@ -29,9 +29,9 @@ struct __half {
 };
 using half = __half;
 
-#define RK_HALF_OPERATOR(symbol, name)                                                       \
-  inline __half operator symbol(__half a, __half b) { return double(a) symbol double(b); }   \
-  inline __half& operator symbol##=(__half & a, __half b) { return a = a symbol b; }         \
+#define RK_HALF_OPERATOR(symbol, name)                                                     \
+  inline __half operator symbol(__half a, __half b) { return double(a) symbol double(b); } \
+  inline __half& operator symbol## = (__half & a, __half b) { return a = a symbol b; }     \
   inline __half name(__half a, __half b) { return a symbol b; }
 RK_HALF_OPERATOR(+, __hadd)
 RK_HALF_OPERATOR(-, __hsub)

@@ -23,8 +23,8 @@ bool parse_arguments(const char* function, std::initializer_list<const char*> na
                      int required, PyObject* const* args, Py_ssize_t count, PyObject* keywords,
                      PyObject** values) {
   if (count > positional) {
-    PyErr_Format(PyExc_TypeError, "%s() takes at most %d positional arguments (%zd given)", function,
-                 positional, count);
+    PyErr_Format(PyExc_TypeError, "%s() takes at most %d positional arguments (%zd given)",
+                 function, positional, count);
     return false;
   }
   std::copy(args, args + count, values);

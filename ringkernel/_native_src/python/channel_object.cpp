@@ -8,9 +8,9 @@ namespace rk::python {
 namespace {
 
 PyObject* create(PyTypeObject* type, PyObject* args, PyObject* keywords) {
-  static const char* names[] = {"region", "geometry", "inline_request_bytes", "stream", "address",
-                                "ledger", "state", "request_staging", "reply_staging", "lease_ns",
-                                "idle_ns", nullptr};
+  static const char* names[] = {
+      "region", "geometry",        "inline_request_bytes", "stream",   "address", "ledger",
+      "state",  "request_staging", "reply_staging",        "lease_ns", "idle_ns", nullptr};
   Ref self(type->tp_alloc(type, 0));
   if (!self) return nullptr;
   ChannelObject& object = *(ChannelObject*)self.get();
@@ -27,7 +27,8 @@ PyObject* create(PyTypeObject* type, PyObject* args, PyObject* keywords) {
     return nullptr;
   auto* const stream = (std::unique_ptr<Stream>*)PyCapsule_GetPointer(capsule, kStreamCapsule);
   if (!stream) return nullptr;
-  if (geometry_bytes == sizeof launch.geometry) std::memcpy(&launch.geometry, geometry, geometry_bytes);
+  if (geometry_bytes == sizeof launch.geometry)
+    std::memcpy(&launch.geometry, geometry, geometry_bytes);
   if (!*stream || !launch.geometry.bytes || launch.geometry.bytes > object.region.len)
     return PyErr_Format(PyExc_ValueError, "a channel needs an unused stream and a whole region");
   try {
@@ -116,7 +117,8 @@ PyObject* is_quiet(PyObject* self, PyObject*) {
   return PyBool_FromLong(without_gil([&] { return channel_of(self).residency.quiet(); }));
 }
 
-// The kernel is away from the moment it leaves until `release`, so the GIL is not needed in between.
+// The kernel is away from the moment it leaves until `release`, so the GIL is not needed in
+// between.
 PyObject* copy_between_messages(PyObject* self, PyObject* args) {
   struct Copy {
     u64 to, from, bytes;
@@ -203,12 +205,12 @@ PyMethodDef methods[] = {
 };
 
 #define RK_GETTER(name, convert, value)                    \
-  {                                                        \
-    name, [](PyObject* self, void*) {                      \
-      [[maybe_unused]] Channel& channel = channel_of(self); \
-      return convert(value);                               \
-    }, nullptr, nullptr, nullptr                           \
-  }
+  {name,                                                   \
+   [](PyObject* self, void*) {                             \
+     [[maybe_unused]] Channel& channel = channel_of(self); \
+     return convert(value);                                \
+   },                                                      \
+   nullptr, nullptr, nullptr}
 PyGetSetDef getters[] = {
     RK_GETTER("is_local", PyBool_FromLong, channel.is_local()),
     RK_GETTER("active", PyBool_FromLong, ((ChannelObject*)self)->active),

@@ -83,7 +83,8 @@ bool Codec::view(PyObject* value, Encoded& encoded) const {
     return found(PyArray_DATA(array), request.length * bytes_);
   }
   if (!shape_.empty()) return false;
-  if (!request.is_vector) return view_scalar(value, encoded.scalar) && found(encoded.scalar, bytes_);
+  if (!request.is_vector)
+    return view_scalar(value, encoded.scalar) && found(encoded.scalar, bytes_);
   if (!PyBytes_CheckExact(value) || dtype()->type_num != NPY_UINT8) return false;
   request.length = u32(PyBytes_GET_SIZE(value));
   return PyBytes_GET_SIZE(value) <= max_length_ && found(PyBytes_AS_STRING(value), request.length);
@@ -105,8 +106,8 @@ bool Codec::encode(PyObject* value, Encoded& encoded) const {
 
 Ref Codec::new_array() const {
   Py_INCREF(dtype());
-  return Ref(PyArray_NewFromDescr(&PyArray_Type, dtype(), int(shape_.size()), shape_.data(), nullptr,
-                                  nullptr, 0, nullptr));
+  return Ref(PyArray_NewFromDescr(&PyArray_Type, dtype(), int(shape_.size()), shape_.data(),
+                                  nullptr, nullptr, 0, nullptr));
 }
 
 PyObject* Codec::value_of(Ref array) { return PyArray_Return((PyArrayObject*)array.release()); }

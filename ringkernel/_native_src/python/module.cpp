@@ -8,9 +8,15 @@ namespace rk::python {
 namespace {
 
 PyObject* lay_out_region(PyObject*, PyObject* args, PyObject* keywords) {
-  static const char* names[] = {"capacity", "stamp_bits", "inline_request_bytes",
-                                "inline_reply_bytes", "request_arena_bytes", "bay_count",
-                                "largest_reply_bytes", "emit_capacity", "largest_emit_bytes",
+  static const char* names[] = {"capacity",
+                                "stamp_bits",
+                                "inline_request_bytes",
+                                "inline_reply_bytes",
+                                "request_arena_bytes",
+                                "bay_count",
+                                "largest_reply_bytes",
+                                "emit_capacity",
+                                "largest_emit_bytes",
                                 nullptr};
   Needs n;
   if (!PyArg_ParseTupleAndKeywords(args, keywords, "IIIIIIIII", (char**)names, &n.capacity,
@@ -53,7 +59,10 @@ PyObject* cpu_stream(PyObject*, PyObject* args) {
 }
 
 PyObject* wire_constants() {
-#define RK_OFFSET(type, field) {#type "." #field, offsetof(wire::type, field)}
+#define RK_OFFSET(type, field)                    \
+  {                                               \
+    #type "." #field, offsetof(wire::type, field) \
+  }
   const std::pair<const char*, u64> constants[] = {
       {"kUnitBytes", wire::kUnitBytes},
       {"kMaxInlineBytes", wire::kMaxInlineBytes},
@@ -99,7 +108,8 @@ PyObject* wire_constants() {
   Ref table(PyDict_New());
   for (const auto& [name, value] : constants) {
     const Ref number(PyLong_FromUnsignedLongLong(value));
-    if (!table || !number || PyDict_SetItemString(table.get(), name, number.get()) < 0) return nullptr;
+    if (!table || !number || PyDict_SetItemString(table.get(), name, number.get()) < 0)
+      return nullptr;
   }
   return table.release();
 }
@@ -111,8 +121,15 @@ PyMethodDef functions[] = {
     {},
 };
 
-PyModuleDef definition = {PyModuleDef_HEAD_INIT, "ringkernel._native", nullptr, -1, functions,
-                          nullptr, nullptr, nullptr, nullptr};
+PyModuleDef definition = {PyModuleDef_HEAD_INIT,
+                          "ringkernel._native",
+                          nullptr,
+                          -1,
+                          functions,
+                          nullptr,
+                          nullptr,
+                          nullptr,
+                          nullptr};
 
 }  // namespace
 }  // namespace rk::python

@@ -55,8 +55,8 @@ PyObject* call(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject
   PyObject* given[4] = {};
   Deadline deadline;
   Encoded encoded;
-  if (!parse_arguments("call", {"handler", "request", "out", "timeout"}, 2, 1, args, count, keywords,
-                       given) ||
+  if (!parse_arguments("call", {"handler", "request", "out", "timeout"}, 2, 1, args, count,
+                       keywords, given) ||
       !deadline.parse(given[3]))
     return nullptr;
   Route* const route = prepare(self, given[0], given[1], encoded);
@@ -86,7 +86,8 @@ PyObject* call(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject
     return raise_from(self, "_failure", "IIi", ticket.handler, verdict, ticket.code);
   if (!fixed) return route->reply.decode(ticket.payload);
   if (!out) return Codec::value_of(std::move(reply));
-  if (reply.get() != out && PyArray_CopyInto((PyArrayObject*)out, reply.array()) < 0) return nullptr;
+  if (reply.get() != out && PyArray_CopyInto((PyArrayObject*)out, reply.array()) < 0)
+    return nullptr;
   return Py_NewRef(out);
 }
 
@@ -95,8 +96,8 @@ PyObject* submit(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObje
   PyObject* given[3] = {};
   Deadline deadline;
   Encoded encoded;
-  if (!parse_arguments(kWantsReply ? "submit" : "send", {"handler", "request", "timeout"}, 2, 1, args,
-                       count, keywords, given) ||
+  if (!parse_arguments(kWantsReply ? "submit" : "send", {"handler", "request", "timeout"}, 2, 1,
+                       args, count, keywords, given) ||
       !deadline.parse(given[2]) || !prepare(self, given[0], given[1], encoded))
     return nullptr;
   if (!kWantsReply) {

@@ -33,7 +33,8 @@ bool settle(PyObject* self, const char* function, PyObject* const* args, Py_ssiz
                                                          ticket.handler, verdict, ticket.code));
   // Either of those may have let another thread in, and that thread may have been quicker.
   if (future.outcome && !outcome) PyErr_Clear();
-  if (!future.outcome && (future.outcome = outcome.release())) std::vector<u8>().swap(ticket.payload);
+  if (!future.outcome && (future.outcome = outcome.release()))
+    std::vector<u8>().swap(ticket.payload);
   return future.outcome;
 }
 
