@@ -15,11 +15,6 @@
  * lost wake-up. This one does so only with BACKSTOP; otherwise it sleeps once the kernel has parked
  * and left.
  *
- * One case needs that backstop. A kernel that a hold evicts in its last look leaves with `parked`
- * set, even if there is a message whose sender came too early to see `parked`. A release that does
- * not wait for the kernel to be gone can miss that message too. UNPARK_IF_EVICTED has such a kernel
- * clear `parked`, which Poller::wait does not do, to show that there is no other case.
- *
  * Checked. The properties named above `check`, and that nobody waits for ever.
  *
  * Left out. Slots and cells, which are in ring.pml: here a request or a reply is one store. A full
@@ -31,6 +26,7 @@
  *   NO_PARKING_FENCE  in Poller::announce_parking
  *   NO_RELEASE_FENCE  in Channel::release
  *   NO_LAST_LOOK      Poller::wait leaves straight after announcing
+ *   NO_UNPARK         a kernel that is evicted in its last look leaves `parked` set
  *   NO_LEFT_RELEASE   serve() stores `left` relaxed
  *   NO_QUEUED_CHECK   Residency::advance does not wait for `entered`
  *   NO_HOLD_CHECK     Residency::advance ignores the holds
@@ -336,7 +332,7 @@ end:
      :: is_evicted = visible.evict >= started;
         if
         :: is_evicted ->
-#ifdef UNPARK_IF_EVICTED
+#ifndef NO_UNPARK
            stored.parked = (parking -> 0 : stored.parked);
 #endif
            break

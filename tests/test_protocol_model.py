@@ -58,14 +58,9 @@ def test_no_wake_up_is_lost_even_without_the_keepers_backstop(verify, switches):
     assert_proven(verify("residency.pml", switches))
 
 
-@pytest.mark.parametrize("switches", ["BACKSTOP LEASES=0", "UNPARK_IF_EVICTED LEASES=1"])
+@pytest.mark.parametrize("switches", ["BACKSTOP LEASES=0", "LEASES=1"])
 def test_messages_outlast_a_hold(verify, switches):
     assert_proven(verify("residency.pml", f"DEACTIVATE MESSAGES=1 {switches}"))
-
-
-def test_a_kernel_evicted_in_its_last_look_needs_the_keepers_backstop(verify):
-    report = verify("residency.pml", "DEACTIVATE MESSAGES=1 LEASES=0", optimize="-O0")
-    assert_violates(report, "no_wake_up_is_lost")
 
 
 @pytest.mark.parametrize(
@@ -101,6 +96,7 @@ def test_the_ring_breaks_without_a_safeguard(verify, switches, violated):
         ("NO_PARKING_FENCE", "no_wake_up_is_lost"),
         ("NO_RELEASE_FENCE", "no_wake_up_is_lost"),
         ("NO_LAST_LOOK", "no_wake_up_is_lost"),
+        ("NO_UNPARK DEACTIVATE", "no_wake_up_is_lost"),
         ("NO_LEFT_RELEASE TERMINATE", "handled_messages_are_answered"),
         ("NO_QUEUED_CHECK", "one_successor_at_most"),
         ("NO_HOLD_CHECK DEACTIVATE", "nothing_is_launched_while_held"),

@@ -34,7 +34,11 @@ class Poller {
       const u64 order = load_relaxed(&control().evict + lane() % 2);
       const u32 polls = parking || launch_.idle_ns == 0 ? 1 : kPollsPerLook;
       u32 count = wide ? look_wide(slot, next) : look(slot, next.stamp(), polls);
-      if (__ballot_sync(kAllLanes, order >= launch_.generation) & 1) return 0;
+      if (__ballot_sync(kAllLanes, order >= launch_.generation) & 1) {
+        // The last look may have found a message whose sender came too early to see `parked`.
+        if (parking && lane() == 0) store_relaxed(&control().parked, 0);
+        return 0;
+      }
       if (kHasBays) {
         // A bay is written only if this test passes, which keeps those stores behind this load.
         const u64 in_use = bays_taken - __shfl_sync(kAllLanes, order, 1);

@@ -15,7 +15,7 @@ struct Window {
   alignas(wire::kUnitBytes) u32 count;  // Zero means leave.
   u32 headers[kWindowSlots];
   u32 number;  // Counts the windows that the polling warp has closed.
-  alignas(wire::kUnitBytes) u32 words[most(round_up(kCells, kWarp), kWindowSlots* kWarp)];
+  alignas(wire::kUnitBytes) u32 words[round_up(most(kCells, (kWindowSlots * kWarp)), kWarp)];
 
   RK_DEVICE u32* row(u32 index) { return words + index * kWarp; }
 };
