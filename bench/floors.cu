@@ -132,8 +132,9 @@ class Rig {
     });
   }
 
-  void ping(u32 i) {
+  void ping(u32 i, bool demote) {
     rk::store_release(in, i);
+    if (demote) rk::demote_line(in);
     wait([&] { return rk::load_acquire(out) == i; });
   }
 
@@ -150,10 +151,11 @@ class Rig {
 
 extern "C" {
 
-void measure_one_word(Run run) {
+// With `demote`, the host pushes the lines that it wrote to the shared cache, as ringkernel does.
+void measure_one_word(Run run, int demote) {
   Rig& rig = Rig::cleared();
   one_word<<<1, 1, 0, rig.stream>>>(rig.in, rig.out, run.count);
-  rig.measure(run, [&](u32 i) { rig.ping(i); });
+  rig.measure(run, [&](u32 i) { rig.ping(i, demote); });
 }
 
 void measure_textbook_ring(Run run, u32 floats) {
@@ -162,7 +164,7 @@ void measure_textbook_ring(Run run, u32 floats) {
   textbook_ring<<<1, threads, 0, rig.stream>>>(rig.in, rig.out, run.count, vectors);
   rig.measure_doubling(run, floats, [&](u32 i, const float* request, float* reply) {
     memcpy(rig.in + kPayloadCell, request, 4 * floats);
-    rig.ping(i);
+    rig.ping(i, true);
     memcpy(reply, rig.out + kPayloadCell, 4 * floats);
   });
 }
@@ -172,6 +174,7 @@ void measure_stamped_ring(Run run, u32 floats) {
   stamped_ring<<<1, floats, 0, rig.stream>>>(rig.in, rig.out, run.count);
   rig.measure_doubling(run, floats, [&](u32 i, const float* request, float* reply) {
     rk::write_cells(rig.in, (const u8*)request, 4 * floats, {i});
+    for (u32 cell = 0; cell < floats; cell += 8) rk::demote_line(rig.in + cell);
     u32 read = 0;
     wait(
         [&] { return (read = rk::read_cells(rig.out, (u32*)reply, read, floats, {i})) == floats; });

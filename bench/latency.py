@@ -71,7 +71,8 @@ def warm_launch_ms() -> float:
 
 def cases(runtime: rk.Runtime) -> dict[str, tuple[Case, int]]:
     table: dict[str, tuple[Case, int]] = {
-        "C++ one word": (floor("one_word", pause=BRIEF), 1_000_000),
+        "C++ one word": (floor("one_word", 0, pause=BRIEF), 1_000_000),
+        "C++ one word, demoting its line": (floor("one_word", 1, pause=BRIEF), 1_000_000),
         "ringkernel 64 B": (ours(runtime, 16, BRIEF), 1_000_000),
         "ringkernel 64 B, lease=None": (ours(runtime, 16, BRIEF, lease=None), 1_000_000),
         "C++ stamped ring 64 B": (floor("stamped_ring", 16, pause=BRIEF), 100_000),
