@@ -59,7 +59,11 @@ def eventually(condition):
 
 
 def start_python(code, backend=None, **environment):
-    prelude = "import numpy as np, pytest, ringkernel as rk\nfrom helpers import *\n"
+    prelude = (
+        "import signal, numpy as np, pytest, ringkernel as rk\nfrom helpers import *\n"
+        # A job that a shell starts in the background inherits an ignored SIGINT.
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    )
     if backend:
         environment["RINGKERNEL_BACKEND"] = backend
     return subprocess.Popen(
