@@ -156,6 +156,17 @@ def churn(runtime: rk.Runtime, launches: int) -> dict[str, Any]:
     return {"launches": launches, "before": before, "after": after}
 
 
+def fault_ms(runtime: rk.Runtime) -> float:
+    """From sending a message that uses an illegal address to its error. CUDA is dead afterwards."""
+    actor = rk.Actor({"poke": rk.Handler("*(volatile int*)request = 1;", request="u8")})
+    kernel, began = runtime.launch(actor), time.perf_counter()
+    error = kernel.submit("poke", 8).exception(timeout=30)
+    taken = round((time.perf_counter() - began) * 1e3, 1)
+    assert isinstance(error, rk.DeviceFaultError)
+    print(f"an illegal address was reported after {taken} ms")
+    return taken
+
+
 def run(scale: float, out: Path) -> dict[str, Any]:
     with rk.Runtime() as runtime:
         device = runtime._backend.describe()["name"]
@@ -164,4 +175,5 @@ def run(scale: float, out: Path) -> dict[str, Any]:
             "device": device,
             "soak": soak(runtime, int(MESSAGES * scale)),
             "churn": churn(runtime, int(LAUNCHES * scale) + 1),
+            "fault_ms": fault_ms(runtime),
         }

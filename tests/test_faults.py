@@ -55,6 +55,10 @@ def test_a_handler_that_never_returns_stalls_and_the_process_still_exits(backend
                 wait(timeout=0.05)
         with pytest.raises(rk.KernelTimeoutError, match="did not leave"):
             runtime.paused(timeout=0.05).__enter__()
+        if runtime.backend == "cuda":
+            rk._backends.cuda.LOAD_PATIENCE = 0.1
+            with pytest.raises(rk.LaunchError, match="has not returned"):
+                runtime.launch(amplifier)
         assert neighbour.call("add", 1, timeout=PATIENCE) == 1
         from concurrent.futures import ThreadPoolExecutor
         reading = ThreadPoolExecutor(1).submit(kernel.snapshot)

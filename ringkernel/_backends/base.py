@@ -147,10 +147,14 @@ class Backend(abc.ABC):
         if self._stock.is_overfull():
             self.trim()
 
+    def _busy_tenants(self) -> list[str]:
+        """The kernels that a pause would wait for, while it kept all the others away."""
+        tenants = self.tenants.all()
+        return [t.name for t in tenants if t.channel.ended or t.channel.stalled_for > STALL_SECONDS]
+
     def trim(self) -> None:
         """Frees the spares, unless some kernel would not step aside for that."""
-        channels = [tenant.channel for tenant in self.tenants.all()]
-        if not self._stock or any(c.ended or c.stalled_for > STALL_SECONDS for c in channels):
+        if not self._stock or self._busy_tenants():
             return
         with contextlib.suppress(KernelTimeoutError), self.tenants.paused(0.1):
             self._stock.free_all()

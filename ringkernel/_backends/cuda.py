@@ -18,6 +18,7 @@ from .base import Backend, Program
 from .cuda_device import query_device
 from .cuda_driver import OLDEST, DriverError, api, as_guest, call, explain, format_version
 from .stock import Resource, new_mapping
+from .tenants import Deadline
 
 OLDEST_ARCHITECTURE = 70
 LOAD_PATIENCE = 10.0
@@ -160,6 +161,11 @@ class CudaBackend(Backend):
         return Program(native, plan.blocks / blocks_per_multiprocessor)
 
     def _new_function(self, image: bytes, key: bytes | None) -> Resource:
+        if not Deadline(LOAD_PATIENCE).poll(lambda: not self._busy_tenants()):
+            raise LaunchError(
+                "new code can be loaded only on an idle GPU, and a handler has not returned in "
+                f"each of the kernels {self._busy_tenants()}"
+            )
         try:
             # Loading waits for an idle GPU. Stepping aside makes that wait short, and finite.
             with self.tenants.paused(LOAD_PATIENCE):
