@@ -5,6 +5,7 @@ import pkgutil as _pkgutil
 # In a checkout this folder hides the installed package, which has the compiled extension.
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
+from . import blas, nn, ops
 from ._backends.cuda_driver import cuda_device_count, is_cuda_available
 from ._buffers import Buffer, MemoryUsage
 from ._builtins import RING_KERNEL_PTX_TEMPLATE
@@ -63,7 +64,10 @@ __all__ = [
     "Stencil",
     "Tensor",
     "Vector",
+    "blas",
     "compile_ptx",
     "cuda_device_count",
     "is_cuda_available",
+    "nn",
+    "ops",
 ]

@@ -82,7 +82,7 @@ async def offer(endpoint: Any, handler: str, request: Any, deadline: Deadline) -
                 pass
             return future
     except TimeoutError:
-        tag = list(kernel._life.plan.handlers).index(handler)
+        tag = kernel._life.plan.tag_of(handler)
         raise kernel._no_room(tag, deadline.timeout) from None
     finally:
         queue.length -= 1

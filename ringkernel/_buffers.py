@@ -1,5 +1,6 @@
 """Arrays in device memory or mapped host memory, from a pool."""
 
+import functools
 import math
 import operator
 import os
@@ -51,6 +52,11 @@ class Pool:
         self._lock = threading.RLock()  # The garbage collector may come in while it is held.
         self._bytes = {False: 0, True: 0}
         self._live = self._peak = self._allocations = self._reused = 0
+
+    @functools.cached_property
+    def scratch(self) -> "Pool":
+        """For buffers that are not the user's, and are left out of `usage`."""
+        return Pool(self.backend)
 
     def zeros(self, shape: Any, dtype: Any, mapped: bool) -> "Buffer":
         buffer = self.empty(check_shape(shape), scalar_type(dtype, "a buffer"), bool(mapped))

@@ -129,7 +129,7 @@ class Streamer:
         self._life: Lifecycle = endpoint._life
         self._endpoint = endpoint[0] if endpoint._index is None else endpoint
         self._runner = self._life.plan.runners[name]
-        self._tag = list(self._life.plan.handlers).index(name)
+        self._tag = self._life.plan.tag_of(name)
         self._requests, self._replies, self._count = requests, replies, count
         self._to_all = instances is True
         self._instances = instances if isinstance(instances, np.ndarray) else None
@@ -148,7 +148,7 @@ class Streamer:
             self._threads = max(1, min(_MAX_THREADS, len(os.sched_getaffinity(0)) // 2, wanted))
         self._in_flight = _IN_FLIGHT if self._threads == 1 else 2
         size = self._threads * self._in_flight * self._starts[-1]
-        self._staging = self._life.scratch.empty((size,), np.dtype("u1"), mapped=True)
+        self._staging = self._life.pool.scratch.empty((size,), np.dtype("u1"), mapped=True)
         self._staged = np.asarray(self._staging)
 
         self._lock = threading.RLock()

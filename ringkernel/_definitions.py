@@ -2,11 +2,11 @@
 
 import collections
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ._code import COMMENT, Binary, Code, Linkable, Source, read_code, read_linkables, several
 from ._errors import MessageError
@@ -26,6 +26,7 @@ from ._types import (
 )
 
 Scope: TypeAlias = Literal["thread", "block", "grid"]
+Occasion: TypeAlias = Literal["launch", "update", "update of an instance"]
 PublicType: TypeAlias = DType | Vector | Tensor | None
 
 MAX_PAYLOAD_BYTES = 1 << 20
@@ -35,6 +36,13 @@ MAX_SENDS = 64
 MAX_OUTBOX_BYTES = 18 << 10
 
 _SEND = re.compile(r"(?<![\w.>])send\s*\.\s*(\w+)")
+
+
+class Room(NamedTuple):
+    """What a device offers to an actor of the library's own, which cuts its code to fit."""
+
+    grid_blocks: int = 4  # The default for a handler of grid scope.
+    shared_bytes: int = 64 << 10  # The most for a block, static and dynamic together.
 
 
 def _optional(spec: Any, what: str) -> DType | None:
@@ -127,6 +135,14 @@ class Handler:
 
     def _dtypes(self) -> list[DType | None]:
         return [self._request, self._reply]
+
+    def _encoder(self, life: Any, what: str) -> Callable[[Any, float | None], Any] | None:
+        """For the library's own: takes the place of `lend` in _codec.py."""
+        return None
+
+    def _writes_arrays(self) -> bool:
+        """Whether a request refers to arrays by other means than a Tensor."""
+        return False
 
     def __repr__(self) -> str:
         request, reply = (None if t is None else describe(t) for t in (self._request, self._reply))
@@ -256,11 +272,38 @@ class Actor:
         dtypes += [t for _, handler in self._handlers for t in handler._dtypes()]
         return [dtype for dtype in dtypes if dtype is not None]
 
+    # From here to `_cpp_names` is what the library's own actors may override.
+
+    def _fit(self, room: Room, threads: int | None, blocks: int | None) -> "Actor":
+        """The actor as it is to be launched. `threads` and `blocks` are what was asked for."""
+        return self
+
     def _preferred_threads(self) -> int | None:
         return None
 
+    def _preferred_blocks(self) -> int | None:
+        return None
+
     def _tuning(self, threads: int, blocks: int) -> dict[str, object]:
-        """Macros that depend on the launch, for actors of the library's own."""
+        """Macros that depend on the launch."""
+        return {}
+
+    def _assist(self) -> Code | None:
+        """What the blocks after the first run, until `ctx.rk_has_order()`."""
+        return None
+
+    def _scratch_bytes(self) -> int:
+        """Device memory that is not state, at `ctx.rk_scratch()`. It starts zeroed."""
+        return 0
+
+    def _state_from(
+        self, values: Mapping[str, Any], pool: Any, what: str, occasion: Occasion
+    ) -> Mapping[str, Any]:
+        """State fields from what the user gave."""
+        return values
+
+    def _facts(self) -> dict[str, str]:
+        """What `reload` must not change, besides names and types."""
         return {}
 
     def _cpp_names(self) -> set[str]:

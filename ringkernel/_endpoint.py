@@ -37,7 +37,7 @@ class Endpoint(Port):
         await _aio.next_turn()
         if not future.done() and not await _aio.finished(future, deadline):
             assert timeout is not None
-            raise self._no_reply(list(self._life.plan.handlers).index(handler), timeout, future)
+            raise self._no_reply(self._life.plan.tag_of(handler), timeout, future)
         if out is None:
             return future.result()
         out[...] = future.result()
@@ -95,7 +95,7 @@ class Endpoint(Port):
         reply = handler._reply
         is_writable = isinstance(out, np.ndarray) and out.flags.writeable
         if reply is None or not is_writable or (out.dtype, out.shape) != (reply.base, reply.shape):
-            raise self._unfit_out(list(self._life.plan.handlers).index(name), out)
+            raise self._unfit_out(self._life.plan.tag_of(name), out)
 
     # The extension calls the rest to word its errors.
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from . import _aio, _state
 from ._backends.tenants import Deadline
-from ._codec import codec_for, shortcut_for
+from ._codec import Codec, Kind, Shortcut, codec_for, shortcut_for
 from ._courier import Courier
 from ._definitions import Actor
 from ._endpoint import Endpoint, Instance
@@ -19,19 +19,21 @@ from ._map import Mapper
 from ._reload import reload
 
 
+def _route(life: Lifecycle, tag: int, name: str) -> tuple[Codec, Codec, Shortcut | None]:
+    handler, about = life.plan.handlers[name], life.about(tag)
+    request = codec_for(name, handler._request, f"{about}: the request", life.pool)
+    if encoder := handler._encoder(life, about):
+        request = request._replace(kind=Kind.LENDING, encode=encoder)
+    reply = codec_for(name, handler._reply, f"{about}: the reply", life.pool)
+    return request, reply, shortcut_for(handler._request, life.pool)
+
+
 class Kernel(Endpoint):
     """A launched actor. `Runtime.launch` makes one, and any number of threads may share it."""
 
     def __init__(self, life: Lifecycle) -> None:
         actor = life.plan.actor
-        routes = [
-            (
-                codec_for(name, handler._request, f"{life.about(index)}: the request", life.pool),
-                codec_for(name, handler._reply, f"{life.about(index)}: the reply", life.pool),
-                shortcut_for(handler._request, life.pool),
-            )
-            for index, (name, handler) in enumerate(life.plan.handlers.items())
-        ]
+        routes = [_route(life, tag, name) for tag, name in enumerate(life.plan.handlers)]
         emits = [
             codec_for(name, dtype, f"the emit {name!r}", life.pool) for name, dtype in actor._emits
         ]

@@ -54,8 +54,8 @@ class Lane:
         self._slot_bytes = round_up(8 * self._row_cells + 4 * max(0, words - _ROW_WORDS), 128)
         self.depth = min(_MAX_DEPTH, 1 << (_QUEUE_BYTES // self._slot_bytes).bit_length() - 1)
         size = WIRE["kLaneSlotsAt"] + self.depth * self._slot_bytes
-        self._queue = sender.scratch.zeros(size, "u1", mapped=False)
-        self._tally = sender.scratch.zeros(WIRE["sizeof(Tally)"] // 8, "u8", mapped=True)
+        self._queue = sender.pool.scratch.zeros(size, "u1", mapped=False)
+        self._tally = sender.pool.scratch.zeros(WIRE["sizeof(Tally)"] // 8, "u8", mapped=True)
         self._counts = np.asarray(self._tally)
 
     def count(self, name: Literal["sent", "taken", "failed", "failure"]) -> int:

@@ -56,13 +56,11 @@ class Lifecycle:
         plan: Plan,
         mode_reason: str,
         pool: Pool,
-        scratch: Pool,
         placement: Placement,
     ) -> None:
         self.name = name
         self.plan = plan
         self.pool = pool
-        self.scratch = scratch  # For buffers that are not the user's.
         self.backend = pool.backend
         self.placement = placement
         self.channel = placement.channel

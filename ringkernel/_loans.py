@@ -46,6 +46,7 @@ class Lender:
         self._pool = pool
         self._timeout = timeout
         self._optional = optional
+        self._awaited: set[int] = set()
 
     def __call__(self, tensor: Tensor, value: Any, what: str) -> bytes:
         if value is None and self._optional:
@@ -72,11 +73,35 @@ class Lender:
         self.loans.append(loan)
         return loan
 
+    def await_streams(self, arrays: list[Any], what: str) -> None:
+        """For arrays that have been borrowed before. A library is asked once, if it allows that."""
+        asked = None
+        for array in arrays:
+            if type(array) is asked:
+                continue
+            table = getattr(type(array), "__dlpack_c_exchange_api__", None)
+            if exchanged := _native.dlpack_exchange(table, array):
+                asked = type(array)
+                if not self._await(exchanged[1]):
+                    raise self._late(what)
+            else:
+                self.borrow(array, what)
+
+    def _await(self, stream: int) -> bool:
+        timeout, backend = self._timeout, self._pool.backend
+        if stream not in self._awaited and not backend.is_idle(stream):
+            deadline = Deadline(None if timeout is None else max(timeout, _LEAST_PATIENCE))
+            if not backend.await_stream(stream, deadline):
+                return False
+        self._awaited.add(stream)
+        return True
+
+    def _late(self, what: str) -> KernelTimeoutError:
+        return KernelTimeoutError(f"{what}: its stream was still busy after {self._timeout:g} s")
+
     def _borrow_foreign(self, value: Any, what: str) -> Loan:
-        timeout = self._timeout
-        deadline = Deadline(None if timeout is None else max(timeout, _LEAST_PATIENCE))
         try:
-            facts, keeper, ready = self._export(value, what, deadline)
+            facts, keeper, ready = self._export(value, what)
         except MessageError:
             raise
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -89,10 +114,10 @@ class Lender:
         if facts.address % dtype.alignment and math.prod(facts.shape):
             raise MessageError(f"{what} is not aligned for {dtype}")
         if not ready:
-            raise KernelTimeoutError(f"{what}: its stream was still busy after {timeout:g} s")
+            raise self._late(what)
         return Loan(tensor_bytes(facts.address, facts.shape), dtype, facts.readonly, value, keeper)
 
-    def _export(self, value: Any, what: str, deadline: Deadline) -> tuple[_Facts, object, bool]:
+    def _export(self, value: Any, what: str) -> tuple[_Facts, object, bool]:
         """What the array is, what keeps it alive, and whether it is ready in time."""
         backend, kind = self._pool.backend, type(value)
         if hasattr(kind, "is_conj") and (value.is_conj() or value.is_neg()):
@@ -106,7 +131,7 @@ class Lender:
             capsule, current = exchanged
             facts = _Facts(*_native.dlpack_read(capsule))
             self._check_device(facts.device, what)
-            return facts, capsule, backend.await_stream(current, deadline)
+            return facts, capsule, self._await(current)
 
         if hasattr(value, "__dlpack__"):
             self._check_device(value.__dlpack_device__(), what)
@@ -115,14 +140,15 @@ class Lender:
                     capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
                 except TypeError:
                     capsule = value.__dlpack__(stream=stream)
-                ready = stream is None or backend.await_stream(stream, deadline)
+                self._awaited.discard(stream)  # It has been given more to wait for.
+                ready = stream is None or self._await(stream)
             return _Facts(*_native.dlpack_read(capsule)), capsule, ready
 
         if interface := getattr(value, "__cuda_array_interface__", None):
             facts = self._read_interface(interface)
             self._check_device(facts.device, what)
             stream = interface.get("stream")
-            return facts, value, stream is None or backend.await_stream(stream, deadline)
+            return facts, value, stream is None or self._await(stream)
         raise MessageError(
             f"{what} must be a Buffer, or an array with DLPack or the CUDA array interface, "
             f"not {'None' if value is None else f'a {kind.__name__}'}"

@@ -31,7 +31,7 @@ class Mapper:
         plan = self._life.plan
         if not isinstance(name, str) or name not in plan.actor.handlers:
             raise self._kernel._unknown_handler(name)
-        self._handler, self._tag = plan.actor.handlers[name], list(plan.handlers).index(name)
+        self._handler, self._tag = plan.actor.handlers[name], plan.tag_of(name)
         self._about = self._life.about(self._tag)
         self._out, self._timeout = out, timeout
         self._instances: Array | None = None
@@ -127,7 +127,11 @@ class Mapper:
         dtype, array = side.dtype, side.array
         if dtype is None:
             return
-        if not is_plain(dtype):
+        if encode := self._handler._encoder(self._life, self._about):
+            for index in range(count):
+                with naming(index, index + 1):
+                    encode(array[index], self._timeout)
+        elif not is_plain(dtype):
             pack = packer_for(dtype, side.what, cut=True)
             for index in range(count):
                 with naming(index, index + 1):

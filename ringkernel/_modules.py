@@ -97,25 +97,29 @@ class Function:
             has_finished = self._entry.start(config, encoded)
         except LaunchError as error:
             raise LaunchError(f"cannot launch {about}: {error}") from None
-        try:
-            if not deadline.poll(has_finished, spin=True):
-                raise KernelTimeoutError(f"{about} was still running after {timeout:g} s")
-        except DeviceFaultError as error:
-            raise DeviceFaultError(f"{about} faulted: {error}") from None
-        except BaseException:
-            threading.Thread(
-                target=_outlast, args=(has_finished, self, lender), daemon=True
-            ).start()
-            raise
+        see_through(lambda by: by.poll(has_finished, spin=True), deadline, about, (self, lender))
 
     def __repr__(self) -> str:
         return f"<Function {self._name!r} with parameters of {self._entry.sizes} bytes>"
 
 
-def _outlast(has_finished: Callable[[], bool], *in_use: object) -> None:
-    """Keeps the code and the arrays of a launch that nobody waits for."""
-    with contextlib.suppress(DeviceFaultError):
-        Deadline(None).poll(has_finished)
+def see_through(
+    wait: Callable[[Deadline], bool], deadline: Deadline, about: str, in_use: object
+) -> None:
+    """Waits for a launch. If that is given up, `in_use` is still kept until the launch ends."""
+
+    def outlast(in_use: object) -> None:
+        with contextlib.suppress(DeviceFaultError):
+            wait(Deadline(None))
+
+    try:
+        if not wait(deadline):
+            raise KernelTimeoutError(f"{about} was still running after {deadline.timeout:g} s")
+    except DeviceFaultError as error:
+        raise DeviceFaultError(f"{about} faulted: {error}") from None
+    except BaseException:
+        threading.Thread(target=outlast, args=(in_use,), daemon=True).start()
+        raise
 
 
 def _encode(value: Any, size: int, lender: Lender, what: str) -> bytes:

@@ -33,6 +33,9 @@ def cuda_stream(
 ) -> object:
     """`driver` is the addresses in CudaDriver; `shape` is blocks, threads and shared bytes."""
 
+def stream_is_idle(own: object, other: int, /) -> bool:
+    """Asks by way of `own`, from `cuda_stream`. False on an error too."""
+
 def cpu_stream(entry: int, shape: tuple[int, int, int], seed: int, /) -> object: ...
 def cpu_launch(entry: int, shape: tuple[int, int, int], parameter: int, seed: int, /) -> int:
     """Runs an ordinary launch on this thread, without the GIL. Returns its fault, or 0."""

@@ -229,7 +229,7 @@ def _route(sender: Endpoint, outlet: str, receiver: Endpoint, handler: str) -> R
         raise MessageError(f"{source.about()} has no outlet {outlet!r}; it has {list(outlets)}")
     if handler not in target.plan.actor.handlers:
         raise receiver._unknown_handler(handler)
-    tag = list(target.plan.handlers).index(handler)
+    tag = target.plan.tag_of(handler)
     request, sent = target.plan.handlers[handler]._request, describe(outlets[outlet])
     if (taken := "nothing" if request is None else describe(request)) != sent:
         raise MessageError(

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 from . import _native
 from ._batches import RUNNERS, runners_for
-from ._definitions import Actor, Handler
+from ._definitions import Actor, Handler, Room
 from ._errors import LaunchError
 from ._jobs import Job, job_bytes
 from ._native import WIRE
@@ -58,11 +58,15 @@ class Plan:
     offsets: dict[str, int]
     # Where each job's memory is, counted from the ledger, and its size.
     jobs: dict[str, tuple[int, int]]
+    scratch_at: int  # Counted likewise.
 
     @functools.cached_property
     def handlers(self) -> dict[str, Handler]:
         """The actor's and the hidden ones, in the order of their tags."""
         return _all_handlers(self.actor, self.runners)
+
+    def tag_of(self, name: str) -> int:
+        return list(self.handlers).index(name)
 
     def runner_of(self, name: str) -> str | None:
         """A message in a batch cannot give way, so a handler that may gets them one by one."""
@@ -91,14 +95,17 @@ def plan_launch(
     sync: Sync = "cooperative",
     threads: int | None = None,
     blocks: int | None = None,
-    grid_blocks: int = 4,
+    room: Room = Room(),  # noqa: B008
     capacity: int | None = None,
     instances: int = 1,
     clock: bool = False,
     lease: float | None = DEFAULT_LEASE,
     idle: float | None = DEFAULT_IDLE,
 ) -> Plan:
-    """`grid_blocks` is the default number of blocks for an actor with a handler of grid scope."""
+    if threads is not None and (threads := _whole(threads, "threads", WARP, MAX_THREADS)) % WARP:
+        raise LaunchError(f"threads must be a multiple of {WARP}, not {threads}")
+    blocks = None if blocks is None else _whole(blocks, "blocks", 1, 1 << 16)
+    actor = actor._fit(room, threads, blocks)
     instances, clock = _whole(instances, "instances", 1, MAX_INSTANCES), bool(clock)
     if ptx and (instances > 1 or clock):
         raise LaunchError("the PTX ring kernel has one instance and no clock")
@@ -120,12 +127,8 @@ def plan_launch(
         threads = (
             WARP if ptx or (alone and max(largest_request, largest_reply) <= 4 * WARP) else 256
         )
-    threads = _whole(threads, "threads", WARP, MAX_THREADS)
     if blocks is None:
-        blocks = _default_blocks(actor, grid_blocks)
-    blocks = _whole(blocks, "blocks", 1, 1 << 16)
-    if threads % WARP:
-        raise LaunchError(f"threads must be a multiple of {WARP}, not {threads}")
+        blocks = actor._preferred_blocks() or _default_blocks(actor, room.grid_blocks)
     if ptx and (threads, blocks) != (WARP, 1):
         raise LaunchError(f"the PTX ring kernel runs on one block of {WARP} threads")
 
@@ -163,10 +166,11 @@ def plan_launch(
         if isinstance(handler, Job):
             jobs[name] = round_up(ledger_bytes, 256), job_bytes(blocks)
             ledger_bytes = sum(jobs[name])
+    scratch_at = round_up(ledger_bytes, 256)
 
     offsets, end = {}, 0
     for part, size in {
-        "ledger": ledger_bytes,
+        "ledger": scratch_at + actor._scratch_bytes(),
         "request_staging": 2 * largest_request,  # Message::stage may need room for two copies.
         "reply_staging": largest_reply,
         "state": 0 if actor.state is None else instances * actor.state.itemsize,
@@ -196,6 +200,7 @@ def plan_launch(
         memory_bytes=end,
         offsets=offsets,
         jobs=jobs,
+        scratch_at=scratch_at,
     )
 
 

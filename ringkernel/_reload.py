@@ -26,6 +26,7 @@ def reload(life: Lifecycle, actor: Actor, timeout: float | None) -> None:
         if old.sync == "launches" and not can_relay(actor):
             raise LaunchError("with sync='launches' it can have no `resume` and no `suspend`")
         check_hooks(actor, old.instances)
+        actor = actor._fit(backend.room, old.threads, old.blocks)
         plan = dataclasses.replace(old, actor=_in_the_order_of(old.actor, actor))
         program = backend.load(plan, spare)
         with between_messages(life, deadline, "no reload"), life.memory_lock:
@@ -44,7 +45,7 @@ def _interface(actor: Actor) -> dict[str, str]:
     def words(dtype: DType | None) -> str:
         return "nothing" if dtype is None else describe(dtype)
 
-    facts = {"the state": words(actor.state)}
+    facts = {"the state": words(actor.state), **actor._facts()}
     facts |= {f"the emit {name!r}": words(dtype) for name, dtype in actor._emits}
     facts |= {f"the outlet {name!r}": words(dtype) for name, dtype in actor._sends}
     for name, handler in actor._handlers:

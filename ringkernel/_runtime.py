@@ -40,7 +40,7 @@ class Runtime:
         self, backend: Literal["auto", "cuda", "cpu"] | None = None, *, device: int = 0
     ) -> None:
         self._backend = select_backend(backend, device)
-        self._pool, self._scratch = Pool(self._backend), Pool(self._backend)
+        self._pool = Pool(self._backend)
         self._network = Network()
         self._device = device
         self._process = os.getpid()
@@ -102,7 +102,7 @@ class Runtime:
                 ptx=ptx,
                 threads=threads,
                 blocks=blocks,
-                grid_blocks=self._backend.grid_blocks,
+                room=self._backend.room,
                 capacity=capacity,
                 instances=instances,
                 clock=clock,
@@ -138,11 +138,11 @@ class Runtime:
         return await _aio.in_thread(functools.partial(self.launch, actor, **options), end)
 
     def _install(self, name: str, state: Any, replace: bool, plan: Plan, reason: str) -> Kernel:
-        fields, loans = encode_state(plan.actor.state, state, f"kernel {name!r}", self._pool)
+        fields, loans = encode_state(plan.actor, state, f"kernel {name!r}", self._pool, "launch")
         rival = self._find_rival(name, replace)
         # The kernel that is replaced goes last, so that a launch that fails leaves it running.
         placement = self._backend.place(name, plan, fields, rival._life.channel if rival else None)
-        life = Lifecycle(name, plan, reason, self._pool, self._scratch, placement)
+        life = Lifecycle(name, plan, reason, self._pool, placement)
         life.loans = for_instances(loans, range(plan.instances))
         try:
             kernel = Kernel(life)

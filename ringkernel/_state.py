@@ -15,6 +15,7 @@ from ._backends.tenants import Deadline
 from ._buffers import Pool
 from ._codec import packer_for, unpack
 from ._convert import Array, to_array
+from ._definitions import Actor, Occasion
 from ._errors import KernelTimeoutError, MessageError
 from ._jobs import Job
 from ._lifecycle import SLICE, Lifecycle, Loans
@@ -42,14 +43,19 @@ class Values(NamedTuple):
 
 
 def encode_state(
-    state: DType | None, values: Any, about: str, pool: Pool, timeout: float | None = None
+    actor: Actor,
+    values: Any,
+    about: str,
+    pool: Pool,
+    occasion: Occasion,
+    timeout: float | None = None,
 ) -> Values:
     if isinstance(values, np.void | np.ndarray) and values.dtype.names:
         values = {name: values[name] for name in values.dtype.names}
     if not isinstance(values, Mapping):
         raise MessageError(f"{about}: state must be a dict by field, not {type(values).__name__}")
-    encoded = Values([], {})
-    for name, (dtype, offset) in _fields(state, values, about).items():
+    values, encoded = actor._state_from(values, pool, about, occasion), Values([], {})
+    for name, (dtype, offset) in _fields(actor.state, values, about).items():
         what = f"{about}: the state's field {name!r}"
         if is_plain(dtype):  # Not by way of bytes: making those would hold the GIL for a copy.
             data = to_array(dtype, values[name], what)
@@ -144,7 +150,11 @@ def update(life: Lifecycle, index: int | None, values: Any, timeout: float | Non
     """Of one instance, or with None of all."""
     deadline, instances = Deadline(timeout), _instances(life, index)
     life.check_usable()
-    pieces, loans = encode_state(life.plan.actor.state, values, life.about(), life.pool, timeout)
+    is_all = len(instances) == life.plan.instances
+    occasion: Occasion = "update" if is_all else "update of an instance"
+    pieces, loans = encode_state(
+        life.plan.actor, values, life.about(), life.pool, occasion, timeout
+    )
     starts = [_address_of(life, instance) for instance in instances]
     placed = [([start + offset for start in starts], data) for offset, data in pieces]
     write(life, placed, for_instances(loans, instances), deadline, "no update", True)

@@ -1,5 +1,6 @@
 """Actors and waits that several test files use. Sharing actors keeps compilations few."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import textwrap
 import time
 
 import numpy as np
+import pytest
 
 import ringkernel as rk
 
@@ -90,6 +92,13 @@ def finish(process, returncode=0, timeout=3 * PATIENCE):
 
 def run_python(code, backend=None, **environment):
     return finish(start_python(code, backend, **environment))[0]
+
+
+def import_torch():
+    """It is optional, but CI must not skip for want of it."""
+    if "RINGKERNEL_EXPECT_TORCH" in os.environ:
+        return importlib.import_module("torch")
+    return pytest.importorskip("torch")
 
 
 def shared_array(runtime, values):

@@ -5,6 +5,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import counter
 from test_device_code import toolbox, with_headers
@@ -13,6 +14,8 @@ from test_grid import reducer, whole
 from test_instances import many
 from test_jobs import halver
 from test_map import batcher
+from test_nn import SMALL, mlp, recurrent
+from test_ops_requests import every_op
 from test_routes import node
 from test_state import cached
 from test_tensors import algebra
@@ -24,6 +27,8 @@ from ringkernel._compiler.source import ENTRY, generate
 from ringkernel._files import CUDA_SRC
 from ringkernel._plan import plan_launch
 from ringkernel._types import SCALARS
+from ringkernel.ops._launch import unit_for
+from ringkernel.ops._routines import find
 
 ROOT = Path(__file__).resolve().parent.parent
 EVERY_TYPE = [
@@ -49,6 +54,8 @@ ACTORS = {
     "node": node,
     "tiled": rk.Stencil("u(1, -1) - previous", shape=(40, 40), edges=("fixed", "reflecting")),
     "streamed": rk.Stencil("u(1, -1, 2)", shape=(9, 9, 10), dtype="f8", edges="periodic"),
+    "mlp": mlp(SMALL),
+    "lstm": recurrent,
     "with_headers": with_headers,
     "every_type": rk.Actor(
         {
@@ -66,6 +73,7 @@ ACTORS = {
 }
 OPTIONS = {
     "relay": {"sync": "launches"},
+    "lstm": {"blocks": 3, "instances": 2},
     "many": {"instances": 9},
     "node": {"instances": 9, "clock": True},
 }
@@ -78,6 +86,16 @@ def test_an_actor_compiles_to_a_cubin(name, architecture):
     cubin = nvrtc.compile_cubin(generate(plan), architecture)
     assert cubin.startswith(b"\x7fELF")
     assert ENTRY.encode() in cubin
+
+
+# The ops have one path before sm_80, and one from there on.
+@pytest.mark.parametrize("architecture", [75, 120])
+def test_the_ops_compile_for_a_handler_a_worker_and_a_launch(architecture):
+    worker = rk.ops.Worker(rk.ops.gemm, rk.ops.flash_attention, rk.ops.sum, rk.blas.ger)
+    units = [generate(plan_launch(actor)) for actor in (every_op("block", True), worker)]
+    units.append(unit_for(find("flash_backward", np.dtype("f2"), 64, True), 48 << 10))
+    for unit in units:
+        assert ENTRY.encode() in nvrtc.compile_cubin(unit, architecture)
 
 
 @pytest.mark.skipif("RINGKERNEL_EXPECT_CUDA" not in os.environ, reason="for CI's own environments")

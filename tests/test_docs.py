@@ -2,7 +2,7 @@ import re
 
 import pytest
 from conftest import ROOT
-from helpers import run_python
+from helpers import import_torch, run_python
 
 import ringkernel as rk
 
@@ -16,6 +16,8 @@ EXAMPLES = {
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_in_the_docs_runs_and_its_assertions_hold(backend, name):
     assert "assert " in EXAMPLES[name]
+    if "import torch" in EXAMPLES[name]:
+        import_torch()
     run_python(EXAMPLES[name], backend)
 
 

@@ -114,7 +114,7 @@ def test_buffers_are_used_in_place(runtime, kernel, mapped):
         out.write(np.ones(out.shape, "i4"))
         assert kernel.map(name, given_, out=out) is out
         assert np.array_equal(out.read(), 2 * requests(9001))
-    assert runtime._scratch.usage().peak_bytes < out.nbytes // 10
+    assert runtime._pool.scratch.usage().peak_bytes < out.nbytes // 10
 
 
 @pytest.mark.parametrize("cores", [1, 8])
@@ -123,7 +123,7 @@ def test_memory_is_bounded_and_out_may_have_any_strides(runtime, kernel, monkeyp
     out = np.zeros((16, 300_000), "i4").T
     assert kernel.map("threads", requests(300_000), out=out) is out
     assert np.array_equal(out, 2 * requests(300_000))
-    assert runtime._scratch.usage().peak_bytes <= (16 if cores == 1 else 32) << 20
+    assert runtime._pool.scratch.usage().peak_bytes <= (16 if cores == 1 else 32) << 20
 
 
 @pytest.mark.parametrize("name", DOUBLERS)

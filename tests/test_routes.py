@@ -292,7 +292,7 @@ def test_shutdown_drains_a_chain_from_its_start(backend):
             a.send("start")
     assert received(c, 3 * DEPTH) == [(0, n) for n in range(3 * DEPTH)]
     assert runtime.dead_letters() == []
-    eventually(lambda: runtime._scratch.usage().buffers == 0)
+    eventually(lambda: runtime._pool.scratch.usage().buffers == 0)
 
 
 def test_a_receiver_lasts_as_long_as_its_sender(runtime, nodes):

@@ -24,7 +24,7 @@ def calling(handler: str, request: Any, expected: Any) -> Callable[[rk.Kernel, i
 def empty(runtime: rk.Runtime, scale: float) -> dict[str, Any]:
     """An empty call of grid scope"""
     actor = rk.Actor({"nothing": rk.Handler("", scope="grid")})
-    sizes = runtime._backend.grid_blocks, runtime._backend.multiprocessors
+    sizes = runtime._backend.room.grid_blocks, runtime._backend.multiprocessors
     cases = {"ringkernel": with_kernel(runtime, actor, calling("nothing", None, None))}
     for blocks in sizes:
         cases[f"C++ whole grid, {blocks} blocks"] = floor("whole_grid", blocks, 0, pause=Pause())

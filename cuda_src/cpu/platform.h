@@ -13,14 +13,15 @@
 #define RK_ASSUME(fact)
 #define RK_UNROLL
 #define RK_NO_UNROLL
-#define RK_KERNEL(threads)                                                                         \
-  static void rk_kernel(const rk::wire::Launch& launch);                                           \
+#define RK_APART inline
+#define RK_ENTRY(threads, blocks_together, Parameter, name)                                        \
+  static void rk_kernel(const Parameter& name);                                                    \
   extern "C" __attribute__((visibility("default"))) void ringkernel_serve(rk::cpu::Thread* thread, \
-                                                                          const void* launch) {    \
+                                                                          const void* parameter) { \
     rk::cpu::current = thread;                                                                     \
-    rk_kernel(*(const rk::wire::Launch*)launch);                                                   \
+    rk_kernel(*(const Parameter*)parameter);                                                       \
   }                                                                                                \
-  static void rk_kernel(const rk::wire::Launch& launch)
+  static void rk_kernel(const Parameter& name)
 
 namespace rk {
 
@@ -62,6 +63,10 @@ inline u32 opaque(u32 value) { return value; }
 template <class T>
 T* as_global(T* pointer) {
   return pointer;
+}
+template <class T>
+T* global_pointer(u64 address) {
+  return (T*)address;
 }
 inline void mark_returned(bool returned) { cpu::current->has_returned = returned; }
 inline void expect_zeroes(const u8* from, const u8* to) {

@@ -98,6 +98,10 @@ class Share {
     return reduce_block<Operation, Shape::kThreads>(+value, crew_.outcome);
   }
 
+  // For the library's own actors: see `_scratch_bytes` and `_assist` in _definitions.py.
+  RK_DEVICE u64* rk_scratch() const { return (u64*)(crew_.launch.ledger + Shape::kScratchAt); }
+  RK_DEVICE bool rk_has_order() const { return crew_.grid.has_order(); }
+
  protected:
   Crew<Shape>& crew_;
 };

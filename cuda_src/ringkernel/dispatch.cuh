@@ -126,8 +126,13 @@ RK_DEVICE void follow(const Surroundings<Actor>& around) {
   constexpr u32 kWords = order_words<Actor>(typename Actor::Handlers{});
   __shared__ Order order;
   auto& grid = around.crew.grid;
-  for (u32 tag; (tag = grid.template await_order<kWords>(order)) != grid.kLeave; grid.report())
+  for (;; grid.report()) {
+    if constexpr (Actor::kHasAssist)
+      Actor::assist(*around.states, around.shared, around.local, around.emit, around.crew);
+    const u32 tag = grid.template await_order<kWords>(order);
+    if (tag == grid.kLeave) return;
     join_in(tag, order.request, around);
+  }
 }
 
 // The last that block 0 does, once the others have reported.

@@ -83,6 +83,11 @@ class Grid {
     store_relaxed_device(&board().order[lane], stamped(data, order_));
   }
 
+  // For the other blocks, between two orders.
+  RK_DEVICE bool has_order() const {
+    return stamp_of(load_relaxed_device(&board().order[0])) == order_ + 1;
+  }
+
   // For the other blocks. Returns the tag.
   template <u32 kWords>
   RK_DEVICE u32 await_order(Order& copy) {
@@ -163,8 +168,6 @@ class Grid {
   static constexpr u32 kInstanceShift = 9;
   static constexpr u32 kPollsBeforeDoubt = 64;
 
-  static constexpr u64 stamped(u32 data, u32 stamp) { return u64(stamp) << 32 | data; }
-  static constexpr u32 stamp_of(u64 cell) { return u32(cell >> 32); }
   RK_DEVICE Board<kBlocks>& board() const {
     return *(Board<kBlocks>*)(launch_.ledger + wire::kBoardAt);
   }

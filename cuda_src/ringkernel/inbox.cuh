@@ -43,10 +43,10 @@ class Inbox {
         // Pairs with the fence in Outbox::deliver.
         const u64 cell = load_acquire_device(cell_at);
         if (count > 1) {
-          const bool is_there = u32(first >> 32) == head_stamp && lane < count && lane != turn;
+          const bool is_there = stamp_of(first) == head_stamp && lane < count && lane != turn;
           others = __ballot_sync(kAllLanes, is_there && admits(wire::Header{u32(first)}.tag()));
         }
-        const bool is_whole = u32(cell >> 32) == stamp;
+        const bool is_whole = stamp_of(cell) == stamp;
         if (__all_sync(kAllLanes, is_whole && (lane || admits(wire::Header{u32(cell)}.tag())))) {
           (lane < wire::kRowHead ? head_[lane] : words[lane - wire::kRowHead]) = u32(cell);
           if (lane == 0) header_bits = u32(cell);

@@ -136,7 +136,7 @@ class Outbox {
     const u32 instance = route.to == wire::kAnyInstance ? letter.instance : route.to;
     const u32 head = lane == 0 ? header.bits : lane == 1 ? instance : u32(clock >> lane % 2 * 32);
     const u32 data = lane < wire::kRowHead ? head : letter.words[lane - wire::kRowHead];
-    if (lane < to.row_cells) store_relaxed_device(slot + lane, (sequence + 1) << 32 | data);
+    if (lane < to.row_cells) store_relaxed_device(slot + lane, stamped(data, u32(sequence + 1)));
     __syncwarp();
     if (lane == 0) store_relaxed(&((wire::Tally*)to.tally)->sent, sent_[route.lane] = sequence + 1);
     __syncwarp();

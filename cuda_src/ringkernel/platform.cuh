@@ -13,9 +13,10 @@
 #define RK_ASSUME __builtin_assume
 #define RK_UNROLL _Pragma("unroll")
 #define RK_NO_UNROLL _Pragma("unroll 1")
-#define RK_KERNEL(threads)                 \
-  extern "C" __global__ __launch_bounds__( \
-      threads, 1) void ringkernel_serve(const __grid_constant__ rk::wire::Launch launch)
+#define RK_APART __device__ __noinline__
+#define RK_ENTRY(threads, blocks_together, Parameter, name)                                \
+  extern "C" __global__ __launch_bounds__(threads, blocks_together) void ringkernel_serve( \
+      const __grid_constant__ Parameter name)
 
 namespace rk {
 
@@ -128,6 +129,11 @@ RK_DEVICE T* as_global(T* pointer) {
   return pointer;
 }
 
+template <class T>
+RK_DEVICE T* global_pointer(u64 address) {
+  return (T*)__cvta_global_to_generic(address);
+}
+
 // These feed the CPU backend's checks: that storage has undefined contents, that it should be all
 // zeroes, and that this thread has or has not returned from a body.
 RK_DEVICE void poison(void*, u64) {}
@@ -142,6 +148,10 @@ namespace rk {
 
 constexpr u32 kWarp = 32;
 constexpr u32 kAllLanes = ~0u;
+
+// A cell between blocks or kernels, whose stamp has all of its high half.
+constexpr u64 stamped(u32 data, u32 stamp) { return u64(stamp) << 32 | data; }
+constexpr u32 stamp_of(u64 cell) { return u32(cell >> 32); }
 
 template <class T>
 constexpr T least(T a, T b) {

@@ -11,12 +11,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._code import Binary, Code
+from .._compiler.source import Unit
 from .._convert import Array
+from .._definitions import Room
 from .._errors import KernelTimeoutError, LaunchError
 from .._native import Channel
 from .._plan import Plan, Sync, nanoseconds
 from .._types import round_up
 from .image import Image
+from .queue import Queue
 from .stock import Resource, Stock
 from .tenants import Deadline, Tenant, Tenants
 
@@ -48,7 +51,7 @@ class Placement:
 class Backend(abc.ABC):
     name: ClassVar[str]
     multiprocessors: int
-    grid_blocks: int  # The default for a handler of grid scope.
+    room: Room
     automatic_sync: Sync
     dlpack_device: tuple[int, int]
 
@@ -83,6 +86,10 @@ class Backend(abc.ABC):
         """A stream with nothing in it, for another library to order behind its own work."""
 
     @abc.abstractmethod
+    def is_idle(self, stream: int) -> bool:
+        """A quick look at any library's stream. It is False on an error too."""
+
+    @abc.abstractmethod
     def await_stream(self, stream: int, deadline: Deadline) -> bool:
         """Waits for what is in any library's stream now. False if time ran out."""
 
@@ -92,6 +99,13 @@ class Backend(abc.ABC):
 
     @abc.abstractmethod
     def load_image(self, parts: Sequence[Code | Binary], debug: bool) -> Image: ...
+
+    @abc.abstractmethod
+    def load_routine(self, unit: Unit) -> int:
+        """The RK_ENTRY of a unit, for a Queue. It stays for as long as the process."""
+
+    @abc.abstractmethod
+    def queue(self) -> Queue: ...
 
     @abc.abstractmethod
     def _new_memory(self, size: int) -> Resource: ...

@@ -14,12 +14,13 @@ import numpy as np
 from .. import _native
 from .._code import Binary, Code
 from .._compiler import host
-from .._compiler.source import ENTRY, generate
+from .._compiler.source import ENTRY, Unit, generate
 from .._convert import Array
+from .._definitions import Room
 from .._errors import BackendUnavailableError, LaunchError
 from .._plan import Plan
 from .base import CPU_DEVICE, MAX_KERNELS, Backend, Program, TooManyBlocksError
-from .cpu_module import CpuImage, address_of
+from .cpu_module import CpuImage, CpuQueue, address_of
 from .stock import Resource, check_host_has, new_mapping
 from .tenants import Deadline
 
@@ -43,7 +44,7 @@ _FAULTS = {
 class CpuBackend(Backend):
     name = "cpu"
     multiprocessors = 2 * MAX_KERNELS
-    grid_blocks = 3
+    room = Room(3, MAX_SHARED_BYTES)
     automatic_sync = "cooperative"
     dlpack_device = CPU_DEVICE
 
@@ -76,8 +77,11 @@ class CpuBackend(Backend):
     def spare_stream(self) -> contextlib.nullcontext[None]:
         return contextlib.nullcontext()
 
-    def await_stream(self, stream: int, deadline: Deadline) -> bool:
+    def is_idle(self, stream: int) -> bool:
         return True  # Arrays on the CPU have no streams.
+
+    def await_stream(self, stream: int, deadline: Deadline) -> bool:
+        return True
 
     def cuda_device_of(self, address: int) -> int:
         return 0  # Any GPU is the wrong device.
@@ -110,6 +114,12 @@ class CpuBackend(Backend):
 
     def load_image(self, parts: Sequence[Code | Binary], debug: bool) -> CpuImage:
         return CpuImage(self, parts)
+
+    def load_routine(self, unit: Unit) -> int:
+        return address_of(self.open_library(host.compile_library(unit))[0], ENTRY)
+
+    def queue(self) -> CpuQueue:
+        return CpuQueue(self)
 
     def open_library(self, image: bytes) -> tuple[ctypes.CDLL, Resource]:
         """Each is a copy of its own, so that no two share their __device__ variables."""

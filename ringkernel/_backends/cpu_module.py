@@ -19,6 +19,8 @@ from .._errors import CompileError, DeviceFaultError, LaunchError
 from .._launch_config import LaunchConfig
 from .._types import round_up
 from .image import Entry, Image
+from .queue import Queue
+from .tenants import Deadline
 
 if TYPE_CHECKING:
     from .cpu import CpuBackend
@@ -98,21 +100,40 @@ class CpuImage(Image):
             b"".join(data.ljust(16, b"\0") for data in arguments),
         )
         shape = blocks, round_up(math.prod(config.block), 32), config.shared_bytes
-        faults: list[int] = []
+        queue = CpuQueue(self._backend)
+        queue.launch(address_of(self._library, "rk_enter"), shape, bytes(call))
+        # The default keeps alive the arguments that the call points at.
+        return lambda _=call: queue.wait(Deadline(0.001))  # type: ignore[misc]
+
+
+class CpuQueue(Queue):
+    def __init__(self, backend: "CpuBackend") -> None:
+        self._backend = backend
+        self._last: threading.Thread | None = None
+        self._finished = threading.Event()
+        self._fault = 0
+
+    def launch(self, routine: int, shape: tuple[int, int, int], parameter: bytes) -> None:
+        earlier, finished = self._last, threading.Event()
+        copy = ctypes.create_string_buffer(parameter)
 
         def run() -> None:
-            entry, seed = address_of(self._library, "rk_enter"), self._backend.seed()
-            faults.append(_native.cpu_launch(entry, shape, ctypes.addressof(call), seed))
+            if earlier:
+                earlier.join()
+            at, seed = ctypes.addressof(copy), self._backend.seed()
+            self._fault = self._fault or _native.cpu_launch(routine, shape, at, seed)
+            finished.set()
 
-        def has_finished() -> bool:
-            thread.join(0.001)
-            if any(faults):
-                raise DeviceFaultError(self._backend.explain_fault(faults[0]))
-            return bool(faults)
-
-        thread = threading.Thread(target=run, name=f"ringkernel {name}", daemon=True)
+        thread = threading.Thread(target=run, name="ringkernel launch", daemon=True)
         thread.start()
-        return has_finished
+        self._last, self._finished = thread, finished
+
+    def wait(self, deadline: Deadline) -> bool:
+        if self._last and not deadline.poll(lambda: self._finished.wait(deadline.remaining(0.05))):
+            return False
+        if self._fault:
+            raise DeviceFaultError(self._backend.explain_fault(self._fault))
+        return True
 
 
 def _ordinary(unit: Unit) -> Unit:

@@ -14,11 +14,13 @@ from .._code import Binary, Code
 from .._compiler import nvrtc
 from .._compiler.elf import has_own_variables
 from .._compiler.link import link
-from .._compiler.source import ENTRY, generate
+from .._compiler.source import ENTRY, Unit, generate
 from .._convert import Array
+from .._definitions import Room
 from .._errors import BackendUnavailableError, DeviceFaultError, KernelTimeoutError, LaunchError
 from .._plan import Plan
 from .base import Backend, Program, TooManyBlocksError
+from .cublas import Cublas
 from .cuda_device import query_device
 from .cuda_driver import (
     OLDEST,
@@ -31,6 +33,7 @@ from .cuda_driver import (
     function_attribute,
 )
 from .cuda_module import CudaImage
+from .cuda_queue import CudaQueue
 from .stock import Resource, new_mapping
 from .tenants import Deadline
 
@@ -72,14 +75,17 @@ class CudaBackend(Backend):
                 int(call("cuGetProcAddress", name.encode(), OLDEST, 0)[0])
                 for name in _NATIVE_FUNCTIONS
             ]
-            with as_guest(self._context):
-                self._copy_stream = self.take_stream().handle
-        except DriverError as error:
+            self._copy_stream = self.take_stream().handle
+        except (DriverError, DeviceFaultError, LaunchError) as error:
             raise BackendUnavailableError(f"GPU {ordinal} does not work: {error}") from error
         self.multiprocessors = device.multiprocessors
-        self.grid_blocks = device.grid_blocks()
+        self.room = Room(device.grid_blocks(), device.max_shared_bytes)
         self.automatic_sync = device.automatic_sync()
         self.dlpack_device = (2, ordinal)
+        self.cublas = Cublas(self)
+        self._asker = _native.cuda_stream(
+            self._functions, int(self._context), 0, 0, (0, 0, 0), False
+        )
         # Loaded now to keep it out of the first launch. PTX runs without it.
         with contextlib.suppress(BackendUnavailableError):
             nvrtc.load()
@@ -134,8 +140,7 @@ class CudaBackend(Backend):
 
     @contextlib.contextmanager
     def spare_stream(self) -> Iterator[int]:
-        with self.driver():
-            stream = self.take_stream()
+        stream = self.take_stream()
         try:
             yield stream.handle
         finally:
@@ -149,6 +154,9 @@ class CudaBackend(Backend):
             if result and result != api().CUresult.CUDA_ERROR_NOT_READY:
                 raise DriverError(query, int(result))
         return not result
+
+    def is_idle(self, stream: int) -> bool:
+        return _native.stream_is_idle(self._asker, stream)
 
     def await_stream(self, stream: int, deadline: Deadline) -> bool:
         if self.is_done("cuStreamQuery", stream):
@@ -200,14 +208,15 @@ class CudaBackend(Backend):
 
         return Resource((kind, size), on_device, size, free, mapping)
 
-    def take_stream(self) -> Resource:
-        if spare := self._stock.take("stream"):
+    def take_stream(self, *, urgent: bool = True) -> Resource:
+        """A successor is urgent: it must not queue behind the blocks of an ordinary launch."""
+        if spare := self._stock.take(key := ("stream", urgent)):
             return spare
-        # The highest priority, so that a successor does not queue behind a neighbour's blocks.
-        _, highest = call("cuCtxGetStreamPriorityRange")
-        flags = api().CUstream_flags.CU_STREAM_NON_BLOCKING
-        stream = call("cuStreamCreateWithPriority", flags, highest)
-        return Resource("stream", int(stream), 0, self._freeing("cuStreamDestroy", stream))
+        with self.driver():
+            lowest, highest = call("cuCtxGetStreamPriorityRange")
+            flags = api().CUstream_flags.CU_STREAM_NON_BLOCKING
+            stream = call("cuStreamCreateWithPriority", flags, highest if urgent else lowest)
+        return Resource(key, int(stream), 0, self._freeing("cuStreamDestroy", stream))
 
     def load(self, plan: Plan, resources: list[Resource]) -> Program:
         device = self.device
@@ -233,6 +242,24 @@ class CudaBackend(Backend):
 
     def load_image(self, parts: Sequence[Code | Binary], debug: bool) -> CudaImage:
         return CudaImage(self, parts, debug)
+
+    def load_routine(self, unit: Unit) -> int:
+        handle = self._new_function(
+            nvrtc.compile_cubin(unit, self.device.architecture), None
+        ).handle
+        with self.driver():
+            self.allow_all_shared(api().CUfunction(handle))
+        return handle
+
+    def allow_all_shared(self, function: Any) -> int:
+        """Returns how much dynamic shared memory a launch of the function can then have."""
+        room = self.device.max_shared_bytes - function_attribute(function, "SHARED_SIZE_BYTES")
+        which = api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        call("cuFuncSetAttribute", function, which, room)
+        return room
+
+    def queue(self) -> CudaQueue:
+        return CudaQueue(self)
 
     @contextlib.contextmanager
     def loading(self) -> Iterator[None]:

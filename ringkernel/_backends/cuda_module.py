@@ -17,7 +17,7 @@ from .._code import Binary, Code
 from .._compiler.link import core, link, object_code
 from .._errors import CompileError, LaunchError
 from .._launch_config import LaunchConfig
-from .cuda_driver import api, call, function_attribute
+from .cuda_driver import api, function_attribute
 from .image import Entry, Image
 from .stock import Resource
 
@@ -51,10 +51,7 @@ class CudaImage(Image):
                 return None
             self._objects[name] = self._objects[None].get_kernel(name)
             self._backend.make_room_for_stacks(function)
-            room = self._backend.device.max_shared_bytes
-            room -= function_attribute(function, "SHARED_SIZE_BYTES")
-            which = api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            call("cuFuncSetAttribute", function, which, room)
+            room = self._backend.allow_all_shared(function)
             limits = function_attribute(function, "MAX_THREADS_PER_BLOCK"), room
             sizes = [parameter.size for parameter in self._objects[name].arguments_info]
         return Entry(sizes, functools.partial(self._start, name, *limits))
@@ -78,7 +75,7 @@ class CudaImage(Image):
         )
         values = [np.frombuffer(data, _CARRIERS[len(data)])[0] for data in arguments]
         with backend.driver():
-            stream = backend.take_stream()
+            stream = backend.take_stream(urgent=False)
             try:
                 queue = core().Stream.from_handle(stream.handle)
                 core().launch(queue, shape, self._objects[name], *values)

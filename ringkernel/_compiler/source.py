@@ -120,7 +120,8 @@ def _declare_handler(n: int, name: str, plan: Plan, types: _Types) -> list[str]:
     actor = plan.actor
     handler = plan.handlers[name]
     tensors = tensors_in(handler._request) + tensors_in(actor.state)
-    facts = _may_return(handler, actor), bool(tensors), any(not t.readonly for t in tensors)
+    writes = handler._writes_arrays() or any(not tensor.readonly for tensor in tensors)
+    facts = _may_return(handler, actor), writes or bool(tensors), writes
     budget = sum(handler.sends.get(outlet, 0) << 8 * k for k, outlet in enumerate(actor.sends))
     flags = ", ".join([*(str(int(fact)) for fact in facts), f"{budget}ull"])
     lines = [
@@ -190,6 +191,8 @@ def generate(plan: Plan) -> Unit:
         "inline_reply_bytes": plan.inline_reply_bytes,
         "has_bays": int(plan.has_bays),
         "has_emits": int(bool(actor._emits or actor._sends)),
+        "scratch_at": plan.scratch_at,
+        "has_assist": int(actor._assist() is not None),
         "has_resume": int(actor._resume is not None),
         "has_suspend": int(actor._suspend is not None),
     }
@@ -223,7 +226,8 @@ def generate(plan: Plan) -> Unit:
             lines.append(f"RK_DEVICE bool rk_until_{n}_{p}(RK_UNTIL_PARAMETERS({n})) {{ return (")
             add(f"{label}, until", phase._until or Code("true"))
             lines.append("); }")
-    for hook, body in (("resume", actor._resume), ("suspend", actor._suspend)):
+    hooks = {"resume": actor._resume, "assist": actor._assist(), "suspend": actor._suspend}
+    for hook, body in hooks.items():
         add_function(f"rk_{hook}(RK_SURROUNDINGS, const rk_team& ctx)", hook, body)
 
     beside = [code.path.parent for code in pieces.values() if code.path]

@@ -60,6 +60,15 @@ PyObject* cpu_stream(PyObject*, PyObject* args) {
   return wrap(make_cpu_stream((cpu::Entry)entry, shape, seed));
 }
 
+PyObject* stream_is_idle(PyObject*, PyObject* args) {
+  PyObject* capsule;
+  u64 other;
+  if (!PyArg_ParseTuple(args, "OK", &capsule, &other)) return nullptr;
+  auto* const stream = (std::unique_ptr<Stream>*)PyCapsule_GetPointer(capsule, kStreamCapsule);
+  if (!stream) return nullptr;
+  return PyBool_FromLong(without_gil([&] { return *stream && (*stream)->is_idle((void*)other); }));
+}
+
 PyObject* cpu_launch(PyObject*, PyObject* args) {
   u64 entry, parameter, seed;
   Shape shape;
@@ -153,6 +162,7 @@ PyMethodDef functions[] = {
     {"dlpack_exchange", dlpack::exchange_array, METH_VARARGS, nullptr},
     {"tick", [](PyObject*, PyObject*) { return PyLong_FromUnsignedLongLong(Clock::tick()); },
      METH_NOARGS, nullptr},
+    {"stream_is_idle", stream_is_idle, METH_VARARGS, nullptr},
     {"cpu_launch", cpu_launch, METH_VARARGS, nullptr},
     {"cpu_stream", cpu_stream, METH_VARARGS, nullptr},
     {},

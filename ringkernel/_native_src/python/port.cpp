@@ -48,12 +48,17 @@ bool post(PyObject* self, const Request& request, Ticket* ticket, const Deadline
 
 // Leaves an accepted message's arrays with the courier, until the message has been handled. This is
 // native so that no KeyboardInterrupt can come between the two.
-void keep_loans(PyObject* self, Encoded& encoded) {
+void keep_loans(PyObject* self, Encoded& encoded, const Ticket* ticket) {
   if (!encoded.lends) return;
   const ChannelObject& object = *(ChannelObject*)port_of(self).channel_object.get();
   PyObject *kind, *error, *traceback;
   PyErr_Fetch(&kind, &error, &traceback);
-  const Ref entry(Py_BuildValue("KO", object.channel->ring.accepted(), encoded.owner.get()));
+  const u64 accepted = object.channel->ring.accepted();
+  if (encoded.claim) {
+    const Ref until(PyLong_FromUnsignedLongLong(ticket ? ticket->sequence + 1 : accepted));
+    if (until) PyObject_SetAttrString(encoded.claim, "until", until.get());
+  }
+  const Ref entry(Py_BuildValue("KO", accepted, encoded.owner.get()));
   // With no memory left, a leak is the safe way out.
   if (!entry || PyList_Append(object.loans, entry.get()) < 0) encoded.owner.release();
   PyErr_Restore(kind, error, traceback);
@@ -104,7 +109,8 @@ PyObject* call(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject
   if (!post(self, encoded.request, &ticket, deadline)) return nullptr;
   if (fixed && !out && !route->spare && !(route->spare = route->reply.new_array())) PyErr_Clear();
   const Waited waited = await_ticket(*port_of(self).channel, ticket, deadline);
-  if (waited != Waited::kReady || ticket.verdict.load() == kUnhandled) keep_loans(self, encoded);
+  if (waited != Waited::kReady || ticket.verdict.load() == kUnhandled)
+    keep_loans(self, encoded, &ticket);
   if (waited != Waited::kReady && give_up(self, ticket, waited, deadline)) return nullptr;
 
   if (const u32 verdict = ticket.verdict.load(); verdict != wire::kOk)
@@ -127,10 +133,11 @@ PyObject* submit(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObje
     return nullptr;
   if (!kWantsReply) encoded.request.flags = wire::Header::kOneWay;
   Ref future = kWantsReply ? new_future(self) : Ref::borrow(Py_None);
-  if (!future || !post(self, encoded.request, kWantsReply ? &ticket_of(future) : nullptr, deadline))
-    return nullptr;
+  if (!future) return nullptr;
+  Ticket* const ticket = kWantsReply ? &ticket_of(future) : nullptr;
+  if (!post(self, encoded.request, ticket, deadline)) return nullptr;
   if (kWantsReply) attach(future, self);
-  keep_loans(self, encoded);
+  keep_loans(self, encoded, ticket);
   return future.release();
 }
 
@@ -150,7 +157,7 @@ PyObject* offer(PyObject* self, PyObject* const* args, Py_ssize_t count) {
   if (answer == Ring::kFull) Py_RETURN_NONE;
   if (answer == Ring::kClosed) return raise_from(self, "_refusal", nullptr);
   attach(future, self);
-  keep_loans(self, encoded);
+  keep_loans(self, encoded, &ticket_of(future));
   if (channel.residency.needs_waking()) channel.wake_soon();
   return future.release();
 }
@@ -193,7 +200,8 @@ PyObject* receive(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObj
   if (emitted.tag >= port.emits.size())
     return PyErr_Format(PyExc_SystemError, "a handler has overwritten its kernel's ring");
   const Codec& codec = port.emits[emitted.tag];
-  return Py_BuildValue("ON", codec.name(), codec.decode(emitted.payload.data(), emitted.payload.size()));
+  return Py_BuildValue("ON", codec.name(),
+                       codec.decode(emitted.payload.data(), emitted.payload.size()));
 }
 
 // Port.__init__ in ringkernel/_native.pyi.

@@ -1,0 +1,1 @@
+rk::ops::routines::run_message(request, reply, ctx);

@@ -1,0 +1,52 @@
+// Runs a message of steps. A step is a Head and then its routine's arguments.
+#pragma once
+
+#include "invoke.cuh"
+
+namespace rk::ops::routines {
+
+using P = Part<kTileThreads, RK_WORKSPACE_BYTES>;
+
+struct Head {
+  u8 routine, arguments, has_total, unused;
+  u32 parts;
+};
+
+// For a routine that is not wanted, or that the workspace is too small for. The host never asks for
+// it.
+RK_DEVICE void left_out(P) {}
+
+// Apart, so that each has the registers to itself.
+template <auto kRoutine>
+RK_APART void run_part(u32 index, u32 count, Arguments arguments) {
+  invoke<kRoutine>(P{index, count, dynamic_shared()}, arguments);
+}
+
+template <auto... kRoutines, class Request, class Reply, class Ctx>
+RK_DEVICE void run_steps(const Request& request, Reply& reply, const Ctx& ctx) {
+  constexpr u32 kBlocks = Ctx::size() / kTileThreads, kRoundsInStint = 16;
+  u32 at = u32(ctx.resumed_at() >> 32), first = u32(ctx.resumed_at());
+  for (u32 rounds = 0; at < request.size(); first = 0) {
+    const Head head = bit_cast<Head>(request[at]);
+    // A total is made by the first thread of part 0, which is the leader.
+    const Arguments arguments{&request[at + 1], reply.data() + (ctx.leader() ? reply.size() : 0)};
+    for (; first < head.parts; first += kBlocks) {
+      if (++rounds % kRoundsInStint == 0 && ctx.give_way(i64(at) << 32 | first)) return;
+      const u32 index = first + ctx.rank() / kTileThreads;
+      u32 tag = 0;
+      if (index < head.parts)
+        ((head.routine == tag++ && (run_part<kRoutines>(index, head.parts, arguments), true)) ||
+         ...);
+    }
+    if (head.has_total && ctx.leader()) reply.resize(reply.size() + 1);
+    at += 1 + head.arguments;
+    if (at < request.size()) ctx.sync();
+  }
+}
+
+template <class... Rest>
+RK_DEVICE void run_message(Rest&... rest) {
+  run_steps<RK_ROUTINES>(rest...);
+}
+
+}  // namespace rk::ops::routines

@@ -1,0 +1,139 @@
+"""Writes the `Model` of cuda_src/nn/model.cu.in: a line for each stage, which calls layers.cuh."""
+
+import functools
+import struct
+from string import Template
+from typing import NamedTuple
+
+from .._files import CUDA_SRC
+from .._types import round_up
+from ._graph import GATES
+from ._layout import Layout
+from ._model import PACK, Layer, Model
+from ._stages import Schedule, Stage
+
+FOLDER = CUDA_SRC / "nn"
+_FUNCTIONS = {"tanh": "tanhf"}
+
+
+class Written(NamedTuple):
+    code: str
+    held_packs: int  # For each thread.
+    cached_packs: int
+    cells: int
+    is_spread: bool
+
+
+@functools.cache
+def _template() -> Template:
+    return Template((FOLDER / "model.cu.in").read_text(encoding="utf-8"))
+
+
+def write(model: Model, schedule: Schedule, layout: Layout, answers_each_row: bool) -> Written:
+    return _Writer(model, schedule, layout).write(answers_each_row)
+
+
+class _Writer:
+    def __init__(self, model: Model, schedule: Schedule, layout: Layout) -> None:
+        self._model, self._layers, self._schedule = model, model.layers, schedule
+        self._layout = layout
+        self._held = self._cached = 0
+        self._cells = round_up(schedule.input_floats, 16)
+
+    def write(self, answers_each_row: bool) -> Written:
+        schedule, deals = self._schedule, self._layout.deals
+        spread = [s for s in schedule.stages if s.core in deals and deals[s.core].is_spread]
+        types, lines = [], []
+        for stage in schedule.stages:
+            is_last = stage in spread[-1:]
+            if stage.core in deals:
+                types += self._types(stage.core, is_last)
+            lines += [self._line(stage), *["if (!kLeads) return;"] * is_last]
+        hidden = (
+            f"visit(state.{name}, {schedule.hidden_offsets[index] + shift}, "
+            f"{schedule.offsets[index] + shift});"
+            for name, index, place in self._model.hidden()
+            for shift in [place * round_up(self._layers[index].width, PACK)]
+        )
+        code = _template().substitute(
+            rows=self._model.rows,
+            input_width=self._layers[0].width,
+            inputs=schedule.input_floats,
+            output_width=self._layers[-1].width,
+            output_at=schedule.offsets[len(self._layers) - 1],
+            answers_each_row=int(answers_each_row),
+            is_spread=int(bool(spread)),
+            types="\n  ".join(types),
+            fetches="\n    ".join(f"Layer{index}::fetch(shared, local);" for index in deals),
+            stages="\n    ".join(lines),
+            hidden="\n    ".join(hidden),
+        )
+        return Written(code, self._held, self._cached, self._cells, bool(spread))
+
+    def _types(self, index: int, is_last: bool) -> list[str]:
+        layer, deal = self._layers[index], self._layout.deals[index]
+        arguments, gates = [f"Deal{index}", str(self._cells), str(int(is_last))], GATES[layer.kind]
+        for place in layer.matrices:
+            numbers = f"{gates}, {place.columns}, {place.at}, {self._held}, {self._cached}"
+            arguments.append(f"Matrix<Deal{index}, {numbers}>")
+            self._held += deal.held * deal.packs(gates, place.columns)
+            self._cached += deal.cached * deal.packs(gates, place.columns)
+        if deal.is_spread:
+            cells = max(1, len(layer.hidden)) * deal.each * self._layout.blocks
+            self._cells += round_up(cells, 16)
+        arguments += [str(int(layer.kind == "lstm"))] * bool(layer.hidden)
+        template = "Recurrent" if layer.hidden else "Linear"
+        return [
+            f"using Deal{index} = Deal<{', '.join(map(str, deal))}>;",
+            f"using Layer{index} = {template}<{', '.join(arguments)}>;",
+        ]
+
+    def _line(self, stage: Stage) -> str:
+        core, offsets = self._layers[stage.core], self._schedule.offsets
+        out, width = f"v + {offsets[stage.result]}", core.width
+        x = f"v + {offsets.get(core.inputs[0])}"
+        if core.hidden:
+            old = f"v + {self._schedule.hidden_offsets[stage.core]}"
+            biases = f"{_pointer(core, 'bias_ih')}, {_pointer(core, 'bias_hh')}"
+            return f"Layer{stage.core}::run(step, {x}, {old}, {out}, {biases});"
+        if core.kind == "softmax":
+            return f"softmax<{width}>({x}, {out});"
+        if core.kind in ("layer_norm", "rms_norm"):
+            rest = f"{_pointer(core, 'weight')}, {_pointer(core, 'bias')}, {_float(core.number)}"
+            return f"norm<{width}, {int(core.kind == 'layer_norm')}>({x}, {out}, {rest});"
+        result = f"{{ return {self._expression(stage.result)}; }}"
+        if core.kind == "linear":
+            return f"Layer{stage.core}::run(step, {x}, {out}, [&](u32 i, float sum) {result});"
+        return f"pointwise<{width}>({out}, [&](u32 i) {result});"
+
+    def _operand(self, index: int) -> str:
+        if (at := self._schedule.offsets.get(index)) is None:
+            return self._expression(index)
+        return f"v[{at}{' + i' * (self._layers[index].width > 1)}]"
+
+    def _expression(self, index: int) -> str:
+        """For element i of a layer."""
+        layer = self._layers[index]
+        weights = {role: f"w[{p.at}{' + i' * (layer.width > 1)}]" for role, p in layer.weights}
+        bias = f" + {weights['bias']}" if "bias" in weights else ""
+        if layer.kind == "linear":
+            return f"(sum{bias})"
+        if layer.kind in ("number", "constant"):
+            return weights.get("") or _float(layer.number)
+        x, *others = map(self._operand, layer.inputs)
+        if others:
+            return f"({x} {layer.kind} {others[0]})"
+        if layer.kind == "batch_norm":
+            moments = f"{weights['running_mean']}, {weights['running_var']}, {_float(layer.number)}"
+            return f"(standardise({x}, {moments}) * {weights.get('weight', 1)}{bias})"
+        return f"{_FUNCTIONS.get(layer.kind, layer.kind)}({x})"
+
+
+def _pointer(layer: Layer, role: str) -> str:
+    place = dict(layer.weights).get(role)
+    return "nullptr" if place is None else f"w + {place.at}"
+
+
+def _float(number: float) -> str:
+    """By its bits, which spells infinities and NaNs too."""
+    return f"__uint_as_float({struct.unpack('I', struct.pack('f', number))[0]:#x})"

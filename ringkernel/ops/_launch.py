@@ -1,0 +1,80 @@
+"""Ops as ordinary launches, on the whole device."""
+
+import functools
+import struct
+from typing import Any
+
+import numpy as np
+
+from .._backends.base import Backend
+from .._backends.tenants import Deadline
+from .._compiler.source import Unit
+from .._convert import Array
+from .._modules import see_through
+from .._runtime import Runtime
+from ._claims import Claim
+from ._op import ready
+from ._routines import STATIC_BYTES, THREADS, Routine
+
+_MOST_ARGUMENTS = 16
+
+
+def launch(
+    runtime: Runtime, ops: Any, *, cublas: bool = True, timeout: float | None = None
+) -> Array:
+    """Run an Op, or a list of them in order, and return when they have finished.
+
+    The result is an array with that of each `sum` or `max` that has no `out`. With `cublas`, large
+    matrix products go to cuBLAS if it is installed. A timeout does not stop a launch.
+    """
+    if not isinstance(runtime, Runtime):
+        raise TypeError(f"launch takes a Runtime first, not {type(runtime).__name__}")
+    runtime._check_open()
+    deadline, pool, backend = Deadline(timeout), runtime._pool, runtime._backend
+    chain = ready(ops, pool, timeout, "launch")
+    room = backend.room.shared_bytes - STATIC_BYTES
+    for bound in chain:
+        bound.program.check_room(room, "this device")
+    count = sum(step.has_total for bound in chain for step in bound.program.steps)
+    totals = pool.scratch.empty((count,), np.dtype("f4"), mapped=True) if count else None
+    total = totals._address if totals else 0
+    claim, queue = Claim(chain, None), backend.queue()
+
+    def wait(by: Deadline) -> bool:
+        if has_finished := queue.wait(by):
+            claim.release()
+        return has_finished
+
+    try:
+        for bound in chain:
+            program = bound.program
+            if cublas and program.by_blas and queue.launch_blas(program.by_blas):
+                continue
+            for step in program.steps:
+                shared = max(step.workspace, min(step.routine.best_bytes, room))
+                order = struct.pack("Q", total) + step.words(bound.scratch)
+                order = order.ljust(8 + 8 * _MOST_ARGUMENTS, b"\0")
+                queue.launch(_load(backend, step.routine), (step.parts, THREADS, shared), order)
+                total += 4 * step.has_total
+    finally:
+        see_through(wait, deadline, "the launch of ops", (chain, totals))
+    return totals.read() if totals else np.empty(0, "f4")
+
+
+def unit_for(routine: Routine, room: int) -> Unit:
+    macros = {
+        "RK_ROUTINE": routine.code,
+        "RK_WORKSPACE_BYTES": min(routine.best_bytes, room),
+        "RK_BLOCKS_TOGETHER": routine.together,
+        "RK_MOST_ARGUMENTS": _MOST_ARGUMENTS,
+    }
+    lines = [
+        *(f"#define {name} {value}" for name, value in macros.items()),
+        '#include "ops/launch.cu"',
+    ]
+    return Unit("\n".join(lines) + "\n", (), (), {})
+
+
+@functools.cache
+def _load(backend: Backend, routine: Routine) -> int:
+    return backend.load_routine(unit_for(routine, backend.room.shared_bytes - STATIC_BYTES))

@@ -1,0 +1,144 @@
+"""Op: a request for work on device arrays, and its binding to a runtime."""
+
+import functools
+import numbers
+import operator
+import struct
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .._buffers import Buffer, Pool
+from .._errors import MessageError
+from .._loans import Lender
+from .._types import DType
+from ._program import Operand, Program
+
+MAX_CHAIN = 32
+
+# Takes the Program, an Operand or None for each array, and then the options.
+Planner = Callable[..., None]
+
+
+class Op:
+    """Work on particular arrays, which the functions of `rk.ops` and `rk.blas` describe.
+
+    It can be run any number of times, on whatever the arrays then hold. Its first run checks it,
+    and from then on it keeps their memory alive.
+    """
+
+    __slots__ = ("_arrays", "_bound", "_name", "_options", "_planner")
+
+    def __init__(self, name: str, planner: Planner, arrays: dict[str, Any], *options: Any) -> None:
+        self._name = name
+        self._planner = planner
+        self._arrays = arrays
+        self._options = options
+        self._bound: Bound | None = None
+
+    def _ready(self, pool: Pool, timeout: float | None) -> "Bound":
+        """Returns once the streams that produce its arrays have done so."""
+        bound = self._bound
+        if bound is None or bound.pool is not pool:
+            bound = self._bound = Bound(self, pool, timeout)
+        elif bound.foreign:
+            Lender(pool, timeout).await_streams(bound.foreign, self._name)
+        return bound
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an op refers to device memory, and cannot be pickled or copied")
+
+    def __repr__(self) -> str:
+        arrays = ", ".join(name for name, array in self._arrays.items() if array is not _ABSENT)
+        return f"<Op {self._name}({arrays})>"
+
+
+class Bound:
+    """An op that has passed its checks."""
+
+    __slots__ = ("foreign", "kept", "message", "pool", "program", "scratch")
+
+    def __init__(self, op: Op, pool: Pool, timeout: float | None) -> None:
+        self.pool, self.scratch = pool, 0
+        self.kept: list[object] = []
+        self.foreign: list[Any] = []
+        facts: list[_Facts] = []
+        lender = None
+        for name, array in op._arrays.items():
+            if type(array) is Buffer and array._pool is pool and (block := array._block):
+                self.kept.append(block)
+                facts.append((name, array._view, array._dtype, False))
+            elif array is _ABSENT:
+                facts.append(None)
+            else:
+                lender = lender or Lender(pool, timeout)
+                loan = lender.borrow(array, f"{op._name}: `{name}`")
+                self.kept.append(loan)
+                self.foreign.append(array)
+                facts.append((name, loan.view, loan.dtype, loan.readonly))
+        self.program, self.message = _plan(op._name, op._planner, op._options, *facts)
+        if size := self.program.scratch_bytes:
+            self.kept.append(scratch := pool.scratch.empty((size,), np.dtype("u1"), False))
+            self.scratch = scratch._address
+            self.message = _message(self.program, self.scratch)
+
+
+_Facts = tuple[str, bytes, DType, bool] | None
+_ABSENT = object()
+
+
+def optional(array: Any) -> Any:
+    return _ABSENT if array is None else array
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(name: str, planner: Planner, options: Any, *facts: _Facts) -> tuple[Program, bytes]:
+    """Cached, since a loop tends to describe the same op again and again."""
+
+    def operand(name: str, view: bytes, dtype: DType, readonly: bool) -> Operand:
+        address, *shape = struct.unpack(f"{len(view) // 8}q", view)
+        return Operand(name, address, tuple(shape), dtype, readonly)
+
+    program = Program(name)
+    planner(program, *(each and operand(*each) for each in facts), *options)
+    return program, _message(program, 0)
+
+
+def _message(program: Program, scratch: int) -> bytes:
+    """As worker.cuh reads it."""
+    return b"".join(
+        struct.pack("BB?xI", step.routine.tag, len(step.arguments), step.has_total, step.parts)
+        + step.words(scratch)
+        for step in program.steps
+    )
+
+
+def ready(ops: Any, pool: Pool, timeout: float | None, about: str) -> list[Bound]:
+    """For one op, or a list of them."""
+    chain = ops if isinstance(ops, list | tuple) else [ops]
+    for op in chain:
+        if type(op) is not Op:
+            raise MessageError(f"{about} takes an Op or a list of them, not {type(op).__name__}")
+    return [op._ready(pool, timeout) for op in chain]
+
+
+def real(value: Any, op: str, name: str) -> float:
+    if type(value) is float:
+        return value
+    if not isinstance(value, numbers.Real):
+        raise MessageError(f"{op}: `{name}` must be a real number, not {value!r}")
+    return float(value)
+
+
+def whole(value: Any, op: str, name: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise MessageError(f"{op}: `{name}` must be a whole number, not {value!r}") from None
+
+
+def choice(value: Any, choices: tuple[str, ...], op: str, name: str) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise MessageError(f"{op}: `{name}` must be one of {choices}, not {value!r}")
+    return value

@@ -1,0 +1,114 @@
+"""Worker: the actor that runs ops as messages."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .._definitions import Actor, Handler, Room
+from .._errors import LaunchError, MessageError
+from .._files import CUDA_SRC
+from .._lifecycle import Lifecycle
+from .._types import UNIT, Vector, resolve
+from ._claims import Claim
+from ._op import MAX_CHAIN, Bound, Op, ready
+from ._routines import ROUTINES, STATIC_BYTES, THREADS, Routine
+
+MAX_WORDS = 512
+WORKSPACE_BYTES = 88 << 10  # Enough for all but float32 flash attention's widest backward pass.
+
+_FOLDER = CUDA_SRC / "ops"
+
+
+class _Run(Handler):
+    def _encoder(self, life: Lifecycle, what: str) -> Callable[[Any, float | None], Any]:
+        pool, channel, worker = life.pool, life.channel, life.plan.actor
+        if not isinstance(worker, Worker):
+            raise LaunchError(f"{what} belongs to a Worker, and cannot be part of another actor")
+        room, names = life.plan.shared_bytes, worker._ops
+
+        def encode(ops: Any, timeout: float | None) -> tuple[bytes, list[Bound], Claim]:
+            if type(ops) is Op:
+                chain = [bound := ops._ready(pool, timeout)]
+                words = bound.message
+            else:
+                chain = ready(ops, pool, timeout, what)
+                words = b"".join([bound.message for bound in chain])
+                _check_length(len(chain), len(words) // 8, what)
+            for bound in chain:
+                if bound.program.name not in names:
+                    raise MessageError(
+                        f"{what}: this worker has {sorted(names)}, and no {bound.program.name}"
+                    )
+                bound.program.check_room(room, "a worker")
+            head = (len(words) // 8).to_bytes(UNIT, "little")
+            return head + words + bytes(len(words) % UNIT), chain, Claim(chain, channel)
+
+        return encode
+
+    def _writes_arrays(self) -> bool:
+        return True
+
+
+def _check_length(ops: int, words: int, what: str) -> None:
+    if ops > MAX_CHAIN or words > MAX_WORDS:
+        raise MessageError(
+            f"{what}: a message holds up to {MAX_CHAIN} ops with {MAX_WORDS} words of arguments, "
+            f"not {ops} with {words}"
+        )
+
+
+def _run(scope: Any) -> Handler:
+    request, reply = Vector("u8", MAX_WORDS), Vector("f4", MAX_CHAIN)
+    return _Run(_FOLDER / "run.cu", request=request, reply=reply, scope=scope)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Worker(Actor):
+    """An actor whose handler "run" takes an Op, or a list of them to run in order.
+
+    The reply is an array with the result of each `sum` or `max` that has no `out`. `functions` are
+    those of `rk.ops` and `rk.blas` that it is to run: all by default, and fewer compile sooner. It
+    has one block unless the launch gives `blocks`.
+    """
+
+    _ops: frozenset[str]
+
+    def __init__(self, *functions: Callable[..., Op]) -> None:
+        known = frozenset(routine.op for routine in ROUTINES)
+        for function in functions:
+            is_own = getattr(function, "__module__", "").startswith("ringkernel.")
+            if not is_own or getattr(function, "__name__", None) not in known:
+                raise TypeError(f"a Worker takes functions such as rk.ops.add, not {function!r}")
+        super().__init__({"run": _run("block")}, preamble=_FOLDER / "worker.cuh")
+        vars(self)["_ops"] = frozenset(function.__name__ for function in functions) or known
+
+    def _fit(self, room: Room, threads: int | None, blocks: int | None) -> Actor:
+        if threads not in (None, THREADS):
+            raise LaunchError(f"a worker's blocks have {THREADS} threads, not {threads}")
+        size, fitted = min(WORKSPACE_BYTES, room.shared_bytes - STATIC_BYTES), copy.copy(self)
+        vars(fitted).update(
+            _handlers=(("run", _run("grid" if (blocks or 1) > 1 else "block")),),
+            _shared=resolve(("u1", size), "shared"),
+        )
+        return fitted
+
+    def _tuning(self, threads: int, blocks: int) -> dict[str, object]:
+        assert self._shared
+        size = self._shared.itemsize
+
+        def code(routine: Routine) -> str:
+            routine = routine.stand_in or routine
+            return (
+                routine.code
+                if routine.op in self._ops and routine.least_bytes <= size
+                else "left_out"
+            )
+
+        return {"RK_WORKSPACE_BYTES": size, "RK_ROUTINES": ", ".join(map(code, ROUTINES))}
+
+    def _facts(self) -> dict[str, str]:
+        return {"the worker": f"for {sorted(self._ops)}"}
+
+    def __repr__(self) -> str:
+        return f"<Worker for {', '.join(sorted(self._ops))}>"
