@@ -26,8 +26,8 @@ RK_DEVICE void each(P part, const T* x, T* out, i64 n, Fetch fetch, Function fun
   for (i64 first = part.index * kDeep * kStep + kPack * threadIdx.x; first < n;
        first += part.count * kDeep * kStep) {
     // All loads come before the first store, which for all the compiler knows could change them.
-    Pack<T> packs[kDeep];
-    decltype(fetch(first)) others[kDeep];
+    Pack<T> packs[kDeep] = {};
+    decltype(fetch(first)) others[kDeep] = {};
     RK_UNROLL
     for (u32 k = 0; k < kDeep; ++k) {
       const i64 at = first + k * kStep;

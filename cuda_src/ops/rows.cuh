@@ -102,7 +102,7 @@ class Row {
   const i64 length_;
   const u32 width_;
   const bool aligned_;
-  Pack<T> packs_[kDeep];
+  Pack<T> packs_[kDeep] = {};
 };
 
 // Calls visit(row, its number) for this part's rows. With `splits`, each row counts as so many.

@@ -16,7 +16,8 @@ struct Head {
 // it.
 RK_DEVICE void left_out(P) {}
 
-// Apart, so that each has the registers to itself.
+// Apart, so that each has the registers to itself. A variable that some path leaves unset would
+// still take its register all through the kernel, so the routines set every one.
 template <auto kRoutine>
 RK_APART void run_part(u32 index, u32 count, Arguments arguments) {
   invoke<kRoutine>(P{index, count, dynamic_shared()}, arguments);

@@ -129,9 +129,10 @@ RK_DEVICE T* as_global(T* pointer) {
   return pointer;
 }
 
+// Not by __cvta_global_to_generic, on which the optimiser of NVRTC 13.0 can loop for ever.
 template <class T>
 RK_DEVICE T* global_pointer(u64 address) {
-  return (T*)__cvta_global_to_generic(address);
+  return as_global((T*)address);
 }
 
 // These feed the CPU backend's checks: that storage has undefined contents, that it should be all
