@@ -45,8 +45,12 @@ def with_kernel(
     return case
 
 
-def table(cases: dict[str, Case], count: float, rounds: int = 5) -> Rows:
-    samples = in_rounds({name: (case, int(count)) for name, case in cases.items()}, rounds)
+def table(
+    cases: dict[str, Case], count: float, rounds: int = 5, more: dict[str, int] | None = None
+) -> Rows:
+    """`more` multiplies the count of some cases."""
+    counts = {name: int(count * (more or {}).get(name, 1)) for name in cases}
+    samples = in_rounds({name: (case, counts[name]) for name, case in cases.items()}, rounds)
     rows = {name: summarise(values) for name, values in samples.items()}
     for name, row in rows.items():
         tail = f"  p99 {row['p99']:8.2f}" if "p99" in row else ""

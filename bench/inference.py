@@ -22,33 +22,38 @@ import ringkernel as rk
 from .cases import Rows, best, table, verdict, with_kernel
 from .timing import Case, Pause, Samples
 
-STEPS = 64  # After so many, a recurrent model is reset.
+STEPS = 256  # After so many, a recurrent model is reset.
 
 
 class Model(NamedTuple):
     name: str
-    module: Any
+    module: Any  # On the GPU.
+    network: rk.nn.Network
     inputs: Any
     expected: Any
 
 
 def _model(name: str, module: Any, shape: tuple[int, ...]) -> Model:
     inputs = np.random.default_rng(0).standard_normal((STEPS, *shape), "f4")
-    answer = copy.deepcopy(module).double()(torch.tensor(inputs).double())
-    return Model(
-        name, module.eval(), inputs, (answer[0] if type(answer) is tuple else answer).numpy()
-    )
+    answer = copy.deepcopy(module).double()(torch.tensor(inputs).cuda().double())
+    expected = (answer[0] if type(answer) is tuple else answer).cpu().numpy()
+    return Model(name, module, rk.nn.from_torch(module.eval(), inputs[0]), inputs, expected)
 
 
 def mlp(*widths: int) -> Model:
-    layers = [(torch.nn.Linear(*pair), torch.nn.ReLU()) for pair in itertools.pairwise(widths)]
+    layers = [
+        (torch.nn.Linear(*pair, device="cuda"), torch.nn.ReLU())
+        for pair in itertools.pairwise(widths)
+    ]
     module = torch.nn.Sequential(*[layer for pair in layers for layer in pair][:-1])
     return _model(f"MLP {'-'.join(map(str, widths))}", module, (1, widths[0]))
 
 
 def lstm(layers: int, units: int) -> Model:
     return _model(
-        f"LSTM, {layers} layers of {units}", torch.nn.LSTM(units, units, layers), (1, units)
+        f"LSTM, {layers} layers of {units}",
+        torch.nn.LSTM(units, units, layers, device="cuda"),
+        (1, units),
     )
 
 
@@ -81,12 +86,11 @@ def resident(runtime: rk.Runtime, model: Model, **options: Any) -> Case:
         forward, reset = (functools.partial(kernel.call, name) for name in ("forward", "reset"))
         return measure(model, forward, reset, count)
 
-    return with_kernel(runtime, rk.nn.from_torch(model.module, model.inputs[0]), turn, **options)
+    return with_kernel(runtime, model.network, turn, **options)
 
 
 def _steps(module: Any) -> dict[str, tuple[Callable[[Any], Any], list[Any]]]:
     """The ways that PyTorch has to take one step on the GPU, each with its hidden state."""
-    module = copy.deepcopy(module).cuda()
     if not isinstance(module, torch.nn.LSTM):
         return {"": (module, [])}
     module.flatten_parameters()
@@ -153,7 +157,8 @@ def _graph(model: Model, step: Callable[[Any], Any], hidden: list[Any]) -> tuple
 def on_cpu(model: Model) -> dict[str, Case]:
     import onnxruntime
 
-    weights = [(m.weight.numpy().T.copy(), m.bias.numpy()) for m in model.module[::2]]
+    module = copy.deepcopy(model.module).cpu()
+    weights = [(m.weight.numpy().T.copy(), m.bias.numpy()) for m in module[::2]]
 
     def by_numpy(x: Any) -> Any:
         for number, (weight, bias) in enumerate(weights):
@@ -164,7 +169,7 @@ def on_cpu(model: Model) -> dict[str, Case]:
     file, options = io.BytesIO(), onnxruntime.SessionOptions()
     with warnings.catch_warnings(action="ignore"):
         example = (torch.tensor(model.inputs[0]),)
-        torch.onnx.export(model.module, example, file, input_names=["x"], dynamo=False)
+        torch.onnx.export(module, example, file, input_names=["x"], dynamo=False)
 
     def by_onnx(threads: int, count: int) -> Samples:
         options.intra_op_num_threads = threads
@@ -179,13 +184,22 @@ def on_cpu(model: Model) -> dict[str, Case]:
 
 
 def compare(runtime: rk.Runtime, model: Model, count: float, *, with_cpu: bool) -> Rows:
-    kernel = runtime.launch(rk.nn.from_torch(model.module, model.inputs[0]))
+    kernel = runtime.launch(model.network)
     kernel.terminate()
     print(f"\n{model.name}, on {kernel.blocks} blocks")
-    cases = {"ringkernel": resident(runtime, model), **graphs(model)}
-    rows = table(cases | (on_cpu(model) if with_cpu else {}), count, 5 if count > 1000 else 1)
+    own = resident(runtime, model)
+    # Ours takes longer turns, so that its p99 takes in several ends of a lease.
+    cases = {"ringkernel": own, **graphs(model), **(on_cpu(model) if with_cpu else {})}
+    rows = table(cases, count, 5 if count >= 1000 else 1, more={"ringkernel": 20})
     rows["ringkernel"]["blocks"] = kernel.blocks
     return rows
+
+
+SWEEP: list[tuple[Callable[..., Model], tuple[int, ...]]] = [
+    (mlp, (4, 4)),
+    *((mlp, (n // 4, n, n, 64)) for n in (2048, 4096, 8192)),
+    *((lstm, (2, n)) for n in (1024, 2048)),
+]
 
 
 def run(scale: float, out: Path) -> dict[str, Any]:
@@ -198,7 +212,7 @@ def run(scale: float, out: Path) -> dict[str, Any]:
         targets = [(mlp(64, 128, 128, 16), 4.5), (mlp(256, 1024, 1024, 64), 4.0)]
         for model, target in [*targets, (lstm(2, 96), 4.0), (lstm(3, 192), 4.0)]:
             with_cpu = model.name.startswith("MLP")
-            rows = results[model.name] = compare(runtime, model, 5000 * scale, with_cpu=with_cpu)
+            rows = results[model.name] = compare(runtime, model, 2000 * scale, with_cpu=with_cpu)
             own = rows["ringkernel"]
             verdict(
                 "speed-up over the graph", best(rows, "PyTorch graph") / own["p50"], at_least=target
@@ -208,10 +222,9 @@ def run(scale: float, out: Path) -> dict[str, Any]:
             if with_cpu:
                 verdict("speed-up over the CPU", best(rows, "CPU") / own["p50"], at_least=1)
         print("\nWhere it stops winning")
-        small = [mlp(8, 16, 16, 4), mlp(32, 64, 64, 8)]
-        large = [mlp(n // 4, n, n, 64) for n in (2048, 4096, 8192)] + [
-            lstm(2, n) for n in (1024, 2048)
-        ]
-        for number, model in enumerate(small + large):
-            results[model.name] = compare(runtime, model, 500 * scale, with_cpu=number < len(small))
+        for make, sizes in SWEEP:
+            model = make(*sizes)
+            results[model.name] = compare(
+                runtime, model, 200 * scale, with_cpu=sizes == SWEEP[0][1]
+            )
     return results

@@ -18,7 +18,7 @@ from .cases import verdict
 from .ops_cases import LARGE, SMALL, Problem
 from .timing import Case, Pause, Samples, in_rounds, summarise
 
-GROWTH_STEPS = 8
+GROWTH_STEPS = 7
 
 
 def measure(problem: Problem, outputs: list[Any], call: Callable[[], Any], count: int) -> Samples:
@@ -38,7 +38,7 @@ def measure(problem: Problem, outputs: list[Any], call: Callable[[], Any], count
 
 
 def peers(problem: Problem, *, with_graph: bool) -> dict[str, Case]:
-    wait, graph = torch.cuda.current_stream().synchronize, torch.cuda.CUDAGraph()
+    wait = torch.cuda.current_stream().synchronize
 
     def turn(start: Callable[[], Any], count: int) -> Samples:
         def call() -> None:
@@ -47,11 +47,13 @@ def peers(problem: Problem, *, with_graph: bool) -> dict[str, Case]:
 
         return measure(problem, [], call, count)
 
-    cases: dict[str, Case] = {"PyTorch eager": functools.partial(turn, problem.by_pytorch)}
-    if with_graph:
-        with torch.cuda.graph(graph):
-            problem.by_pytorch()
-        cases["PyTorch graph"] = functools.partial(turn, graph.replay)
+    cases: dict[str, Case] = {}
+    for name, run in problem.by_pytorch.items():
+        cases[f"PyTorch eager{name}"] = functools.partial(turn, run)
+        if with_graph:
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                run()
+            cases[f"PyTorch graph{name}"] = functools.partial(turn, graph.replay)
     return cases
 
 
@@ -97,10 +99,13 @@ def sweep(runtime: rk.Runtime, workers: dict[str, rk.Kernel], name: str, scale: 
             cases["on tensors"] = as_message(workers["1 block"], problem, problem.arrays)
         row = rows[size] = medians(cases, (1000 if size == first else 100) * scale, 2)
         print(f"  {name} {size:,}: {row}")
-        peer = min(row["PyTorch eager"], row["PyTorch graph"])
+        peer, eager = (
+            min(row[k] for k in row if k.startswith(s)) for s in ("PyTorch", "PyTorch e")
+        )
         if size == first:
-            for label in workers:
-                verdict(f"{name} on {label}, speed-up", peer / row[label], at_least=1.5)
+            own = min(row[label] for label in workers)
+            verdict(f"{name}, speed-up over eager", eager / own, at_least=1.5)
+            verdict(f"{name}, speed-up over a graph", peer / own, at_least=1.5)
         if not (winning := {label: k for label, k in winning.items() if row[label] < peer}):
             break
     return rows

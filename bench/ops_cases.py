@@ -18,8 +18,8 @@ class Problem:
         self, describe: Callable[..., Any], by_pytorch: Callable[..., Any], *inputs: Any
     ) -> None:
         self.describe, self.inputs = describe, inputs
-        self.by_pytorch = functools.partial(by_pytorch, *inputs)
-        results = self.by_pytorch()
+        self.by_pytorch = {"": functools.partial(by_pytorch, *inputs)}
+        results = by_pytorch(*inputs)
         self._expected = [r.clone() for r in (results if type(results) is tuple else [results])]
         self.outputs = [
             torch.zeros_like(r, memory_format=torch.contiguous_format) for r in self._expected
@@ -98,7 +98,13 @@ def gemm(side: int, dtype: Any = torch.float32) -> Problem:
 
 def attention(keys: int) -> Problem:
     arrays = normal(1, 1, 1, 64), *normal(2, 1, 1, keys, 64)
-    return Problem(ops.attention, F.scaled_dot_product_attention, *arrays)
+    problem = Problem(ops.attention, F.scaled_dot_product_attention, *arrays)
+    problem.by_pytorch[" of products"] = functools.partial(
+        lambda q, k, v: torch.softmax(torch.addmv(k[:, 0], k, q, beta=0, alpha=1 / 8), 0) @ v,
+        *(array.squeeze() for array in arrays),
+    )
+    problem.by_pytorch[" of products"]()
+    return problem
 
 
 def flash(size: int, *, causal: bool, backward: bool) -> Problem:

@@ -73,20 +73,6 @@ class Lender:
         self.loans.append(loan)
         return loan
 
-    def await_streams(self, arrays: list[Any], what: str) -> None:
-        """For arrays that have been borrowed before. A library is asked once, if it allows that."""
-        asked = None
-        for array in arrays:
-            if type(array) is asked:
-                continue
-            table = getattr(type(array), "__dlpack_c_exchange_api__", None)
-            if exchanged := _native.dlpack_exchange(table, array):
-                asked = type(array)
-                if not self._await(exchanged[1]):
-                    raise self._late(what)
-            else:
-                self.borrow(array, what)
-
     def _await(self, stream: int) -> bool:
         timeout, backend = self._timeout, self._pool.backend
         if stream not in self._awaited and not backend.is_idle(stream):
@@ -171,6 +157,19 @@ class Lender:
         if found != (wanted := self._pool.backend.dlpack_device):
             advice = "" if found[0] == _CUDA else "; runtime.array(...) makes a Buffer of it"
             raise MessageError(f"{what} must be on {_name(wanted)}, not {_name(found)}{advice}")
+
+
+def await_streams(arrays: list[Any], pool: Pool, timeout: float | None, what: str) -> None:
+    """For arrays that have been borrowed before. A library is asked once, if it allows that."""
+    backend, idle = pool.backend, None
+    for array in arrays:
+        if (kind := type(array)) is not idle:
+            table = getattr(kind, "__dlpack_c_exchange_api__", None)
+            stream = _native.dlpack_stream(table, backend.dlpack_device)
+            if stream is not None and backend.is_idle(stream):
+                idle = kind
+            else:
+                Lender(pool, timeout).borrow(array, what)
 
 
 def _name(device: tuple[int, int]) -> str:

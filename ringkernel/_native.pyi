@@ -59,6 +59,9 @@ def dlpack_read(
 ) -> tuple[int, tuple[int, int], tuple[int, int], tuple[int, ...], bool, bool]:
     """Address, device, code, shape, and whether contiguous and read-only. It stays unconsumed."""
 
+def dlpack_stream(table: object, device: tuple[int, int], /) -> int | None:
+    """A library's current stream. None unless `table` is a C exchange API."""
+
 def dlpack_exchange(table: object, array: object, /) -> tuple[object, int] | None:
     """A capsule and its library's current stream. None unless `table` is a C exchange API."""
 
@@ -140,6 +143,15 @@ class Channel:
 
     def counts(self) -> tuple[int, int, int, int, int]:
         """Queued, handled, failed, dropped and launches."""
+
+@final
+class Claim:
+    """A request of ops. It counts as in flight until it is released or dropped."""
+
+    def __new__(cls, work: Any, channel: Channel | None, /) -> Claim: ...
+    def release(self) -> None: ...
+    def earlier(self) -> list[tuple[Any, Channel | None, int]]:
+        """Each earlier one's work and channel, and the count of messages that ends it, or 0."""
 
 class Holds:
     """Inside a `with`, the channels' kernels are asked to leave and are not launched."""

@@ -33,8 +33,8 @@ def gemv(
     With a `beta` of zero `y` is not read, and with an `alpha` of zero `a` and `x` are not. If `m`
     or `n` is zero, `y` is left as it is.
     """
-    terms = _blas.terms("gemv", m, n, lda, incx, incy, layout, alpha)
-    return _Op("gemv", _blas.plan_gemv, {"a": a, "x": x, "y": y}, terms, *_blas.rest(beta, trans))
+    terms = _blas.terms("gemv", m, n, lda, incx, incy, layout, alpha, beta, trans)
+    return _Op("gemv", _blas.plan_gemv, {"a": a, "x": x, "y": y}, terms)
 
 
 def ger(
@@ -51,5 +51,5 @@ def ger(
     layout: str = "row",
 ) -> _Op:
     """`a += alpha * outer(x, y)` for an `a` of m by n. With an `alpha` of zero nothing is read."""
-    terms = _blas.terms("ger", m, n, lda, incx, incy, layout, alpha)
+    terms = _blas.terms("ger", m, n, lda, incx, incy, layout, alpha, 1.0, "N")
     return _Op("ger", _blas.plan_ger, {"a": a, "x": x, "y": y}, terms)

@@ -158,6 +158,7 @@ BAD = [
     ({"trans": "X"}, "`trans` must be one of"),
     ({"layout": "F"}, "`layout` must be one of"),
     ({"alpha": 1j}, "`alpha` must be a real number"),
+    ({"beta": [1]}, "`beta` must be a real number"),
     ({"m": 2.0}, "`m` must be a whole number"),
 ]
 

@@ -66,27 +66,37 @@ RK_DEVICE void batch_norm(P part, const T* x, const float* mean, const float* va
   struct Channel {
     float mean, variance, weight, bias;
   };
-  struct Channels {
-    Channel at[kPack];
-    RK_DEVICE const Channel& operator[](u32 k) const { return at[k]; }
+  struct OfOne {
+    Channel channel;
+    RK_DEVICE Channel operator[](u32) const { return channel; }
   };
-  const auto fetch = [&](i64 at) {
-    const i64 run = inner == 1 ? at : at / inner;
-    i64 channel = run % channels, left = inner - (at - run * inner);
-    Channels of;
-    RK_UNROLL
-    for (u32 k = 0; k < kPack; ++k, --left) {
-      const bool is_next = left == 0;
-      if (is_next) left = inner, channel = channel + 1 == channels ? 0 : channel + 1;
-      of.at[k] = k && !is_next ? of.at[k - 1]
-                               : Channel{mean[channel], variance[channel],
-                                         weight ? weight[channel] : 1, bias ? bias[channel] : 0};
-    }
-    return of;
+  struct OfSeveral {
+    Pack<float> mean, variance, weight, bias;
+    RK_DEVICE Channel operator[](u32 k) const { return {mean[k], variance[k], weight[k], bias[k]}; }
   };
-  each<2>(part, x, out, batch * channels * inner, fetch, [&](float value, const Channel& c) {
+  const auto of_one = [&](i64 at) {
+    const i64 c = at / inner % channels;
+    return OfOne{{mean[c], variance[c], weight ? weight[c] : 1, bias ? bias[c] : 0}};
+  };
+  const auto of_several = [&](i64 at) {
+    const i64 c = at % channels;
+    return OfSeveral{pack_at<kPack>(mean + c), pack_at<kPack>(variance + c),
+                     weight ? pack_at<kPack>(weight + c) : Pack<float>{{1, 1, 1, 1}},
+                     bias ? pack_at<kPack>(bias + c) : Pack<float>{}};
+  };
+  const auto apply = [&](float value, Channel c) {
     return standardise(value, c.mean, c.variance, eps) * c.weight + c.bias;
-  });
+  };
+  const i64 n = batch * channels * inner;
+  const bool aligned = is_aligned(x) && is_aligned(out);
+  if (aligned && inner % kPack == 0) {
+    each<kPack>(part, x, out, 0, n, of_one, apply);
+  } else if (aligned && inner == 1 && is_aligned(mean, channels) && is_aligned(variance) &&
+             is_aligned(weight) && is_aligned(bias)) {
+    each<kPack>(part, x, out, 0, n, of_several, apply);
+  } else {
+    each<1>(part, x, out, 0, n, of_one, apply);
+  }
 }
 
 }  // namespace rk::ops::routines

@@ -11,16 +11,6 @@
 namespace rk::ops::routines {
 
 constexpr u32 kOwnRows = 16 * kTileThreads / kWarp;
-constexpr float kLog2E = 1.44269504f;
-
-RK_DEVICE float quick_exp2(float x) {
-#ifdef RINGKERNEL_CPU
-  return exp2f(x);
-#else
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-#endif
-}
 
 // How many rows stream at a time, if `kTiles` of them and `kOwnTiles` have to fit.
 template <class P, class T, u32 kSize, u32 kOwnTiles, u32 kTiles>
@@ -79,7 +69,7 @@ RK_DEVICE void flash_forward(P part, const T* q, const T* k, const T* v, T* out,
       scores.each([&](float score, u32, u32, u32 h) { higher[h] = fmaxf(higher[h], score); });
       RK_UNROLL
       for (u32 h = 0; h < 2; ++h) {
-        higher[h] = across_lanes<max_t>(higher[h], 4);
+        higher[h] = across_lanes<Higher>(higher[h], 4);
         shift[h] = higher[h] == lowest<float>() ? 0 : higher[h];
         shrink[h] = quick_exp2(top[h] - shift[h]);
         top[h] = higher[h];
@@ -110,10 +100,10 @@ RK_DEVICE void flash_forward(P part, const T* q, const T* k, const T* v, T* out,
 template <class P, class T>
 RK_DEVICE void flash_dots(P part, const T* out, const T* grad_out, float* dots, i64 rows,
                           i64 size) {
-  each_row(part, out, rows, size, 1, [&](auto& row, i64 number) {
+  each_row(part, out, rows, size, 1, true, [&](auto& row, i64 number) {
     const T* const other = grad_out + number * size;
     const float dot =
-        row.template fold<sum_t>([&](float value, i64 i) { return value * float(other[i]); });
+        row.template fold<sum_t>([&](float value, u32 i) { return value * float(other[i]); });
     if (row.leads()) dots[number] = dot;
   });
 }

@@ -40,11 +40,20 @@ using Wide = typename Widened<T>::Type;
 constexpr u32 kPack = 4;
 
 // What one thread moves at a time.
-template <class T>
-struct alignas(least<u64>(kPack * sizeof(T), 16)) Pack {
-  T at[kPack];
+template <class T, u32 kWide = kPack>
+struct alignas(least<u64>(kWide * sizeof(T), 16)) Pack {
+  T at[kWide];
   RK_DEVICE Wide<T> operator[](u32 k) const { return Wide<T>(at[k]); }
 };
+
+template <u32 kWide, class T>
+RK_DEVICE const Pack<T, kWide>& pack_at(const T* first) {
+  return *(const Pack<T, kWide>*)first;
+}
+template <u32 kWide, class T>
+RK_DEVICE Pack<T, kWide>& pack_at(T* first) {
+  return *(Pack<T, kWide>*)first;
+}
 
 // Whether rows that are `stride` apart can be moved in packs.
 template <class T>
@@ -54,23 +63,12 @@ RK_DEVICE bool is_aligned(const T* first, i64 stride = 0) {
 
 // Elements from the `left`th on are not touched, and read as zero.
 template <class T>
-RK_DEVICE Pack<T> load(const T* from, i64 left, bool aligned, i64 step = 1) {
+RK_DEVICE Pack<T> load(const T* from, i64 left, bool aligned) {
   if (aligned && left >= kPack) return *(const Pack<T>*)from;
   Pack<T> pack;
   RK_UNROLL
-  for (u32 k = 0; k < kPack; ++k) pack.at[k] = k < left ? from[k * step] : T(0.f);
+  for (u32 k = 0; k < kPack; ++k) pack.at[k] = k < left ? from[k] : T(0.f);
   return pack;
-}
-
-template <class T>
-RK_DEVICE void store(T* to, const Pack<T>& pack, i64 left, bool aligned) {
-  if (aligned && left >= kPack) {
-    *(Pack<T>*)to = pack;
-    return;
-  }
-  RK_UNROLL
-  for (u32 k = 0; k < kPack; ++k)
-    if (k < left) to[k] = pack.at[k];
 }
 
 // The least power of two from `wanted` on, but no more than `limit`.

@@ -21,16 +21,19 @@ template <class P, class T, class Finish>
 RK_DEVICE void dot_lines(P part, Lines<T> a, const T* x, i64 step, Finish finish) {
   constexpr u32 kLines = sizeof(T) == 8 ? 4 : 8, kDeep = 2;
   const u32 lanes = power_of_two(pieces(a.length, kDeep * kPack), kWarp);
-  const u32 shift = __ffs(lanes) - 1, teams = P::kThreads >> shift, rank = threadIdx.x % lanes;
+  const u32 shift = __ffs(lanes) - 1, teams = P::kThreads >> shift,
+            rank = threadIdx.x & (lanes - 1);
   const bool in_packs = a.is_packed() && step == 1 && is_aligned(x);
   RK_NO_UNROLL
   for (i64 base = part.index * teams * kLines; base < a.lines;
        base += part.count * teams * kLines) {
     const i64 first = base + (threadIdx.x >> shift);
     const T* lines[kLines];
+    const u32 rest = u32(most(0ll, least<i64>(a.lines - first, kLines * teams)));
+    lines[0] = a.at + (rest ? first : 0) * a.stride;
     RK_UNROLL
-    for (u32 n = 0; n < kLines; ++n)
-      lines[n] = a.at + least(first + n * teams, a.lines - 1) * a.stride;
+    for (u32 n = 1; n < kLines; ++n)
+      lines[n] = lines[n - 1] + (n * teams < rest ? teams * a.stride : 0);
     Wide<T> sums[kLines] = {};
     RK_NO_UNROLL
     for (i64 start = kPack * rank; in_packs && start < a.length; start += kDeep * kPack * lanes) {
@@ -65,7 +68,7 @@ RK_DEVICE void dot_lines(P part, Lines<T> a, const T* x, i64 step, Finish finish
       Wide<T> sum = sums[0];
       RK_UNROLL
       for (u32 k = 1; k < kLines; ++k) sum = k == n ? sums[k] : sum;
-      if (first + n * teams < a.lines) finish(first + n * teams, sum);
+      if (n * teams < rest) finish(first + n * teams, sum);
     }
   }
 }
@@ -78,7 +81,7 @@ template <u32 kThreads, class T, class Weight, class Finish>
 RK_DEVICE void mix_lines(Lines<T> a, i64 strip, Weight weight, Finish finish) {
   constexpr u32 kDeep = sizeof(T) == 8 ? 8 : 16;
   const u32 lanes = strip_lanes(a.length), shift = __ffs(lanes) - 1, teams = kThreads >> shift;
-  const i64 start = strip * lanes * kPack, at = start + kPack * (threadIdx.x % lanes);
+  const i64 start = strip * lanes * kPack, at = start + kPack * (threadIdx.x & (lanes - 1));
   Pack<Wide<T>> sums = {};
   const auto add = [&](Wide<T> factor, const Pack<T>& pack) {
     RK_UNROLL
@@ -160,29 +163,41 @@ RK_DEVICE void ger(P part, T* a, i64 lines, i64 length, i64 stride, const T* out
   if (alpha == 0) return;
   outer = first_of(outer, lines, outer_step);
   inner = first_of(inner, length, inner_step);
-  const u32 lanes = power_of_two(pieces(length, kPack), P::kThreads & -P::kThreads);
-  const u32 teams = P::kThreads / lanes;
-  const i64 strips = pieces(length, lanes * kPack), items = strips * pieces(lines, teams * kDeep);
-  const bool aligned = is_aligned(a, stride);
-  for (i64 item = part.index; item < items; item += part.count) {
-    const i64 at = kPack * (item % strips * lanes + threadIdx.x % lanes), left = length - at;
-    const i64 first = item / strips * teams * kDeep + threadIdx.x / lanes;
-    const Pack<T> own = load(inner + at * inner_step, left, false, inner_step);
-    Pack<T> packs[kDeep];
-    T factors[kDeep];
-    RK_UNROLL
-    for (u32 k = 0; k < kDeep; ++k) {
-      const i64 line = first + k * teams;
-      factors[k] = line < lines ? outer[line * outer_step] : 0;
-      packs[k] = load(a + line * stride + at, line < lines ? left : 0, aligned);
-    }
-    RK_UNROLL
-    for (u32 k = 0; k < kDeep; ++k) {
+  const auto run = [&](auto pack) {
+    constexpr u32 kWide = sizeof pack / sizeof(T);
+    const u32 lanes = power_of_two(length / kWide, P::kThreads & -P::kThreads);
+    const u32 shift = __ffs(lanes) - 1, teams = P::kThreads >> shift;
+    const i64 strips = (length / kWide + lanes - 1) >> shift;
+    RK_NO_UNROLL
+    for (i64 item = part.index; strips; item += part.count) {
+      const i64 band = strips == 1 ? item : item / strips;
+      const i64 at = kWide * ((item - band * strips) * lanes + (threadIdx.x & (lanes - 1)));
+      const i64 first = band * teams * kDeep + (threadIdx.x >> shift);
+      if (first >= lines) return;
+      if (at >= length) continue;
       RK_UNROLL
-      for (u32 i = 0; i < kPack; ++i) packs[k].at[i] += alpha * factors[k] * own[i];
-      if (factors[k] != 0) store(a + (first + k * teams) * stride + at, packs[k], left, aligned);
+      for (u32 i = 0; i < kWide; ++i) pack.at[i] = inner[(at + i) * inner_step];
+      const u32 left = u32(least<i64>(lines - first, kDeep * teams));
+      T* const corner = a + first * stride + at;
+      const T* const factor = outer + first * outer_step;
+      const i64 hop = teams * stride, factor_hop = teams * outer_step;
+      Pack<T, kWide> packs[kDeep] = {};
+      T factors[kDeep] = {};
+      RK_UNROLL
+      for (u32 k = 0; k < kDeep; ++k) {
+        if (k * teams >= left) continue;
+        factors[k] = factor[k * factor_hop];
+        packs[k] = pack_at<kWide>(corner + k * hop);
+      }
+      RK_UNROLL
+      for (u32 k = 0; k < kDeep; ++k) {
+        RK_UNROLL
+        for (u32 i = 0; i < kWide; ++i) packs[k].at[i] += alpha * factors[k] * pack[i];
+        if (factors[k] != 0) pack_at<kWide>(corner + k * hop) = packs[k];
+      }
     }
-  }
+  };
+  Lines<T>{a, lines, length, stride}.is_packed() ? run(Pack<T>{}) : run(Pack<T, 1>{});
 }
 
 // A query at a time, with all of its scores in the workspace: a float for each key.

@@ -41,15 +41,15 @@ RK_DEVICE void together(const Team<kScope, Shape>& ctx, Routine routine,
 template <class Operation, Scope kScope, class Shape, class T>
 RK_DEVICE float total(const Team<kScope, Shape>& ctx, Operation (&operation)(), const T* x, i64 n) {
   static_assert(kScope != Scope::kThread, "an op on arrays needs block or grid scope");
-  const i64 blocks = ctx.size() / Shape::kThreads, each = pieces(pieces(n, blocks), kPack) * kPack;
-  const i64 start = ctx.rank() / Shape::kThreads * each;
+  constexpr i64 kBlocks = Team<kScope, Shape>::size() / Shape::kThreads, kLongest = 1 << 20;
+  const i64 each = least(pieces(pieces(n, kBlocks), kPack) * kPack, kLongest);
   float share = Operation::template identity<float>();
-  each_row(Part<Shape::kThreads>{0, 1}, x + start, 1, most(0ll, least(each, n - start)), 1,
-           [&](auto& row, i64) {
-             const float some =
-                 row.template fold<Operation>([](float value, i64) { return value; });
-             if (row.leads()) share = some;
-           });
+  const auto add = [&](auto& row, i64) {
+    const float some = row.template fold<Operation>([](float value, u32) { return value; });
+    if (row.leads()) share = Operation::combine(share, some);
+  };
+  for (i64 start = ctx.rank() / Shape::kThreads * each; start < n; start += kBlocks * each)
+    each_row(Part<Shape::kThreads>{0, 1}, x + start, 1, least(each, n - start), 1, true, add);
   return ctx.all_reduce(operation, share);
 }
 

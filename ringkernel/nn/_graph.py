@@ -92,7 +92,7 @@ class Input(Value):
 
 
 def as_floats(given: Any, what: str, shape: tuple[int, ...] | None = None) -> Array:
-    """A copy, of a PyTorch tensor too."""
+    """Of a PyTorch tensor too. It may be a view of what is given."""
     if hasattr(given, "detach"):
         given = given.detach().cpu()
         is_narrow = given.is_floating_point() and given.element_size() < 4  # NumPy has no bfloat16.
@@ -102,7 +102,7 @@ def as_floats(given: Any, what: str, shape: tuple[int, ...] | None = None) -> Ar
             shape = np.shape(given)
         except ValueError as error:
             raise MessageError(f"{what} must be an array: {error}") from None
-    return to_array(FLOAT32, given, what, shape).copy()
+    return to_array(FLOAT32, given, what, shape)
 
 
 def _weights(
@@ -114,10 +114,11 @@ def _weights(
     weights = {}
     for role, (value, shape) in given.items():
         key = None if name is None else f"{name}.{role}"
+        what = f"{kind}: `{role}`"
         if isinstance(value, Weight):
-            key, value = value.key, value.array
-        if value is not None:
-            weights[role] = Weight(as_floats(value, f"{kind}: `{role}`", shape), key)
+            weights[role] = Weight(to_array(FLOAT32, value.array, what, shape), value.key)
+        elif value is not None:
+            weights[role] = Weight(as_floats(value, what, shape).copy(), key)
     return weights
 
 
@@ -146,7 +147,9 @@ def combine(symbol: str, left: Any, right: Any) -> Value:
         if isinstance(side, numbers.Real):
             return Value("number", (), 1, number=float(as_floats(side, "a number", ())))
         if not isinstance(side, Value):
-            weight = side if isinstance(side, Weight) else Weight(as_floats(side, "an operand"))
+            weight = (
+                side if isinstance(side, Weight) else Weight(as_floats(side, "an operand").copy())
+            )
             if math.prod(weight.array.shape[:-1]) != 1 or not weight.array.size:
                 raise MessageError(f"an operand must be one row, not {list(weight.array.shape)}")
             return Value("constant", (), weight.array.size, {"": weight})

@@ -99,7 +99,8 @@ def flatten(output: Value) -> tuple[Model, Input]:
         is_matrix = value._kind in GATES and role.startswith("weight")
         place = Place(weight.key, weight.array.shape, is_matrix)
         earlier = arrays.setdefault(weight.key or weight, (place, weight.array))
-        if earlier[0] != place or earlier[1].tobytes() != weight.array.tobytes():
+        is_same = earlier[1] is weight.array or np.array_equal(earlier[1], weight.array, True)
+        if earlier[0] != place or not is_same:
             raise MessageError(f"two different weights are named {weight.key!r}")
     places, end, vector_floats = {}, 0, 0
     for name, (place, _) in sorted(arrays.items(), key=lambda item: item[1][0].is_matrix):

@@ -82,7 +82,7 @@ def translate(module: Any, example: Any) -> Network:
     for name, part in module.named_modules():
         if part._forward_hooks or part._forward_pre_hooks:
             raise CompileError(f"{_about(name, part)} has a forward hook, which cannot be run")
-    x = torch.from_numpy(as_floats(example, "the example input"))
+    x = torch.from_numpy(as_floats(example, "the example input").copy())
     if not x.ndim or not x.numel():
         raise MessageError(f"the example input needs an axis and elements, not {list(x.shape)}")
     root, tracer = copy.deepcopy(module).to("cpu", torch.float32), _Tracer()

@@ -1,5 +1,6 @@
 """The checks and the steps of rk.blas. A line is a contiguous row or column."""
 
+import functools
 from typing import Any, NamedTuple
 
 from .._backends.queue import BlasCall
@@ -21,10 +22,29 @@ class Terms(NamedTuple):
     incy: int
     by_rows: bool
     alpha: float
+    beta: float
+    is_transposed: bool
 
 
-def terms(
-    op: str, m: Any, n: Any, lda: Any, incx: Any, incy: Any, layout: Any, alpha: Any
+def terms(*given: Any) -> Terms:
+    try:
+        return _terms(*given)
+    except TypeError:  # Something that cannot be hashed, and so is wrong.
+        return _terms.__wrapped__(*given)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _terms(
+    op: str,
+    m: Any,
+    n: Any,
+    lda: Any,
+    incx: Any,
+    incy: Any,
+    layout: Any,
+    alpha: Any,
+    beta: Any,
+    trans: Any,
 ) -> Terms:
     return Terms(
         None if m is None else whole(m, op, "m"),
@@ -34,12 +54,9 @@ def terms(
         whole(incy, op, "incy"),
         choice(layout, ("row", "column"), op, "layout") == "row",
         real(alpha, op, "alpha"),
+        real(beta, op, "beta"),
+        choice(trans, ("N", "T", "C", "n", "t", "c"), op, "trans") not in "Nn",
     )
-
-
-def rest(beta: Any, trans: Any) -> tuple[float, bool]:
-    trans = choice(trans, ("N", "T", "C", "n", "t", "c"), "gemv", "trans")
-    return real(beta, "gemv", "beta"), trans not in "Nn"
 
 
 class _Matrix(NamedTuple):
@@ -86,13 +103,13 @@ def _offer(program: Program, a: Operand, matrix: _Matrix, terms: Terms, *call: i
     numbers = *matrix[:3], abs(terms.incx), abs(terms.incy)
     if terms.alpha and matrix.lines * matrix.length >= _CUBLAS_FROM and max(numbers) <= MAX_PARTS:
         program.by_blas = BlasCall(program.name, a.dtype.itemsize, call)
+        program.is_blas_faster = a.dtype == "f8"  # As `python -m bench ops` finds on an H100.
 
 
-def plan_gemv(
-    program: Program, a: Operand, x: Operand, y: Operand, terms: Terms, beta: float, turned: bool
-) -> None:
+def plan_gemv(program: Program, a: Operand, x: Operand, y: Operand, terms: Terms) -> None:
     matrix = lines, length, stride, _ = _matrix(program, a, terms)
-    across, alpha, incx, incy = turned == terms.by_rows, terms.alpha, terms.incx, terms.incy
+    across = terms.is_transposed == terms.by_rows
+    alpha, beta, incx, incy = terms.alpha, terms.beta, terms.incx, terms.incy
     inputs, outputs = (lines, length) if across else (length, lines)
     is_empty = not (lines and length)
     read = {"a": matrix.region, "x": _vector(program, a, x, inputs * (not is_empty), incx)}
@@ -101,6 +118,7 @@ def plan_gemv(
         return
     call = int(not across), length, lines, alpha, a.address, stride, x.address, incx, beta
     _offer(program, a, matrix, terms, *call, y.address, incy)
+    program.is_blas_faster &= not across
 
     routine, source = find("gemv", a.dtype, across), (a, lines, length, stride, x, incx)
     if not across:

@@ -12,20 +12,21 @@ from .._compiler.source import Unit
 from .._convert import Array
 from .._modules import see_through
 from .._runtime import Runtime
-from ._claims import Claim
+from ._claims import claim
 from ._op import ready
-from ._routines import STATIC_BYTES, THREADS, Routine
+from ._routines import ROUTINES, STATIC_BYTES, THREADS, Routine
 
 _MOST_ARGUMENTS = 16
 
 
 def launch(
-    runtime: Runtime, ops: Any, *, cublas: bool = True, timeout: float | None = None
+    runtime: Runtime, ops: Any, *, cublas: bool | None = None, timeout: float | None = None
 ) -> Array:
     """Run an Op, or a list of them in order, and return when they have finished.
 
-    The result is an array with that of each `sum` or `max` that has no `out`. With `cublas`, large
-    matrix products go to cuBLAS if it is installed. A timeout does not stop a launch.
+    The result is an array with that of each `sum` or `max` that has no `out`. Large products
+    go to cuBLAS, if it is installed, where that is faster; `cublas` makes that always or never. A
+    timeout does not stop a launch.
     """
     if not isinstance(runtime, Runtime):
         raise TypeError(f"launch takes a Runtime first, not {type(runtime).__name__}")
@@ -38,23 +39,24 @@ def launch(
     count = sum(step.has_total for bound in chain for step in bound.program.steps)
     totals = pool.scratch.empty((count,), np.dtype("f4"), mapped=True) if count else None
     total = totals._address if totals else 0
-    claim, queue = Claim(chain, None), backend.queue()
+    queue = backend.queue()
+    writing = claim(chain, None)
 
     def wait(by: Deadline) -> bool:
         if has_finished := queue.wait(by):
-            claim.release()
+            writing.release()
         return has_finished
 
     try:
         for bound in chain:
             program = bound.program
-            if cublas and program.by_blas and queue.launch_blas(program.by_blas):
+            wants_blas = program.is_blas_faster if cublas is None else cublas
+            if wants_blas and program.by_blas and queue.launch_blas(program.by_blas):
                 continue
-            for step in program.steps:
+            for step, words in zip(program.steps, bound.words.arguments, strict=True):
                 shared = max(step.workspace, min(step.routine.best_bytes, room))
-                order = struct.pack("Q", total) + step.words(bound.scratch)
-                order = order.ljust(8 + 8 * _MOST_ARGUMENTS, b"\0")
-                queue.launch(_load(backend, step.routine), (step.parts, THREADS, shared), order)
+                order = struct.pack(f"Q{8 * _MOST_ARGUMENTS}s", total, words)
+                queue.launch(_load(backend, step.routine.tag), (step.parts, THREADS, shared), order)
                 total += 4 * step.has_total
     finally:
         see_through(wait, deadline, "the launch of ops", (chain, totals))
@@ -76,5 +78,5 @@ def unit_for(routine: Routine, room: int) -> Unit:
 
 
 @functools.cache
-def _load(backend: Backend, routine: Routine) -> int:
-    return backend.load_routine(unit_for(routine, backend.room.shared_bytes - STATIC_BYTES))
+def _load(backend: Backend, tag: int) -> int:
+    return backend.load_routine(unit_for(ROUTINES[tag], backend.room.shared_bytes - STATIC_BYTES))

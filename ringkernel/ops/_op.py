@@ -2,20 +2,17 @@
 
 import functools
 import numbers
-import operator
 import struct
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from .._buffers import Buffer, Pool
 from .._errors import MessageError
-from .._loans import Lender
-from .._types import DType
+from .._loans import Lender, await_streams
+from .._types import UNIT, DType
 from ._program import Operand, Program
-
-MAX_CHAIN = 32
 
 # Takes the Program, an Operand or None for each array, and then the options.
 Planner = Callable[..., None]
@@ -43,7 +40,7 @@ class Op:
         if bound is None or bound.pool is not pool:
             bound = self._bound = Bound(self, pool, timeout)
         elif bound.foreign:
-            Lender(pool, timeout).await_streams(bound.foreign, self._name)
+            await_streams(bound.foreign, pool, timeout, self._name)
         return bound
 
     def __reduce__(self) -> NoReturn:
@@ -54,13 +51,21 @@ class Op:
         return f"<Op {self._name}({arrays})>"
 
 
+class Words(NamedTuple):
+    """An op in each of the forms that it is sent in."""
+
+    arguments: list[bytes]  # Of each step.
+    steps: bytes  # As worker.cuh reads them.
+    payload: bytes  # Of a message with this op alone.
+
+
 class Bound:
     """An op that has passed its checks."""
 
-    __slots__ = ("foreign", "kept", "message", "pool", "program", "scratch")
+    __slots__ = ("foreign", "kept", "pool", "program", "words")
 
     def __init__(self, op: Op, pool: Pool, timeout: float | None) -> None:
-        self.pool, self.scratch = pool, 0
+        self.pool = pool
         self.kept: list[object] = []
         self.foreign: list[Any] = []
         facts: list[_Facts] = []
@@ -77,11 +82,10 @@ class Bound:
                 self.kept.append(loan)
                 self.foreign.append(array)
                 facts.append((name, loan.view, loan.dtype, loan.readonly))
-        self.program, self.message = _plan(op._name, op._planner, op._options, *facts)
+        self.program, self.words = _plan(op._name, op._planner, op._options, *facts)
         if size := self.program.scratch_bytes:
             self.kept.append(scratch := pool.scratch.empty((size,), np.dtype("u1"), False))
-            self.scratch = scratch._address
-            self.message = _message(self.program, self.scratch)
+            self.words = _words(self.program, scratch._address)
 
 
 _Facts = tuple[str, bytes, DType, bool] | None
@@ -93,7 +97,7 @@ def optional(array: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(name: str, planner: Planner, options: Any, *facts: _Facts) -> tuple[Program, bytes]:
+def _plan(name: str, planner: Planner, options: Any, *facts: _Facts) -> tuple[Program, Words]:
     """Cached, since a loop tends to describe the same op again and again."""
 
     def operand(name: str, view: bytes, dtype: DType, readonly: bool) -> Operand:
@@ -102,16 +106,22 @@ def _plan(name: str, planner: Planner, options: Any, *facts: _Facts) -> tuple[Pr
 
     program = Program(name)
     planner(program, *(each and operand(*each) for each in facts), *options)
-    return program, _message(program, 0)
+    return program, _words(program, 0)
 
 
-def _message(program: Program, scratch: int) -> bytes:
-    """As worker.cuh reads it."""
-    return b"".join(
+def _words(program: Program, scratch: int) -> Words:
+    arguments = [step.words(scratch) for step in program.steps]
+    steps = b"".join(
         struct.pack("BB?xI", step.routine.tag, len(step.arguments), step.has_total, step.parts)
-        + step.words(scratch)
-        for step in program.steps
+        + own
+        for step, own in zip(program.steps, arguments, strict=True)
     )
+    return Words(arguments, steps, as_payload(steps))
+
+
+def as_payload(steps: bytes) -> bytes:
+    """That of a Vector of words."""
+    return (len(steps) // 8).to_bytes(UNIT, "little") + steps + bytes(len(steps) % UNIT)
 
 
 def ready(ops: Any, pool: Pool, timeout: float | None, about: str) -> list[Bound]:
@@ -132,10 +142,9 @@ def real(value: Any, op: str, name: str) -> float:
 
 
 def whole(value: Any, op: str, name: str) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise MessageError(f"{op}: `{name}` must be a whole number, not {value!r}") from None
+    if not isinstance(value, numbers.Integral):
+        raise MessageError(f"{op}: `{name}` must be a whole number, not {value!r}")
+    return int(value)
 
 
 def choice(value: Any, choices: tuple[str, ...], op: str, name: str) -> str:

@@ -97,7 +97,8 @@ class Program:
         self.written: list[Region] = []
         self.is_exclusive = False  # Whether it is refused while others write what it writes.
         self.by_blas: BlasCall | None = None  # The same, if it is large enough for cuBLAS.
-        self._workspace = 0
+        self.is_blas_faster = True
+        self.workspace = 0
 
     def run(
         self,
@@ -109,7 +110,7 @@ class Program:
     ) -> None:
         if parts:
             least = max(workspace, routine.least_bytes)
-            self._workspace = max(self._workspace, least)
+            self.workspace = max(self.workspace, least)
             self.steps.append(Step(routine, min(parts, MAX_PARTS), arguments, least, has_total))
 
     def scratch(self, size: int) -> Scratch:
@@ -117,10 +118,10 @@ class Program:
         return Scratch(at)
 
     def check_room(self, room: int, where: str) -> None:
-        if self._workspace > room:
+        if self.workspace > room:
             advice = "; flash_attention needs less" * (self.name == "attention")
             raise MessageError(
-                f"{self.name}: it needs {self._workspace:,} bytes of shared memory, and "
+                f"{self.name}: it needs {self.workspace:,} bytes of shared memory, and "
                 f"{where} has {room:,}{advice}"
             )
 

@@ -7,6 +7,7 @@ from ._op import Op, optional, real
 from ._program import FLOAT32, Argument, Operand, Program, pieces, row_parts
 from ._routines import THREADS, find
 
+MAX_ROW = 1 << 31
 _SPLIT = 1 << 15  # A longer row is reduced in two steps.
 
 
@@ -62,6 +63,12 @@ def _rows_of(program: Program, x: Operand) -> tuple[int, int]:
     return math.prod(x.shape[:-1]), x.shape[-1]
 
 
+def _whole_rows_of(program: Program, x: Operand) -> tuple[int, int]:
+    rows, columns = _rows_of(program, x)
+    program.require(columns <= MAX_ROW, f"`x` is {x}; the limit for a row is {MAX_ROW:,}")
+    return rows, columns
+
+
 def _check_eps(program: Program, eps: float) -> None:
     program.require(eps >= 0, f"`eps` must be zero or more, not {eps}")
 
@@ -84,7 +91,7 @@ def _plan_reduction(program: Program, x: Operand, out: Operand | None, operation
 
 
 def _plan_softmax(program: Program, x: Operand, out: Operand) -> None:
-    rows, columns = _rows_of(program, x)
+    rows, columns = _whole_rows_of(program, x)
     program.check(x.dtype, x.shape, out)
     program.writes(out, or_over=[x])
     if x.size:
@@ -100,7 +107,7 @@ def _plan_norm(
     eps: float,
     centred: bool,
 ) -> None:
-    rows, columns = _rows_of(program, x)
+    rows, columns = _whole_rows_of(program, x)
     _check_eps(program, eps)
     program.check(x.dtype, x.shape, out)
     program.check(x.dtype, [columns], weight, bias)
@@ -135,5 +142,5 @@ def _plan_batch_norm(
         moments = [program.scratch(4 * channels), program.scratch(4 * channels)]
         parts = pieces(channels, 32) if inner == 1 else channels
         program.run(find("channel_moments", x.dtype), parts, x, *moments, batch, channels, inner)
-    parts = pieces(x.size, 8 * THREADS)
+    parts = pieces(x.size, 16 * THREADS)
     program.run(find("batch_norm", x.dtype), parts, x, *moments, weight, bias, out, *shape, eps)

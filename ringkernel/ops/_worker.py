@@ -9,11 +9,14 @@ from .._definitions import Actor, Handler, Room
 from .._errors import LaunchError, MessageError
 from .._files import CUDA_SRC
 from .._lifecycle import Lifecycle
-from .._types import UNIT, Vector, resolve
-from ._claims import Claim
-from ._op import MAX_CHAIN, Bound, Op, ready
+from .._native import Claim
+from .._types import Vector, resolve
+from ._claims import claim
+from ._op import Op, as_payload, ready
+from ._program import Program
 from ._routines import ROUTINES, STATIC_BYTES, THREADS, Routine
 
+MAX_CHAIN = 32
 MAX_WORDS = 512
 WORKSPACE_BYTES = 88 << 10  # Enough for all but float32 flash attention's widest backward pass.
 
@@ -27,22 +30,27 @@ class _Run(Handler):
             raise LaunchError(f"{what} belongs to a Worker, and cannot be part of another actor")
         room, names = life.plan.shared_bytes, worker._ops
 
-        def encode(ops: Any, timeout: float | None) -> tuple[bytes, list[Bound], Claim]:
+        def check(program: Program) -> None:
+            if program.name not in names:
+                raise MessageError(
+                    f"{what}: this worker has {sorted(names)}, and no {program.name}"
+                )
+            program.check_room(room, "a worker")
+
+        def encode(ops: Any, timeout: float | None) -> tuple[bytes, Claim]:
             if type(ops) is Op:
-                chain = [bound := ops._ready(pool, timeout)]
-                words = bound.message
-            else:
-                chain = ready(ops, pool, timeout, what)
-                words = b"".join([bound.message for bound in chain])
-                _check_length(len(chain), len(words) // 8, what)
+                program = (bound := ops._ready(pool, timeout)).program
+                if program.name not in names or program.workspace > room:
+                    check(program)
+                return bound.words.payload, (claim if program.is_exclusive else Claim)(
+                    [bound], channel
+                )
+            chain = ready(ops, pool, timeout, what)
+            steps = b"".join([bound.words.steps for bound in chain])
+            _check_length(len(chain), len(steps) // 8, what)
             for bound in chain:
-                if bound.program.name not in names:
-                    raise MessageError(
-                        f"{what}: this worker has {sorted(names)}, and no {bound.program.name}"
-                    )
-                bound.program.check_room(room, "a worker")
-            head = (len(words) // 8).to_bytes(UNIT, "little")
-            return head + words + bytes(len(words) % UNIT), chain, Claim(chain, channel)
+                check(bound.program)
+            return as_payload(steps), claim(chain, channel)
 
         return encode
 

@@ -116,8 +116,16 @@ struct ChannelObject {
 
 inline Channel& channel_of(PyObject* self) { return *((ChannelObject*)self)->channel; }
 
-extern PyTypeObject* channel_type;
-extern PyType_Spec channel_spec, holds_spec, port_spec, ticket_spec;
+struct ClaimObject {
+  PyObject_HEAD
+  PyObject *work, *channel;
+  u64 until;  // If its message outlasts the call that sent it, the count of messages up to that
+              // one.
+  ClaimObject *earlier, *later;
+};
+
+extern PyTypeObject *channel_type, *claim_type;
+extern PyType_Spec channel_spec, claim_spec, holds_spec, port_spec, ticket_spec;
 
 // The name of a capsule that holds a std::unique_ptr<Stream>.
 constexpr const char* kStreamCapsule = "ringkernel.stream";

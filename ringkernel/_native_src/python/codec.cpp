@@ -90,15 +90,15 @@ bool Codec::view(PyObject* value, Encoded& encoded) const {
   return PyBytes_GET_SIZE(value) <= max_length_ && found(PyBytes_AS_STRING(value), request.length);
 }
 
-// For a type with Tensors, `encode_` takes a timeout too, and returns the payload, the loans and
-// perhaps a Claim of ringkernel/ops/_claims.py.
+// For a type with Tensors, `encode_` takes a timeout too. It returns the payload, and what keeps
+// the arrays alive: their loans, or a Claim.
 bool Codec::lend(PyObject* value, const Deadline& deadline, Encoded& encoded) const {
   PyObject* const arguments[] = {value, deadline.seconds};
   encoded.owner = Ref(PyObject_Vectorcall(encode_.get(), arguments, 2, nullptr));
   PyObject *payload, *loans;
-  if (!encoded.owner ||
-      !PyArg_ParseTuple(encoded.owner.get(), "SO|O", &payload, &loans, &encoded.claim))
+  if (!encoded.owner || !PyArg_ParseTuple(encoded.owner.get(), "SO", &payload, &loans))
     return false;
+  if (Py_IS_TYPE(loans, claim_type)) encoded.claim = (ClaimObject*)loans;
   encoded.request.data = PyBytes_AS_STRING(payload);
   encoded.request.bytes = u32(PyBytes_GET_SIZE(payload));
   return encoded.lends = true;

@@ -11,7 +11,7 @@ struct Encoded {
   Request request;
   Ref owner;
   bool lends = false;  // If so `owner` also keeps alive the arrays that the request refers to.
-  PyObject* claim = nullptr;  // Part of `owner`, which wants to know when the message is done.
+  ClaimObject* claim = nullptr;  // Part of `owner`.
   alignas(8) u8 scalar[16];
 };
 

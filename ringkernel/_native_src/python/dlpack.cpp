@@ -13,6 +13,13 @@ struct ExchangeApi {
   int (*current_stream)(int device_type, int device_id, void** stream);
 };
 
+const ExchangeApi* api_in(PyObject* table) {
+  constexpr const char* kName = "dlpack_exchange_api";
+  if (!PyCapsule_IsValid(table, kName)) return nullptr;
+  const ExchangeApi* const api = (const ExchangeApi*)PyCapsule_GetPointer(table, kName);
+  return api->major == 1 ? api : nullptr;
+}
+
 // A consumer that takes the tensor over renames its capsule.
 template <class Managed>
 PyObject* capsule_of(Managed* managed) {
@@ -102,10 +109,8 @@ PyObject* read_capsule(PyObject*, PyObject* capsule) {
 }
 
 Ref exchange(PyObject* table, PyObject* array, const Versioned*& managed, void*& stream) {
-  constexpr const char* kName = "dlpack_exchange_api";
-  if (!PyCapsule_IsValid(table, kName)) return Ref::borrow(Py_None);
-  const ExchangeApi& api = *(const ExchangeApi*)PyCapsule_GetPointer(table, kName);
-  if (api.major != 1) return Ref::borrow(Py_None);
+  if (!api_in(table)) return Ref::borrow(Py_None);
+  const ExchangeApi& api = *api_in(table);
   Versioned* made;
   if (api.from_object(array, &made)) return Ref();
   Ref capsule(capsule_of(made));
@@ -116,6 +121,17 @@ Ref exchange(PyObject* table, PyObject* array, const Versioned*& managed, void*&
   if (tensor.device_type == kCuda && api.current_stream(kCuda, tensor.device_id, &stream))
     return Ref();
   return capsule;
+}
+
+PyObject* current_stream(PyObject*, PyObject* args) {
+  PyObject* table;
+  int type, id;
+  void* stream = nullptr;
+  if (!PyArg_ParseTuple(args, "O(ii)", &table, &type, &id)) return nullptr;
+  const ExchangeApi* const api = api_in(table);
+  if (!api) Py_RETURN_NONE;
+  if (type == kCuda && api->current_stream(kCuda, id, &stream)) return nullptr;
+  return PyLong_FromVoidPtr(stream);
 }
 
 PyObject* exchange_array(PyObject*, PyObject* args) {

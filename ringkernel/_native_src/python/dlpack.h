@@ -45,6 +45,7 @@ Ref exchange(PyObject* table, PyObject* array, const Versioned*& managed, void*&
 // The module's functions. ringkernel/_native.pyi has their terms.
 PyObject* export_array(PyObject*, PyObject* args);
 PyObject* read_capsule(PyObject*, PyObject* capsule);
+PyObject* current_stream(PyObject*, PyObject* args);
 PyObject* exchange_array(PyObject*, PyObject* args);
 
 }  // namespace rk::python::dlpack

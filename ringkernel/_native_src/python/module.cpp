@@ -159,6 +159,7 @@ PyMethodDef functions[] = {
     {"cuda_stream", cuda_stream, METH_VARARGS, nullptr},
     {"dlpack_export", dlpack::export_array, METH_VARARGS, nullptr},
     {"dlpack_read", dlpack::read_capsule, METH_O, nullptr},
+    {"dlpack_stream", dlpack::current_stream, METH_VARARGS, nullptr},
     {"dlpack_exchange", dlpack::exchange_array, METH_VARARGS, nullptr},
     {"tick", [](PyObject*, PyObject*) { return PyLong_FromUnsignedLongLong(Clock::tick()); },
      METH_NOARGS, nullptr},
@@ -186,10 +187,11 @@ PyMODINIT_FUNC PyInit__native() {
   import_array();
   Ref module(PyModule_Create(&definition));
   if (!module) return nullptr;
-  for (PyType_Spec* spec : {&channel_spec, &holds_spec, &port_spec, &ticket_spec}) {
+  for (PyType_Spec* spec : {&channel_spec, &claim_spec, &holds_spec, &port_spec, &ticket_spec}) {
     const Ref type(PyType_FromSpec(spec));
     if (!type || PyModule_AddType(module.get(), (PyTypeObject*)type.get()) < 0) return nullptr;
     if (spec == &channel_spec) channel_type = (PyTypeObject*)type.get();
+    if (spec == &claim_spec) claim_type = (PyTypeObject*)type.get();
   }
   const Ref wire(wire_constants());
   if (!wire || PyModule_AddObjectRef(module.get(), "WIRE", wire.get()) < 0) return nullptr;

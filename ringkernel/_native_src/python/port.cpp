@@ -54,10 +54,7 @@ void keep_loans(PyObject* self, Encoded& encoded, const Ticket* ticket) {
   PyObject *kind, *error, *traceback;
   PyErr_Fetch(&kind, &error, &traceback);
   const u64 accepted = object.channel->ring.accepted();
-  if (encoded.claim) {
-    const Ref until(PyLong_FromUnsignedLongLong(ticket ? ticket->sequence + 1 : accepted));
-    if (until) PyObject_SetAttrString(encoded.claim, "until", until.get());
-  }
+  if (encoded.claim) encoded.claim->until = ticket ? ticket->sequence + 1 : accepted;
   const Ref entry(Py_BuildValue("KO", accepted, encoded.owner.get()));
   // With no memory left, a leak is the safe way out.
   if (!entry || PyList_Append(object.loans, entry.get()) < 0) encoded.owner.release();
