@@ -159,19 +159,6 @@ class Lender:
             raise MessageError(f"{what} must be on {_name(wanted)}, not {_name(found)}{advice}")
 
 
-def await_streams(arrays: list[Any], pool: Pool, timeout: float | None, what: str) -> None:
-    """For arrays that have been borrowed before. A library is asked once, if it allows that."""
-    backend, idle = pool.backend, None
-    for array in arrays:
-        if (kind := type(array)) is not idle:
-            table = getattr(kind, "__dlpack_c_exchange_api__", None)
-            stream = _native.dlpack_stream(table, backend.dlpack_device)
-            if stream is not None and backend.is_idle(stream):
-                idle = kind
-            else:
-                Lender(pool, timeout).borrow(array, what)
-
-
 def _name(device: tuple[int, int]) -> str:
     names = {CPU_DEVICE[0]: "the CPU", 3: "the CPU", _CUDA: f"GPU {device[1]}"}
     return names.get(device[0], f"a device of DLPack's type {device[0]}")

@@ -17,6 +17,7 @@ from ._native import WIRE, Port
 from ._types import describe, is_plain
 
 _CHECKED_AT_ONCE = 1 << 20
+_WINDOW = 64  # Messages in flight, when they go one by one.
 
 Progress = bool | Callable[[int], object] | None
 
@@ -128,9 +129,14 @@ class Mapper:
         if dtype is None:
             return
         if encode := self._handler._encoder(self._life, self._about):
-            for index in range(count):
-                with naming(index, index + 1):
-                    encode(array[index], self._timeout)
+            # Those that would be in flight together may be refused for that.
+            in_flight: collections.deque[object] = collections.deque(maxlen=_WINDOW)
+            try:
+                for index in range(count):
+                    with naming(index, index + 1):
+                        in_flight.append(encode(array[index], self._timeout))
+            finally:
+                in_flight.clear()
         elif not is_plain(dtype):
             pack = packer_for(dtype, side.what, cut=True)
             for index in range(count):
@@ -152,7 +158,7 @@ class Mapper:
                 f"{self._about} gets its messages one by one, from arrays on the host"
             )
         pending: collections.deque[Any] = collections.deque()
-        window = min(self._life.plan.capacity, 64)
+        window = min(self._life.plan.capacity, _WINDOW)
         for index in range(count + window):
             if index >= window and pending:
                 self._take_one(pending.popleft(), replies, done := index - window)

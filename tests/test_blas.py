@@ -159,6 +159,7 @@ BAD = [
     ({"layout": "F"}, "`layout` must be one of"),
     ({"alpha": 1j}, "`alpha` must be a real number"),
     ({"beta": [1]}, "`beta` must be a real number"),
+    ({"alpha": 10**400}, "`alpha` is too large"),
     ({"m": 2.0}, "`m` must be a whole number"),
 ]
 
@@ -200,6 +201,8 @@ def test_an_output_is_refused_for_just_as_long_as_another_request_is_writing_it(
     for _ in range(200):
         other.submit("run", op).result()
     other.call("run", [op, op])
+    with pytest.raises(rk.MessageError, match="in flight"):
+        other.map("run", [op, op])
     assert y.read().tolist() == [203, 406]
 
 

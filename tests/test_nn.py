@@ -189,6 +189,9 @@ def test_instances_share_the_weights_and_each_has_its_own_hidden_state(runtime):
     assert runtime.memory().buffers == 1
     kernel[1].call("reset")
     assert kernel.snapshot()["h0"].any(1).tolist() == [True, False, True, True, True]
+    kernel[1].update(kernel[0].snapshot())
+    assert np.array_equal(*(kernel[n].call("forward", xs[0]) for n in (0, 1)))
+    kernel[1].call("reset")
     other = lstm_weights(7, 9, 50)
     named = dict(zip(recurrent.weights, [*other[2:], *other[:2]], strict=True))
     with pytest.raises(rk.MessageError, match="instances share the weights"):
@@ -224,7 +227,8 @@ def test_bad_weights_are_refused_and_the_old_ones_stay(runtime):
         with pytest.raises(rk.MessageError, match=words):
             kernel.update(values)
     with pytest.raises(rk.LaunchError, match="only code can change"):
-        kernel.reload(mlp(mlp_weights(0, 70, 200, 90, 5)))
+        kernel.reload(mlp(mlp_weights(1, 70, 130, 90, 5)))
+    kernel.reload(mlp(SMALL))
     assert_close(kernel.call("forward", x), run_mlp(SMALL, x))
 
 

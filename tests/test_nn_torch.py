@@ -153,6 +153,45 @@ def test_an_initial_state_of_zeroes_is_the_same_as_none():
     assert rk.nn.from_torch(Custom(from_zeroes, **parts), x) == plain
 
 
+class Optional(nn.Module):
+    def __init__(self, start):
+        super().__init__()
+        self.gru, self.start = nn.GRU(4, 4), start
+
+    def forward(self, x, hidden=None, target=None):
+        y, hidden = self.gru(x, self.start if hidden is None else hidden)
+        return y.softmax(-1) if target is None else y, hidden.detach()
+
+
+def image(self, x):
+    h = self.gru(self.fc(((x - 0.5) / 0.2).relu().flatten(1)), x.new_zeros(2, 5))[1]
+    F.relu(h[-1], inplace=True)
+    return h[-1] + h[0]
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: Optional(None), (3, 4)),
+        (lambda: Custom(image, fc=nn.Linear(12, 4), gru=nn.GRU(4, 5, 2)), (1, 3, 4)),
+    ],
+)
+def test_defaults_images_and_views_of_hidden_state_mean_what_they_do_in_pytorch(
+    runtime, make, shape
+):
+    module, x = randomised(make()), normal(0, shape)
+    expected = in_float64(module, x)
+    module.cached = torch.ones(1, requires_grad=True) * 2  # This cannot be deep-copied.
+    reply = runtime.launch(rk.nn.from_torch(module, x)).call("forward", x)
+    assert_close(reply, (expected[0] if type(expected) is tuple else expected).numpy())
+
+
+def patched():
+    module = nn.ReLU()
+    module.forward = torch.tanh
+    return module
+
+
 def hooked():
     module = nn.Linear(4, 4)
     module.register_forward_hook(lambda *_: 0)
@@ -161,7 +200,9 @@ def hooked():
 
 def using(run):
     parts = {"fc": nn.Linear(4, 4), "gru": nn.GRU(4, 4), "lstm": nn.LSTM(4, 4)}
-    return lambda: Custom(run, w=nn.Parameter(torch.ones(4, 4)), **parts)
+    return lambda: Custom(
+        run, row=nn.Parameter(torch.ones(1, 4)), w=nn.Parameter(torch.ones(4, 4)), **parts
+    )
 
 
 REFUSED = [
@@ -175,6 +216,12 @@ REFUSED = [
     (lambda: nn.LSTM(4, 4, bidirectional=True), "bidirectional"),
     (lambda: nn.LSTM(4, 4, proj_size=2), "proj_size"),
     (lambda: nn.Linear(5, 4), "fails on the example"),
+    (patched, "ReLU has a forward hook, or"),
+    (lambda: nn.Linear(4, 4, device="meta"), "cannot be copied"),
+    (lambda: Optional(nn.Parameter(torch.ones(1, 4))), "initial state"),
+    (using(lambda self, x: x.relu() if torch.is_tensor(x) else x), "answers otherwise"),
+    (using(lambda self, x: x + torch.randn(4)), "answers otherwise"),
+    (using(lambda self, x: F.linear(x, self.row).squeeze(-1) * x), "across rows"),
     (hooked, "Linear has a forward hook"),
     (using(lambda self, x: x.exp()), r"exp\(\) is not supported"),
     (using(lambda self, x: self.fc(x).transpose(0, 1)), "only a reshape"),
@@ -200,6 +247,16 @@ REFUSED = [
 def test_what_is_not_supported_is_refused_by_name(make, words):
     with pytest.raises(rk.CompileError, match=words):
         rk.nn.from_torch(make(), torch.ones(4, 4))
+
+
+def test_an_op_follows_a_tensor_that_has_moved(runtime):
+    x = torch.ones(5000, device="cuda" if runtime.backend == "cuda" else "cpu")
+    op = rk.ops.sum(x)
+    assert rk.ops.launch(runtime, op) == rk.ops.launch(runtime, op) == [5000]
+    x.resize_(1_000_000).resize_(5000).fill_(2)
+    assert rk.ops.launch(runtime, op) == [10_000]
+    x.data = x.new_ones(7)
+    assert rk.ops.launch(runtime, op) == [7]
 
 
 def test_importing_ringkernel_does_not_import_pytorch():

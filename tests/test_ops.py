@@ -73,6 +73,13 @@ def test_sum_and_max_reduce_rows_or_everything(bench, seed, rows, columns, dtype
     assert_close(totals, np.array([values.sum(dtype="f8"), *([values.max()] if rows else [])]))
 
 
+def test_a_zero_keeps_its_sign(bench):
+    x, out = bench.put([1], "f4"), bench.blank(1)
+    for zero in (0.0, -0.0):
+        bench.run(ops.multiply(x, zero, out))
+        assert np.signbit(bench.get(out)) == np.signbit(zero)
+
+
 def test_a_nan_wins_a_maximum_and_an_empty_row_sums_to_zero(bench):
     values, out = np.full(5000, -np.inf, "f4"), bench.blank(3)
     assert bench.run(ops.max(bench.put(values))).tolist() == [-np.inf]

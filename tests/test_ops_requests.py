@@ -195,3 +195,18 @@ def test_every_op_works_inside_a_handler(runtime, scope, threads):
     ]
     assert_close(to_numpy(out)[: len(expected)].reshape(-1, ROWS, SIZE), np.array(expected), 5)
     assert_close(reply, np.array([x.sum(), x.max(), 0]), 5)
+
+
+def test_a_workspace_that_is_misaligned_or_too_small_is_refused(runtime):
+    def actor(padding, size):
+        body = "rk::ops::gemm_tiled(ctx, shared.room, &reply, &reply, &reply, 0, 0, 0);"
+        return rk.Actor(
+            {"gemm": rk.Handler(body, reply="f4", scope="block")},
+            preamble='#include "ringkernel/ops.cuh"',
+            shared=[("padding", "u1", padding), ("room", "u1", size)],
+        )
+
+    with pytest.raises(rk.HandlerError, match="code -1"):
+        runtime.launch(actor(4, 36 << 10)).call("gemm")
+    with pytest.raises(rk.CompileError, match="the workspace is too small"):
+        runtime.launch(actor(16, 1024))

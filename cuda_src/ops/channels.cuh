@@ -93,7 +93,7 @@ RK_DEVICE void batch_norm(P part, const T* x, const float* mean, const float* va
     each<kPack>(part, x, out, 0, n, of_one, apply);
   } else if (aligned && inner == 1 && is_aligned(mean, channels) && is_aligned(variance) &&
              is_aligned(weight) && is_aligned(bias)) {
-    each<kPack>(part, x, out, 0, n, of_several, apply);
+    each<kPack, 2>(part, x, out, 0, n, of_several, apply);
   } else {
     each<1>(part, x, out, 0, n, of_one, apply);
   }

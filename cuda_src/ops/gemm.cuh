@@ -1,4 +1,5 @@
 // out = alpha a b + beta out, for row-major matrices of (m, k), (k, n) and (m, n).
+// As in BLAS, what is multiplied by zero is not read.
 #pragma once
 
 #include "tiles.cuh"
@@ -14,7 +15,7 @@ RK_DEVICE void gemm_plain(P part, const T* a, const T* b, T* out, i64 m, i64 n, 
        at += part.count * P::kThreads) {
     const T *const row = a + at / n * k, *const column = b + at % n;
     float sum = 0;
-    for (i64 i = 0; i < k; ++i) sum += float(row[i]) * float(column[i * n]);
+    for (i64 i = 0; i < (alpha == 0 ? 0 : k); ++i) sum += float(row[i]) * float(column[i * n]);
     accumulate(out[at], alpha * sum, beta);
   }
 }
@@ -35,7 +36,7 @@ RK_DEVICE void gemm_tiled(P part, const T* a, const T* b, T* out, i64 m, i64 n, 
   const u32 top = threadIdx.x / kWarp / 4 * (kSide / 2),
             left = threadIdx.x / kWarp % 4 * (kSide / 4);
   const u32 down = u32(pieces(m, kSide)), across = u32(pieces(n, kSide));
-  const u32 steps = u32(pieces(k, kDepth));
+  const u32 steps = alpha == 0 ? 0 : u32(pieces(k, kDepth));
 
   for (u32 tile = u32(part.index); tile < down * across; tile += u32(part.count)) {
     const u32 band = tile / (kBand * across) * kBand, within = tile - band * across;

@@ -16,6 +16,8 @@ struct Same {
   using Type = T;
 };
 
+constexpr int kUnfit = -1;  // The code of a message whose workspace or size does not suit its op.
+
 // Inside one function with the rest, the large routines would take a minute to compile.
 template <class Routine, class P>
 RK_APART void run_apart(Routine routine, P part) {
@@ -23,13 +25,14 @@ RK_APART void run_apart(Routine routine, P part) {
 }
 
 // Calls routine(this block's part), and waits for the other parts.
-template <u32 kBytes = 0, Scope kScope, class Shape, class Routine>
-RK_DEVICE void together(const Team<kScope, Shape>& ctx, Routine routine,
-                        void* workspace = nullptr) {
+template <u32 kBytes = 0, template <Scope, class> class Ctx, Scope kScope, class Shape,
+          class Routine>
+RK_DEVICE void together(const Ctx<kScope, Shape>& ctx, Routine routine, void* workspace = nullptr) {
   static_assert(kScope != Scope::kThread, "an op on arrays needs block or grid scope");
   constexpr int kThreads = Shape::kThreads;
   const Part<kThreads, kBytes> part{ctx.rank() / kThreads, ctx.size() / kThreads, workspace};
   if constexpr (kBytes > 0) {
+    if (u64(workspace) % 16) return ctx.fail(kUnfit);
     run_apart(routine, part);
   } else {
     routine(part);
@@ -164,7 +167,7 @@ struct Attention {
 template <class Ctx, class Workspace, class T>
 RK_DEVICE void attention(const Ctx& ctx, Workspace& workspace, Attention s, const T* q, const T* k,
                          const T* v, T* out) {
-  if (s.keys * sizeof(float) > sizeof(Workspace)) return ctx.fail(-1);
+  if (s.keys * sizeof(float) > sizeof(Workspace)) return ctx.fail(routines::kUnfit);
   RK_IN_WORKSPACE(routines::attention, q, k, v, out, s.heads, s.queries, s.keys, s.size, s.size,
                   s.factor(), s.causal);
 }
@@ -173,7 +176,7 @@ template <u32 kSize, class Ctx, class Workspace, class T>
 RK_DEVICE void flash_attention(const Ctx& ctx, Workspace& workspace, Attention s, const T* q,
                                const T* k, const T* v, T* out, float* logsumexp = nullptr) {
   static_assert(kSize == 64 || kSize == 128);
-  if (s.size > kSize) return ctx.fail(-1);
+  if (s.size > kSize) return ctx.fail(routines::kUnfit);
   RK_IN_WORKSPACE((RK_AS(flash_forward, T, kSize)), q, k, v, out, logsumexp, s.heads, s.queries,
                   s.keys, s.size, s.factor(), s.causal);
 }
@@ -185,7 +188,7 @@ RK_DEVICE void flash_attention_backward(const Ctx& ctx, Workspace& workspace, At
                                         const float* logsumexp, const T* grad_out, T* grad_q,
                                         T* grad_k, T* grad_v, float* scratch) {
   static_assert(kSize == 64 || kSize == 128);
-  if (s.size > kSize) return ctx.fail(-1);
+  if (s.size > kSize) return ctx.fail(routines::kUnfit);
   RK_TOGETHER(routines::flash_dots, out, grad_out, scratch, s.heads * s.queries, s.size);
   RK_IN_WORKSPACE((RK_AS(flash_backward, T, kSize, false)), q, k, v, grad_out, logsumexp, scratch,
                   grad_q, nullptr, s.heads, s.queries, s.keys, s.size, s.factor(), s.causal);

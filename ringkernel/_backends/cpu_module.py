@@ -1,5 +1,6 @@
 """CUDA C++ for ordinary launches on the CPU backend. Blocks run one after another."""
 
+import _thread
 import ctypes
 import dataclasses
 import functools
@@ -109,27 +110,26 @@ class CpuImage(Image):
 class CpuQueue(Queue):
     def __init__(self, backend: "CpuBackend") -> None:
         self._backend = backend
-        self._last: threading.Thread | None = None
-        self._finished = threading.Event()
+        self._finished = threading.Event()  # For the latest launch.
+        self._finished.set()
         self._fault = 0
 
     def launch(self, routine: int, shape: tuple[int, int, int], parameter: bytes) -> None:
-        earlier, finished = self._last, threading.Event()
+        earlier, finished = self._finished, threading.Event()
         copy = ctypes.create_string_buffer(parameter)
 
         def run() -> None:
-            if earlier:
-                earlier.join()
+            earlier.wait()
             at, seed = ctypes.addressof(copy), self._backend.seed()
             self._fault = self._fault or _native.cpu_launch(routine, shape, at, seed)
             finished.set()
 
-        thread = threading.Thread(target=run, name="ringkernel launch", daemon=True)
-        thread.start()
-        self._last, self._finished = thread, finished
+        # Unlike Thread.start, this leaves no gap for Ctrl-C between the record and the launch.
+        self._finished = finished
+        _thread.start_new_thread(run, ())
 
     def wait(self, deadline: Deadline) -> bool:
-        if self._last and not deadline.poll(lambda: self._finished.wait(deadline.remaining(0.05))):
+        if not deadline.poll(lambda: self._finished.wait(deadline.remaining(0.05))):
             return False
         if self._fault:
             raise DeviceFaultError(self._backend.explain_fault(self._fault))

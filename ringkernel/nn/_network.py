@@ -1,6 +1,7 @@
 """Network: the actor that runs a model."""
 
 import copy
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -117,8 +118,11 @@ class Network(Actor):
         return 8 * self._cells
 
     def _facts(self) -> dict[str, str]:
-        places = ", ".join(f"{place.key}{list(place.shape)}" for place in self._model.places)
-        return {"the network": f"of weights {places}, passing {self._cells} values between blocks"}
+        digest = hashlib.sha256(repr(self._model.places).encode() + self._model.floats).hexdigest()
+        return {
+            "the set of weights, which `update` replaces,": digest[:16],
+            "the number of cells between blocks": str(self._cells),
+        }
 
     def _state_from(
         self, values: Mapping[str, Any], pool: Pool, what: str, occasion: Occasion
@@ -126,17 +130,18 @@ class Network(Actor):
         hidden, known = {name for name, _, _ in self._model.hidden()}, self.weights
         state = {name: value for name, value in values.items() if name in hidden}
         given = {name: value for name, value in values.items() if name not in hidden}
-        if not given and occasion != "launch":
-            return state
-        if occasion == "update of an instance":
+        packed = self._packed(given)
+        if occasion == "update of an instance" and given and not packed:
             raise MessageError(
                 f"{what}: instances share the weights, so update those on the kernel; an "
                 f"instance has {sorted(hidden)}"
             )
+        if occasion == "update of an instance" or (occasion == "update" and not given):
+            return state
+        if packed:
+            return state | {"weights": packed}
         if not given:
             floats = np.frombuffer(self._model.floats, FLOAT32)
-        elif given.keys() == {"weights"} and (packed := self._packed(given["weights"], pool)):
-            return state | {"weights": packed}
         else:
             missing = [name for name in known if name not in given]
             unknown = [name for name in given if name not in known and name not in self._ignored]
@@ -149,9 +154,9 @@ class Network(Actor):
             floats = self._model.with_weights(given, what)
         return state | {"weights": pool.array(floats, FLOAT32, mapped=False)}
 
-    def _packed(self, given: Any, pool: Pool) -> Buffer | None:
+    def _packed(self, given: Mapping[str, Any]) -> Buffer | None:
         """The weights as a snapshot has them, if that is what this is."""
-        packed = given[0] if isinstance(given, list) and given else given
+        packed = given["weights"] if given.keys() == {"weights"} else None
         is_whole = isinstance(packed, Buffer) and packed.nbytes == len(self._model.floats)
         return packed if is_whole else None
 

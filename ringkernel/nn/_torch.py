@@ -11,6 +11,6 @@ def from_torch(module: Any, example_input: Any) -> Network:
     The weights are copied, and keep their names from `module.state_dict()`. Recurrent layers keep
     their hidden state between messages. An unsupported layer is a CompileError that names it.
     """
-    from ._tracing import translate
+    from ._tracing import trace
 
-    return translate(module, example_input)
+    return trace(module, example_input)

@@ -17,9 +17,10 @@ from ._graph import Value, Weight
 Shape = tuple[int, ...]
 Weights = Callable[[str], Weight | None]
 
-IN_PLACE = (operator.iadd, operator.isub, operator.imul, operator.itruediv)
 ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "multiply": "*", "div": "/", "truediv": "/"}
-QUERIES = frozenset({"size", "dim", "numel", "getattr"})
+POINTWISE = frozenset({"relu", "sigmoid", "tanh", "silu", "gelu", "neg"})
+# These depend on a tensor's shape and type alone.
+QUERIES = frozenset({"size", "dim", "numel", "getattr", "new_zeros", "zeros_like"})
 VIEWS = frozenset(
     {
         *(

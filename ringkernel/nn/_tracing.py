@@ -1,58 +1,20 @@
-"""Follows a PyTorch module's graph, with an example for the shapes, and builds it in Values."""
+"""Traces a copy of a PyTorch module, and checks that the trace answers as the module does."""
 
+import contextlib
 import copy
 import inspect
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.fx
 
 from .._errors import CompileError, MessageError
-from . import _graph
-from ._graph import Input, Value, Weight, as_floats
+from ._graph import as_floats
 from ._model import flatten
 from ._network import Network
-from ._torch_layers import (
-    ARITHMETIC,
-    FUNCTIONS,
-    IN_PLACE,
-    MODULES,
-    QUERIES,
-    RECURRENT,
-    VIEWS,
-    UnsupportedError,
-    require,
-)
-
-
-@dataclass(eq=False)
-class Storage:
-    """What views of one tensor share. The input has no value until a layer sets its width."""
-
-    value: Value | None
-    only_last: bool = False  # Only its last row is still right.
-
-
-@dataclass(frozen=True)
-class Rows:
-    """A tensor with a value's rows in order, or the last of them, whatever its shape."""
-
-    storage: Storage
-    is_last: bool = False
-
-
-@dataclass(frozen=True)
-class Stacked:
-    """A recurrent module's final h: the last row of each layer."""
-
-    layers: tuple[Value, ...]
-
-
-class Hidden:
-    """Hidden state on its way in or out, which the kernel keeps by itself."""
+from ._translator import Translator, about
 
 
 class _Proxy(torch.fx.Proxy):  # type: ignore[misc]
@@ -65,7 +27,7 @@ def _recorded(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     )
 
 
-for _function in IN_PLACE:
+for _function in (operator.iadd, operator.isub, operator.imul, operator.itruediv):
     setattr(_Proxy, f"__{_function.__name__}__", _recorded(_function))
 
 
@@ -76,307 +38,84 @@ class _Tracer(torch.fx.Tracer):  # type: ignore[misc]
         return _Proxy(node, self)
 
 
-def translate(module: Any, example: Any) -> Network:
+class _Caller(torch.nn.Module):  # type: ignore[misc]
+    """Leaves a module's defaults as they are. Its other arguments are taken for hidden state."""
+
+    def __init__(self, module: Any) -> None:
+        super().__init__()
+        self.module = module
+        parameters = list(inspect.signature(module.forward).parameters.values())[1:]
+        self.extras = sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters)
+
+    def forward(self, x: Any, hidden: Any) -> Any:
+        return self.module(x, *(hidden[n] for n in range(self.extras)))
+
+
+def trace(module: Any, example: Any) -> Network:
     if not isinstance(module, torch.nn.Module) or isinstance(module, torch.jit.ScriptModule):
         raise TypeError(f"from_torch takes a torch.nn.Module, not {type(module).__name__}")
     for name, part in module.named_modules():
-        if part._forward_hooks or part._forward_pre_hooks:
-            raise CompileError(f"{_about(name, part)} has a forward hook, which cannot be run")
-    x = torch.from_numpy(as_floats(example, "the example input").copy())
-    if not x.ndim or not x.numel():
-        raise MessageError(f"the example input needs an axis and elements, not {list(x.shape)}")
-    root, tracer = copy.deepcopy(module).to("cpu", torch.float32), _Tracer()
-    prefix = "0." * tracer.is_leaf_module(root, "")
-    root = torch.nn.Sequential(root) if prefix else root
-    keys = {key: key.removeprefix(prefix) for key in root.state_dict()}
+        if part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part):
+            raise CompileError(f"{about(name, part)} has a forward hook, or a forward of its own")
+    shape, name = as_floats(example, "the example input").shape, type(module).__name__
+    if not shape or 0 in shape:
+        raise MessageError(f"the example input needs an axis and elements, not {list(shape)}")
+    # An example of zeroes could hide a difference between the module and its trace.
+    x = torch.randn(
+        shape, generator=torch.Generator().manual_seed(0), dtype=torch.float32, device="cpu"
+    )
+    root, reference = _copies(module)
     try:
-        traced = torch.fx.GraphModule(root, tracer.trace(root))
+        traced = torch.fx.GraphModule(root, _Tracer().trace(root))
     except Exception as error:  # The module's own code has run, with stand-ins for tensors.
-        raise CompileError(f"torch.fx cannot trace {type(module).__name__}: {error}") from error
-    translator = _Translator(traced, keys, x, bool(prefix))
+        raise CompileError(f"torch.fx cannot trace {name}: {error}") from error
+
+    keys = frozenset(module.state_dict())
     with torch.no_grad():
-        output, reply = translator.translate()
-    model, _ = flatten(output)
+        try:
+            output, result = Translator(traced, keys, x, as_one_row=False).translate()
+        except CompileError as error:
+            try:  # It may be an image, which is flattened after its first layers.
+                output, result = Translator(traced, keys, x, as_one_row=True).translate()
+            except CompileError:
+                raise error from error.__cause__
+        _check_same(reference, x, result, name)
     network = Network.__new__(Network)
-    network._set_up(model, tuple(x.shape), reply, frozenset(keys.values()))
+    network._set_up(flatten(output)[0], shape, tuple(result.shape), keys)
     return network
 
 
-def _about(name: str, module: Any) -> str:
-    return f"{name!r} ({type(module).__name__})" if name else type(module).__name__
+def _copies(module: Any) -> list[_Caller]:
+    """Two, since a forward may change its module. They share new float32 tensors on the CPU."""
+
+    def moved(tensor: Any) -> Any:
+        dtype = torch.float32 if tensor.is_floating_point() else tensor.dtype
+        fresh = tensor.detach().to("cpu", dtype, copy=True)
+        return torch.nn.Parameter(fresh, False) if isinstance(tensor, torch.nn.Parameter) else fresh
+
+    kept = [each for part in module.modules() for each in vars(part).values()]
+    kept += [each for several in kept if type(several) in (list, tuple) for each in several]
+    tensors = {
+        id(t): t for t in (*module.parameters(), *module.buffers(), *kept) if torch.is_tensor(t)
+    }
+    try:
+        memo = {key: moved(tensor) for key, tensor in tensors.items()}
+        return [_Caller(copy.deepcopy(module, dict(memo))) for _ in range(2)]
+    except Exception as error:  # A module can hold anything.
+        raise CompileError(f"{type(module).__name__} cannot be copied: {error}") from error
 
 
-class _Translator:
-    def __init__(self, traced: Any, keys: dict[str, str], x: Any, is_wrapped: bool) -> None:
-        self._traced, self._keys, self._x, self._is_wrapped = traced, keys, x, is_wrapped
-        self._runner = torch.fx.Interpreter(traced, garbage_collect_values=False)
-        self._real: dict[Any, Any] = self._runner.env
-        # What each node stands for, unless that is its real value whatever the input is.
-        self._symbols: dict[Any, Any] = {}
-        self._input: Input | None = None
-
-    def translate(self) -> tuple[Value, tuple[int, ...]]:
-        for node in self._traced.graph.nodes:
-            try:
-                if node.op == "output":
-                    return self._output(node.args[0])
-                self._follow(node)
-            except (UnsupportedError, MessageError) as error:
-                raise CompileError(f"{self._describe(node)} is not supported: {error}") from None
-        raise AssertionError("a graph ends with its output")
-
-    def _describe(self, node: Any) -> str:
-        if node.op == "call_module":
-            module = self._traced.get_submodule(node.target)
-            return f"the layer {_about('' if self._is_wrapped else node.target, module)}"
-        if node.op == "output":
-            return "the module's result"
-        stack = list(node.meta.get("nn_module_stack", {}))
-        return f"{_name(node)}(){f' in {stack[-1]!r}' if stack else ''}"
-
-    def _follow(self, node: Any) -> None:
-        if node.op == "placeholder":
-            is_first = not self._symbols
-            default = node.args[0] if node.args and not is_first else None
-            self._real[node] = self._x.clone() if is_first else default
-            if default is None:
-                self._symbols[node] = Rows(Storage(None)) if is_first else Hidden()
-            return
-        if node.op == "get_attr":
-            self._real[node] = self._runner.run_node(node)
-            self._symbols[node] = self._weight(node.target, self._real[node])
-            return
-        source = self._symbol(node.args[0]) if node.args else None
-        if node.target is operator.getitem and isinstance(source, Hidden):
-            self._real[node], self._symbols[node] = None, source
-            return
-        module = self._traced.get_submodule(node.target) if node.op == "call_module" else None
-        if type(module) in RECURRENT:
-            self._symbols[node] = self._recurrent(node, module)
-            return
-        name = _name(node) if module is None else type(module).__name__
-        inputs = [self._symbols[each] for each in node.all_input_nodes if each in self._symbols]
-        is_layer = type(module) in MODULES or (module is None and _base(name) in FUNCTIONS)
-        is_known = is_layer or _base(name) in ARITHMETIC or name in VIEWS or name in QUERIES
-        require(is_known or not inputs, "docs/inference.md lists the layers that are")
-        require(
-            not any(isinstance(each, Hidden) for each in inputs) or name == "detach",
-            "it uses hidden state, which can only be passed to a recurrent layer or returned",
+def _check_same(reference: _Caller, x: Any, result: Any, name: str) -> None:
+    expected = None
+    # One that must be given hidden state may not take None for it, and then cannot be checked.
+    with contextlib.suppress(*[Exception] * bool(reference.extras)):
+        expected = reference(x.clone(), [None] * reference.extras)
+    while isinstance(expected, tuple | list):
+        expected = expected[0]
+    if expected is not None and not (
+        expected.shape == result.shape and torch.allclose(expected, result, 1e-4, 1e-6, True)
+    ):
+        raise CompileError(
+            f"{name} answers otherwise than its trace: it may draw random numbers, or choose its "
+            "path by something that torch.fx cannot see, such as the type of its input"
         )
-        require(not (name.endswith("_") and not inputs), "it changes a constant")
-        self._run(node)
-        if not inputs or name in QUERIES:
-            require(not (inputs and torch.is_tensor(self._real[node])), "it gives a tensor")
-        elif node.target is operator.getitem and isinstance(source, tuple):
-            self._symbols[node] = source[self._constant(node.args[1])]
-        elif name in VIEWS:
-            self._symbols[node] = source if isinstance(source, Hidden) else self._view(node, module)
-        else:
-            self._symbols[node] = self._compute(node, name, module)
-
-    def _run(self, node: Any, run: Callable[[], Any] | None = None) -> None:
-        try:
-            self._real[node] = run() if run else self._runner.run_node(node)
-        except Exception as error:
-            raise CompileError(f"{self._describe(node)} fails on the example: {error}") from error
-
-    def _symbol(self, argument: Any) -> Any:
-        return self._symbols.get(argument) if isinstance(argument, torch.fx.Node) else None
-
-    def _constant(self, argument: Any) -> Any:
-        return torch.fx.node.map_arg(argument, self._real.__getitem__)
-
-    def _weight(self, key: str, tensor: Any) -> Weight | None:
-        """One that is not in the state_dict has an empty key, and stays as it is."""
-        if tensor is None:
-            return None
-        return Weight(as_floats(tensor, repr(key)), self._keys.get(key, ""))
-
-    def _operand(self, argument: Any) -> Any:
-        """A Weight, or what the argument is if that is no tensor."""
-        if isinstance(symbol := self._symbol(argument), Weight):
-            return symbol
-        require(symbol is None, "only its first argument can depend on the input")
-        real = self._constant(argument)
-        return self._weight("", real) if torch.is_tensor(real) else real
-
-    def _value(self, argument: Any, *, along_last_axis: bool) -> tuple[Value, bool]:
-        """Its value, and whether it is the last of several rows."""
-        rows = self._symbol(argument)
-        if isinstance(rows, Stacked) and len(rows.layers) == 1:
-            rows = Rows(Storage(rows.layers[0]), True)
-        require(isinstance(rows, Rows), "it must be given rows that come from the input")
-        storage, shape = rows.storage, self._real[argument].shape or (1,)
-        if storage.value is None:
-            if self._input is None:
-                self._input = Input((self._x.numel() // shape[-1], shape[-1]))
-            storage.value = self._input
-        require(rows.is_last or not storage.only_last, "part of its input was changed in place")
-        require(
-            not along_last_axis or shape[-1] == storage.value.width,
-            f"its rows are {shape[-1]} wide, and were reshaped from {storage.value.width}",
-        )
-        return storage.value, rows.is_last and self._rows() > 1
-
-    def _rows(self) -> int:
-        assert self._input
-        return self._input.shape[0]
-
-    def _view(self, node: Any, module: Any) -> Rows | Weight:
-        """Runs it on the elements' numbers, to see which it picks."""
-        drops = vars(module) if module else node.kwargs
-        require(not (drops.get("p") and drops.get("training")), "call eval() on the module")
-        first = node.args[0] if node.args else None
-        source, result = self._symbol(first), self._real[node]
-        require(source and len(set(node.all_input_nodes) & self._symbols.keys()) == 1, _PICKS)
-        real = self._real[first]
-        require(torch.is_tensor(result) and result.dtype == real.dtype, "it changes the type")
-        self._real[first] = numbers = torch.empty_like(real, dtype=torch.float64)
-        numbers.copy_(torch.arange(real.numel()).reshape(real.shape))
-        picked = self._runner.run_node(node).flatten().double()
-        self._real[first] = real
-
-        def picks(start: int, count: int) -> bool:
-            return bool(torch.equal(picked, torch.arange(start, start + count).double()))
-
-        if isinstance(source, Weight):
-            require(picks(0, real.numel()) and result.shape[-1:] == real.shape[-1:], _PICKS)
-            return source
-        if isinstance(source, Stacked):
-            width = source.layers[0].width
-            chosen = [layer for n, layer in enumerate(source.layers) if picks(n * width, width)]
-            require(chosen, "it must pick one layer of the hidden state")
-            return Rows(Storage(chosen[0]), True)
-        is_last = source.is_last
-        if not picks(0, real.numel()):
-            width = self._value(first, along_last_axis=True)[0].width
-            require(is_last := picks(real.numel() - width, width), _PICKS)
-        is_alias = result.untyped_storage().data_ptr() == real.untyped_storage().data_ptr()
-        return Rows(source.storage if is_alias else copy.copy(source.storage), is_last)
-
-    def _compute(self, node: Any, name: str, module: Any) -> Rows:
-        arguments, options = list(node.args), dict(node.kwargs)
-        if not arguments and "input" in options:
-            arguments.append(options.pop("input"))
-        require(arguments and "out" not in options, "give its input first, and no `out`")
-        if module is None and _base(name) in ARITHMETIC:
-            value, is_last = self._arithmetic(node, ARITHMETIC[_base(name)], arguments, options)
-        else:
-            x, is_last = self._value(arguments[0], along_last_axis=True)
-            shape = tuple(self._real[arguments[0]].shape)
-            if module is not None:
-                value = MODULES[type(module)](x, shape, module, self._weights_of(node, module))
-            else:
-                function = FUNCTIONS[_base(name)]
-                rest = [self._operand(each) for each in arguments[1:]]
-                named = {key: self._operand(each) for key, each in options.items()}
-                try:
-                    inspect.signature(function).bind(x, shape, *rest, **named)
-                except TypeError as error:
-                    raise UnsupportedError(f"with these arguments ({error})") from None
-                value = function(x, shape, *rest, **named)
-        target = self._symbol(arguments[0])
-        if self._real[node] is not self._constant(arguments[0]):
-            return Rows(Storage(value), is_last)
-        require(
-            isinstance(target, Rows), "it changes a weight, a constant or hidden state in place"
-        )
-        target.storage.value, target.storage.only_last = value, is_last
-        return Rows(target.storage, is_last)
-
-    def _arithmetic(
-        self, node: Any, symbol: str, arguments: list[Any], options: dict[str, Any]
-    ) -> tuple[Value, bool]:
-        arguments += [options.pop("other")] if "other" in options else []
-        require(len(arguments) == 2 and not options, "it can take two operands and no options")
-        sides, lasts, result = [], set(), self._real[node]
-        for argument in arguments:
-            if not isinstance(self._symbol(argument), Rows | Stacked):
-                sides.append(self._operand(argument))
-                continue
-            value, is_last = self._value(argument, along_last_axis=False)
-            sides.append(value)
-            lasts.add(is_last)
-        require(lasts, "it works on weights alone: do that once, outside the module")
-        require(len(lasts) == 1, "it combines the last row with all rows")
-        value, is_last = _graph.combine(symbol, *sides), lasts.pop()
-        # Row must meet row, and element element, whatever shapes the tensors have been given.
-        shapes = [tuple(getattr(self._constant(each), "shape", ())) for each in arguments]
-        counts = [torch.Size(shape).numel() for shape in shapes]
-        is_plain = all(count in (1, result.numel()) for count in counts)
-        require(
-            result.numel() == value.width * (1 if is_last else self._rows())
-            and (is_plain or result.shape[-1] == value.width),
-            f"it broadcasts {list(shapes[0])} with {list(shapes[1])} across rows",
-        )
-        return value, is_last
-
-    def _weights_of(self, node: Any, module: Any) -> Callable[[str], Weight | None]:
-        return lambda role: self._weight(f"{node.target}.{role}", getattr(module, role, None))
-
-    def _recurrent(self, node: Any, module: Any) -> Any:
-        given = inspect.signature(module.forward).bind(*node.args, **node.kwargs).arguments
-        starts: list[Any] = []
-        torch.fx.node.map_arg(given.get("hx"), starts.append)
-        for start in starts:
-            symbol, real = self._symbol(start), self._real[start]
-            is_zero = symbol is None or (isinstance(symbol, Weight) and not symbol.key)
-            parts = real if isinstance(real, tuple) else [real]
-            require(
-                (real is None and not _is_derived(start))
-                or (is_zero and not any(p.any() for p in parts)),
-                "its initial state must be None, zeroes or an argument of forward()",
-            )
-        self._run(node, lambda: module(self._real[given["input"]]))
-        x, is_last = self._value(given["input"], along_last_axis=True)
-        require(not is_last, "it is given the last of several rows")
-        shape = tuple(self._real[given["input"]].shape)
-        layers = RECURRENT[type(module)](x, shape, module, self._weights_of(node, module))
-        output = Rows(Storage(layers[-1]))
-        if not isinstance(module, torch.nn.RNNBase):
-            return (output, Hidden()) if isinstance(module, torch.nn.LSTMCell) else output
-        final = Stacked(tuple(layers))
-        return output, (final, Hidden()) if isinstance(module, torch.nn.LSTM) else final
-
-    def _output(self, result: Any) -> tuple[Value, tuple[int, ...]]:
-        first, *rest = result if isinstance(result, tuple | list) and result else [result]
-        others: list[Any] = []
-        torch.fx.node.map_arg(rest, lambda node: others.append(self._symbol(node)))
-        if isinstance(symbol := self._symbol(first), tuple):  # A recurrent module's own result.
-            self._symbols[first], self._real[first] = symbol[0], self._real[first][0]
-        require(
-            all(map(_is_hidden, others)) and isinstance(self._symbol(first), Rows | Stacked),
-            "it must be one tensor, and after that only hidden state",
-        )
-        return self._value(first, along_last_axis=False)[0], tuple(self._real[first].shape)
-
-
-_PICKS = "only a reshape, or a pick of the last row, is"
-
-
-def _is_derived(node: Any) -> bool:
-    """Whether hidden state comes from a layer, and not from the caller."""
-    while node.op != "placeholder" and node.target in (operator.getitem, "detach"):
-        node = node.args[0]
-    return bool(node.op != "placeholder")
-
-
-def _is_hidden(symbol: Any) -> bool:
-    if isinstance(symbol, tuple):
-        return all(map(_is_hidden, symbol))
-    value = symbol.storage.value if isinstance(symbol, Rows) else None
-    return isinstance(symbol, Hidden | Stacked) or bool(value and value._kind in ("lstm", "gru"))
-
-
-def _name(node: Any) -> str:
-    """A function of the user's own, which fx was told not to follow, is not taken for PyTorch's."""
-    if isinstance(node.target, str):
-        return node.target
-    home = getattr(node.target, "__module__", None) or "torch"
-    is_standard = home.partition(".")[0] in ("torch", "_operator", "builtins")
-    return f"{'' if is_standard else f'{home}.'}{getattr(node.target, '__name__', node.target)}"
-
-
-def _base(name: str) -> str:
-    """Less what marks a function as working in place."""
-    return name[1:] if name in ("iadd", "isub", "imul", "itruediv") else name.removesuffix("_")

@@ -4,7 +4,7 @@ import numbers
 from typing import Any
 
 from .._buffers import Buffer
-from ._op import Op, choice
+from ._op import Op, choice, real
 from ._program import Operand, Program, pieces
 from ._routines import THREADS, find
 
@@ -37,7 +37,8 @@ def gelu(x: Any, out: Any, *, approximate: str = "none") -> Op:
 
 def _binary(name: str, operation: str, a: Any, b: Any, out: Any) -> Op:
     if type(b) is not Buffer and isinstance(b, numbers.Real):
-        return Op(name, _plan_with_number, {"a": a, "out": out}, float(b), operation)
+        number = real(b, name, "b").hex()  # As a cache key, -0.0 would be 0.0.
+        return Op(name, _plan_with_number, {"a": a, "out": out}, number, operation)
     return Op(name, _plan_binary, {"a": a, "b": b, "out": out}, operation)
 
 
@@ -59,7 +60,7 @@ def _plan_binary(program: Program, a: Operand, b: Operand, out: Operand, operati
     program.run(routine, pieces(a.size, _IN_PART), a, b, out, a.size, b.size)
 
 
-def _plan_with_number(program: Program, a: Operand, out: Operand, b: float, operation: str) -> None:
+def _plan_with_number(program: Program, a: Operand, out: Operand, b: str, operation: str) -> None:
     _check(program, a, out)
     routine = find("with_number", a.dtype, operation)
-    program.run(routine, pieces(a.size, _IN_PART), a, b, out, a.size)
+    program.run(routine, pieces(a.size, _IN_PART), a, float.fromhex(b), out, a.size)

@@ -33,14 +33,13 @@ def _plan(
     program.check(a.dtype, [k, n], b)
     program.check(a.dtype, [m, n], out)
     program.writes(out, [a, b])
-    k *= alpha != 0
     arguments = a, b, out, m, n, k, alpha, beta
     if method == "plain":
         program.run(find("gemm_plain", a.dtype), pieces(m * n, THREADS), *arguments)
         return
     side = 128 if pieces(m, 128) * pieces(n, 128) >= _LARGE_TILES_FROM else 64
     program.run(find("gemm_tiled", a.dtype, side), pieces(m, side) * pieces(n, side), *arguments)
-    if m * n * k >= _CUBLAS_FROM and max(m, n, k) <= MAX_PARTS:
+    if alpha and m * n * k >= _CUBLAS_FROM and max(m, n, k) <= MAX_PARTS:
         # By columns, each matrix is its own transpose.
         call = 0, 0, n, m, k, alpha, b.address, n, a.address, k, beta, out.address, n
         program.by_blas = BlasCall("gemm", a.dtype.itemsize, call)

@@ -10,7 +10,8 @@ import numpy as np
 
 from .._buffers import Buffer, Pool
 from .._errors import MessageError
-from .._loans import Lender, await_streams
+from .._loans import Lender
+from .._native import dlpack_stream
 from .._types import UNIT, DType
 from ._program import Operand, Program
 
@@ -21,8 +22,8 @@ Planner = Callable[..., None]
 class Op:
     """Work on particular arrays, which the functions of `rk.ops` and `rk.blas` describe.
 
-    It can be run any number of times, on whatever the arrays then hold. Its first run checks it,
-    and from then on it keeps their memory alive.
+    It can be run any number of times, on whatever the arrays then hold. It is checked when it is
+    run, and keeps their memory alive.
     """
 
     __slots__ = ("_arrays", "_bound", "_name", "_options", "_planner")
@@ -37,10 +38,8 @@ class Op:
     def _ready(self, pool: Pool, timeout: float | None) -> "Bound":
         """Returns once the streams that produce its arrays have done so."""
         bound = self._bound
-        if bound is None or bound.pool is not pool:
+        if bound is None or bound.pool is not pool or (bound.foreign and not bound.is_current()):
             bound = self._bound = Bound(self, pool, timeout)
-        elif bound.foreign:
-            await_streams(bound.foreign, pool, timeout, self._name)
         return bound
 
     def __reduce__(self) -> NoReturn:
@@ -67,7 +66,7 @@ class Bound:
     def __init__(self, op: Op, pool: Pool, timeout: float | None) -> None:
         self.pool = pool
         self.kept: list[object] = []
-        self.foreign: list[Any] = []
+        self.foreign: list[tuple[Any, object]] = []
         facts: list[_Facts] = []
         lender = None
         for name, array in op._arrays.items():
@@ -80,12 +79,33 @@ class Bound:
                 lender = lender or Lender(pool, timeout)
                 loan = lender.borrow(array, f"{op._name}: `{name}`")
                 self.kept.append(loan)
-                self.foreign.append(array)
+                self.foreign.append((array, _layout_of(array)))
                 facts.append((name, loan.view, loan.dtype, loan.readonly))
         self.program, self.words = _plan(op._name, op._planner, op._options, *facts)
         if size := self.program.scratch_bytes:
             self.kept.append(scratch := pool.scratch.empty((size,), np.dtype("u1"), False))
             self.words = _words(self.program, scratch._address)
+
+    def is_current(self) -> bool:
+        """Whether other libraries' arrays are sure to be where they were, with no work queued."""
+        backend, idle = self.pool.backend, None
+        for array, layout in self.foreign:
+            if layout is None or layout != _layout_of(array):
+                return False
+            if type(array) is not idle:
+                table = getattr(idle := type(array), "__dlpack_c_exchange_api__", None)
+                stream = dlpack_stream(table, backend.dlpack_device)
+                if stream is None or not backend.is_idle(stream):
+                    return False
+        return True
+
+
+def _layout_of(array: Any) -> object:
+    """A PyTorch tensor can say this quickly. Any other array is borrowed afresh for each run."""
+    try:
+        return array.data_ptr(), array.shape, array.stride(), array.dtype
+    except AttributeError:
+        return None
 
 
 _Facts = tuple[str, bytes, DType, bool] | None
@@ -138,7 +158,10 @@ def real(value: Any, op: str, name: str) -> float:
         return value
     if not isinstance(value, numbers.Real):
         raise MessageError(f"{op}: `{name}` must be a real number, not {value!r}")
-    return float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise MessageError(f"{op}: `{name}` is too large for a float") from None
 
 
 def whole(value: Any, op: str, name: str) -> int:
