@@ -104,8 +104,8 @@ def sweep(runtime: rk.Runtime, workers: dict[str, rk.Kernel], name: str, scale: 
         )
         if size == first:
             own = min(row[label] for label in workers)
-            verdict(f"{name}, speed-up over eager", eager / own, at_least=1.5)
-            verdict(f"{name}, speed-up over a graph", peer / own, at_least=1.5)
+            verdict(f"{name}, 1 block's speed-up over eager", eager / row["1 block"], at_least=1.5)
+            verdict(f"{name}, the better one's over a graph", peer / own, at_least=1.5)
         if not (winning := {label: k for label, k in winning.items() if row[label] < peer}):
             break
     return rows

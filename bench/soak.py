@@ -145,7 +145,7 @@ def soak(runtime: rk.Runtime, messages: int) -> dict[str, Any]:
 
 
 def churn(runtime: rk.Runtime, launches: int) -> dict[str, Any]:
-    # The first one's code is reused. The second has a variable, so each launch loads it afresh.
+    # The second has a variable, which each launch has to set afresh.
     plain, request = doubler(16), np.ones(16, "f4")
     definitions = plain, rk.Actor(plain.handlers, preamble="__device__ int variable;")
 

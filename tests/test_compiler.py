@@ -5,7 +5,7 @@ import pytest
 
 import ringkernel as rk
 from ringkernel._compiler import cache, host, nvrtc
-from ringkernel._compiler.elf import has_own_variables
+from ringkernel._compiler.elf import own_variables
 from ringkernel._compiler.source import generate
 from ringkernel._plan import plan_launch
 
@@ -89,9 +89,35 @@ def test_a_host_header_is_explained():
         ("", "static int mine; reply = ++mine;", True),
     ],
 )
-def test_code_with_variables_is_told_from_code_that_can_be_reused(preamble, body, expected):
+def test_code_with_variables_is_told_from_code_without(preamble, body, expected):
     actor = rk.Actor({"go": rk.Handler(body, reply="i4")}, preamble=preamble)
-    assert has_own_variables(nvrtc.compile_cubin(generate(plan_launch(actor)), 90)) == expected
+    assert bool(own_variables(nvrtc.compile_cubin(generate(plan_launch(actor)), 90))) == expected
+
+
+@pytest.mark.parametrize(
+    ("preamble", "body"),
+    [
+        ("__device__ int mine[2] = {3, 4}, *at = mine + 1;", "reply = (*at--)++;"),
+        ("namespace mine { static __device__ int count = 3; }", "reply = ++mine::count;"),
+        ("", "static int mine; reply = mine += 4;"),
+        ("__device__ int many[300000];", "reply = many[request] += 4;"),
+    ],
+)
+def test_variables_start_afresh_at_every_launch(runtime, preamble, body):
+    actor = rk.Actor({"go": rk.Handler(body, request="i4", reply="i4")}, preamble=preamble)
+    for _ in range(3):
+        kernel = runtime.launch(actor)
+        assert kernel.call("go", 5) == 4
+        assert kernel.call("go", 5) != 4
+        kernel.terminate()
+
+
+@pytest.mark.gpu
+def test_code_with_variables_is_loaded_once():
+    actor = rk.Actor({"go": rk.Handler("++mine;")}, preamble="__device__ int mine;")
+    with rk.Runtime("cuda") as runtime:
+        runtime.launch(actor).terminate()
+        assert runtime.launch(actor)._life.placement.code[0].reused
 
 
 def test_compile_ptx_needs_no_gpu(tmp_path):

@@ -25,19 +25,20 @@ RK_APART void run_part(u32 index, u32 count, Arguments arguments) {
 
 template <auto... kRoutines, class Request, class Reply, class Ctx>
 RK_DEVICE void run_steps(const Request& request, Reply& reply, const Ctx& ctx) {
-  constexpr u32 kBlocks = Ctx::size() / kTileThreads, kRoundsInStint = 16;
+  constexpr u32 kBlocks = Ctx::size() / kTileThreads, kPartsInRound = 4, kRoundsInStint = 4;
   u32 at = u32(ctx.resumed_at() >> 32), first = u32(ctx.resumed_at());
   for (u32 rounds = 0; at < request.size(); first = 0) {
     const Head head = bit_cast<Head>(request[at]);
     // A total is made by the first thread of part 0, which is the leader.
     const Arguments arguments{&request[at + 1], reply.data() + (ctx.leader() ? reply.size() : 0)};
-    for (; first < head.parts; first += kBlocks) {
+    // Fewer and larger parts, since a routine takes half a microsecond to get going.
+    const u32 parts = least(head.parts, round_up(u32(pieces(head.parts, kPartsInRound)), kBlocks));
+    for (; first < parts; first += kBlocks) {
       if (++rounds % kRoundsInStint == 0 && ctx.give_way(i64(at) << 32 | first)) return;
       const u32 index = first + ctx.rank() / kTileThreads;
       u32 tag = 0;
-      if (index < head.parts)
-        ((head.routine == tag++ && (run_part<kRoutines>(index, head.parts, arguments), true)) ||
-         ...);
+      if (index < parts)
+        ((head.routine == tag++ && (run_part<kRoutines>(index, parts, arguments), true)) || ...);
     }
     if (head.has_total && ctx.leader()) reply.resize(reply.size() + 1);
     at += 1 + head.arguments;

@@ -12,7 +12,7 @@ import numpy as np
 from .. import _native
 from .._code import Binary, Code
 from .._compiler import nvrtc
-from .._compiler.elf import has_own_variables
+from .._compiler.elf import Symbol, own_variables
 from .._compiler.link import link
 from .._compiler.source import ENTRY, Unit, generate
 from .._convert import Array
@@ -41,6 +41,7 @@ OLDEST_ARCHITECTURE = 70
 LOAD_PATIENCE = 10.0
 # A copy from pageable memory keeps other threads, and so the keeper, out of the driver.
 COPY_BYTES = 1 << 20
+MAX_RESTORED_BYTES = 1 << 20
 
 # In the order of CudaDriver in stream.h.
 _NATIVE_FUNCTIONS = (
@@ -227,10 +228,13 @@ class CudaBackend(Backend):
             image = link([generate(plan), *plan.actor._link], device.architecture)[0].data
         else:
             image = nvrtc.compile_cubin(generate(plan), device.architecture)
-        # A module with variables of its own is not used twice: they would not start afresh.
-        key = hashlib.sha256(image).digest() if plan.ptx or not has_own_variables(image) else None
+        key, variables = hashlib.sha256(image).digest(), [] if plan.ptx else own_variables(image)
         with self.driver():
-            resources.append(code := self._stock.take(key) or self._new_function(image, key))
+            resources.append(
+                code := self._stock.take(key) or self._new_function(image, key, variables)
+            )
+            for address, data in code.initial if code.reused else ():
+                self.write(address, np.frombuffer(data, "u1"))
             resources.append(stream := self.take_stream())
             blocks_per_multiprocessor = self._fit(api().CUfunction(code.handle), plan)
         shape = (plan.blocks, plan.threads, plan.shared_bytes)
@@ -283,12 +287,21 @@ class CudaBackend(Backend):
         if needed > call("cuCtxGetLimit", stack):
             call("cuCtxSetLimit", stack, needed)
 
-    def _new_function(self, image: bytes, key: bytes | None) -> Resource:
+    def _new_function(
+        self, image: bytes, key: bytes | None, variables: Sequence[Symbol] = ()
+    ) -> Resource:
+        """Code can be used again only if its variables can be made to start afresh."""
         with self.loading():
             module = call("cuModuleLoadData", image)
             function = call("cuModuleGetFunction", module, ENTRY.encode())
             self.make_room_for_stacks(function)
-        return Resource(key, int(function), len(image), self._freeing("cuModuleUnload", module))
+            found = [api().cuModuleGetGlobal(module, each.name.encode()) for each in variables]
+        code = Resource(None, int(function), len(image), self._freeing("cuModuleUnload", module))
+        size = sum(each.size for each in variables)
+        if size <= MAX_RESTORED_BYTES and not any(failed for failed, _, _ in found):
+            code.initial = [(int(at), self.read(int(at), count)) for _, at, count in found]
+            code.key, code.size = key, code.size + size
+        return code
 
     def _fit(self, function: Any, plan: Plan) -> int:
         """How many of the plan's blocks a multiprocessor holds. Raises unless all of them fit."""

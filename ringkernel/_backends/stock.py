@@ -5,7 +5,7 @@ import mmap
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +24,7 @@ class Resource:
     free: Callable[[], None]
     mapping: mmap.mmap | None = None
     reused: bool = False
+    initial: Sequence[tuple[int, memoryview]] = ()  # The address and first value of each variable.
 
     @property
     def host_address(self) -> int:

@@ -40,6 +40,6 @@ def symbols(image: bytes) -> list[Symbol]:
     ]
 
 
-def has_own_variables(cubin: bytes) -> bool:
-    """Whether the user's code may have __device__ or static variables."""
-    return any(s.section in _WRITABLE and not _CONSTANT.match(s.name) for s in symbols(cubin))
+def own_variables(cubin: bytes) -> list[Symbol]:
+    """What may be __device__ or static variables of the user's code."""
+    return [s for s in symbols(cubin) if s.section in _WRITABLE and not _CONSTANT.match(s.name)]

@@ -103,7 +103,8 @@ def _offer(program: Program, a: Operand, matrix: _Matrix, terms: Terms, *call: i
     numbers = *matrix[:3], abs(terms.incx), abs(terms.incy)
     if terms.alpha and matrix.lines * matrix.length >= _CUBLAS_FROM and max(numbers) <= MAX_PARTS:
         program.by_blas = BlasCall(program.name, a.dtype.itemsize, call)
-        program.is_blas_faster = a.dtype == "f8"  # As `python -m bench ops` finds on an H100.
+        # As `python -m bench ops` finds on an H100 and an H200.
+        program.is_blas_faster = program.name == "ger" and a.dtype == "f8"
 
 
 def plan_gemv(program: Program, a: Operand, x: Operand, y: Operand, terms: Terms) -> None:
@@ -118,7 +119,6 @@ def plan_gemv(program: Program, a: Operand, x: Operand, y: Operand, terms: Terms
         return
     call = int(not across), length, lines, alpha, a.address, stride, x.address, incx, beta
     _offer(program, a, matrix, terms, *call, y.address, incy)
-    program.is_blas_faster &= not across
 
     routine, source = find("gemv", a.dtype, across), (a, lines, length, stride, x, incx)
     if not across:
