@@ -40,13 +40,14 @@ def _model(name: str, module: Any, shape: tuple[int, ...]) -> Model:
     return Model(name, module, rk.nn.from_torch(module.eval(), inputs[0]), inputs, expected)
 
 
-def mlp(*widths: int) -> Model:
+def mlp(*widths: int, rows: int = 1) -> Model:
     layers = [
         (torch.nn.Linear(*pair, device="cuda"), torch.nn.ReLU())
         for pair in itertools.pairwise(widths)
     ]
     module = torch.nn.Sequential(*[layer for pair in layers for layer in pair][:-1])
-    return _model(f"MLP {'-'.join(map(str, widths))}", module, (1, widths[0]))
+    name = f"MLP {'-'.join(map(str, widths))}{f', {rows} rows' * (rows > 1)}"
+    return _model(name, module, (rows, widths[0]))
 
 
 def lstm(layers: int, units: int) -> Model:
@@ -197,6 +198,7 @@ def compare(runtime: rk.Runtime, model: Model, count: float, *, with_cpu: bool) 
 
 SWEEP: list[tuple[Callable[..., Model], tuple[int, ...]]] = [
     (mlp, (4, 4)),
+    *((functools.partial(mlp, rows=n), (64, 128, 128, 16)) for n in (8, 16, 32, 64)),
     *((mlp, (n // 4, n, n, 64)) for n in (2048, 4096, 8192)),
     *((lstm, (2, n)) for n in (1024, 2048)),
 ]

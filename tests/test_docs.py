@@ -21,7 +21,9 @@ def test_an_example_in_the_docs_runs_and_its_assertions_hold(backend, name):
     run_python(EXAMPLES[name], backend)
 
 
-@pytest.mark.parametrize(("library", "page"), [("nn", "inference"), ("ops", "ops"), ("blas", "ops")])
+@pytest.mark.parametrize(
+    ("library", "page"), [("nn", "inference"), ("ops", "ops"), ("blas", "ops")]
+)
 def test_a_library_exports_only_what_its_page_has(library, page):
     module, text = getattr(rk, library), (ROOT / "docs" / f"{page}.md").read_text()
     assert [name for name in module.__all__ if not re.search(rf"[`.]{name}[`(]", text)] == []

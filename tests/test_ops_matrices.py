@@ -109,6 +109,7 @@ def test_flash_attention_and_its_gradients_match(bench, heads, queries, keys, si
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["cuda"])
 @settings(max_examples=25)
 @given(
     seeds,
@@ -118,10 +119,8 @@ def test_flash_attention_and_its_gradients_match(bench, heads, queries, keys, si
     st.booleans(),
 )
 def test_flash_attention_on_tensor_cores_matches_at_any_length(
-    backend, bench, seed, queries, keys, size, causal
+    bench, seed, queries, keys, size, causal
 ):
-    if backend == "cpu":
-        pytest.skip("the CPU backend has no tensor cores")
     check_flash(bench, *draw(seed, (3,), queries, keys, size, "f2"), causal)
 
 
