@@ -10,6 +10,7 @@ BENCHMARKS = {
     "binding": "the cost of a call from Python with the C API and with nanobind",
     "grid": "whole-GPU calls, sums, stencils, PageRank and a control loop, against the peers",
     "throughput": "map, submit, asyncio, instances, hops between kernels, and latency under load",
+    "python": "a handler in Python against its twin in CUDA C++",
     "inference": "MLPs and LSTMs from NumPy to NumPy, against PyTorch graphs and the CPU",
     "ops": "each op on small and large inputs, against PyTorch",
     "neighbours": "what kernels cost PyTorch, CuPy and JAX, and the pauses that those cause them",

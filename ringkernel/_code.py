@@ -28,6 +28,7 @@ class Code:
     path: Path | None = None
     # The Python file and line that gave a string, for compile errors.
     given_at: tuple[str, int] | None = field(default=None, compare=False)
+    is_translated: bool = False  # From Python, with a comment that names each statement's line.
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Binary:
     name: str
 
 
-def read_code(source: Source, what: str) -> Code:
+def read_code(source: object, what: str) -> Code:
     if isinstance(source, os.PathLike):
         path = Path(source).resolve()
         return Code(path.read_text(encoding="utf-8-sig", errors="replace"), path)

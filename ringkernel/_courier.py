@@ -141,6 +141,7 @@ def _stop_all() -> None:
         for courier, channel in zip(couriers, channels, strict=True):
             channel.wait_gone(deadline.remaining())
             channel.end()
+            courier._life.flush_console()
             courier.report_failures()
             if lost := sum(lane.counts()[0] for lane in courier._life.inlets):
                 log.error(

@@ -1,17 +1,20 @@
 """Actor and Handler: what a kernel is made from. Both are immutable and picklable."""
 
+import ast
 import collections
+import copy
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import MappingProxyType
+from types import FunctionType, MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ._code import COMMENT, Binary, Code, Linkable, Source, read_code, read_linkables, several
 from ._errors import MessageError
 from ._names import BODY_NAMES, check_cpp_name, check_identifier
 from ._native import WIRE
+from ._python import Setting, read_function, translate
 from ._types import (
     UNIT,
     DType,
@@ -26,6 +29,7 @@ from ._types import (
 )
 
 Scope: TypeAlias = Literal["thread", "block", "grid"]
+Body: TypeAlias = Source | Callable[..., Any]
 Occasion: TypeAlias = Literal["launch", "update", "update of an instance"]
 PublicType: TypeAlias = DType | Vector | Tensor | None
 
@@ -70,7 +74,8 @@ def _refuse_tensors(dtype: DType | None, what: str) -> None:
 class Handler:
     """The code that answers one kind of message.
 
-    `body` is CUDA C++. `request` and `reply` are types, or None. `scope` is who runs one message:
+    `body` is CUDA C++, or a Python function that an Actor translates to that. `request` and
+    `reply` are types, or None. `scope` is who runs one message:
     one "thread", the whole "block", or the "grid" of all blocks. With `concurrent`, the messages
     of a `map` run at the same time. `sends` is the most that one message sends through each of the
     actor's outlets; the default is one for each `send.NAME(...)` in the body.
@@ -85,7 +90,7 @@ class Handler:
 
     def __init__(
         self,
-        body: Source,
+        body: Body,
         *,
         request: Any = None,
         reply: Any = None,
@@ -95,6 +100,9 @@ class Handler:
     ) -> None:
         if scope not in ("thread", "block", "grid"):
             raise ValueError(f"scope must be 'thread', 'block' or 'grid', not {scope!r}")
+        if isinstance(body, FunctionType):
+            vars(self)["_function"] = body
+            body = ast.unparse(read_function(body).tree)
         vars(self).update(
             _body=read_code(body, "a handler's body"),
             _request=None if request is None else _message_type(request, "the request"),
@@ -132,6 +140,23 @@ class Handler:
     @property
     def sends(self) -> Mapping[str, int]:
         return MappingProxyType(dict(self._sends))
+
+    def _translated(self, setting: Setting) -> "Handler":
+        """With a body in CUDA C++, if it was given a Python function."""
+        if not (function := vars(self).get("_function")):
+            return self
+        types = {"request": self._request, "reply": self._reply, **setting.types}
+        text = translate(function, setting._replace(types=types, has_team=self.scope != "thread"))
+        handler = copy.copy(self)
+        vars(handler).update(_body=Code(text, is_translated=True), _function=function)
+        return handler
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A translation can be loaded where its function cannot."""
+        return vars(self) | ({"_function": None} if self._body.is_translated else {})
+
+    def _bodies(self) -> list[Code]:
+        return [self._body]
 
     def _dtypes(self) -> list[DType | None]:
         return [self._request, self._reply]
@@ -185,8 +210,8 @@ class Actor:
         preamble: Source | Sequence[Source] | None = None,
         shared: Any = None,
         local: Any = None,
-        resume: Source | None = None,
-        suspend: Source | None = None,
+        resume: Body | None = None,
+        suspend: Body | None = None,
         include_dirs: Source | Iterable[Source] = (),
         defines: Mapping[str, str | int | float | None] | None = None,
         options: str | Iterable[str] = (),
@@ -208,14 +233,19 @@ class Actor:
             _preamble=tuple(read_code(part, "a preamble") for part in several(preamble)),
             _shared=_optional(shared, "shared"),
             _local=_optional(local, "local"),
-            _resume=None if resume is None else read_code(resume, "resume"),
-            _suspend=None if suspend is None else read_code(suspend, "suspend"),
             include_dirs=tuple(Path(folder).resolve() for folder in several(include_dirs)),
             _defines=tuple(_define(name, value) for name, value in (defines or {}).items()),
             options=several(options),
             _link=read_linkables(link),
         )
         self._check()
+        types = {"state": self.state, "shared": self._shared, "local": self._local}
+        setting = Setting(types, dict(self._emits), dict(self._sends), has_team=True)
+        vars(self).update(
+            _handlers=tuple((name, each._translated(setting)) for name, each in self._handlers),
+            _resume=_hook(resume, "resume", setting),
+            _suspend=_hook(suspend, "suspend", setting),
+        )
 
     def _check(self) -> None:
         if not self._handlers:
@@ -271,6 +301,13 @@ class Actor:
         dtypes += [dtype for _, dtype in self._emits + self._sends]
         dtypes += [t for _, handler in self._handlers for t in handler._dtypes()]
         return [dtype for dtype in dtypes if dtype is not None]
+
+    def _mentions(self, word: str) -> bool:
+        """Whether its code or its macros have the word."""
+        codes = [*self._preamble, self._resume, self._suspend]
+        codes += [code for _, handler in self._handlers for code in handler._bodies()]
+        texts = [code.text for code in codes if code] + list(self.defines.values())
+        return any(word in text for text in texts)
 
     # From here to `_cpp_names` is what the library's own actors may override.
 
@@ -339,6 +376,12 @@ class Actor:
     def __repr__(self) -> str:
         state = "" if self.state is None else f", state {describe(self.state)}"
         return f"<Actor with handlers {list(self.handlers)}{state}>"
+
+
+def _hook(body: Body | None, what: str, setting: Setting) -> Code | None:
+    if isinstance(body, FunctionType):
+        return Code(translate(body, setting), is_translated=True)
+    return None if body is None else read_code(body, what)
 
 
 def _named(given: Mapping[str, Any], what: str) -> Mapping[str, Any]:

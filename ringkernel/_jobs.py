@@ -104,6 +104,9 @@ class Job(Handler):
     def _totals_type(self) -> DType | None:
         return resolve(self._totals(), "a job's totals") if self._totals() else None
 
+    def _bodies(self) -> list[Code]:
+        return [phase._body for _, phase in self._phases]
+
     def _dtypes(self) -> list[DType | None]:
         return [*super()._dtypes(), self._totals_type()]
 

@@ -10,6 +10,9 @@ from ._backends.base import STALL_SECONDS, Placement
 from ._backends.stock import Resource
 from ._backends.tenants import Deadline, wait_until_away
 from ._buffers import Pool
+from ._compiler.checks import FIRST_CODE
+from ._compiler.source import generate
+from ._console import Console
 from ._errors import (
     DeviceFaultError,
     HandlerError,
@@ -84,6 +87,17 @@ class Lifecycle:
         self._lock = threading.RLock()  # A signal handler may come in while it is held.
         self._closers: set[object] = set()
         self.vacated = False
+        self.console: Console | None = None
+
+    def open_console(self, plan: Plan) -> None:
+        """While the kernel is away, before it runs code that may print."""
+        if not self.console and plan.actor._mentions("printf"):
+            address = self.placement.addresses["console"]
+            self.console = Console(self.name, self.pool, address, lambda: self.vacated)
+
+    def flush_console(self) -> None:
+        if console := self.console:
+            console.flush()
 
     def about(self, handler: int | None = None) -> str:
         if handler is None:
@@ -104,6 +118,11 @@ class Lifecycle:
     def failure(self, handler: int, verdict: int, code: int) -> RingKernelError:
         about = self.about(handler)
         if verdict == WIRE["kFailed"]:
+            sites = generate(self.plan).sites if self.plan.checked else ()
+            if 0 <= code - FIRST_CODE < len(sites):
+                return HandlerError(
+                    f"{about}: an index is out of bounds at {sites[code - FIRST_CODE]}"
+                )
             return HandlerError(f"{about}: failed with code {code}", code)
         if verdict == WIRE["kOverflow"]:
             return HandlerError(
@@ -258,6 +277,7 @@ class Lifecycle:
         """Gives back what an ended kernel had. False if the device is still running it."""
         if not wait_until_away(self.channel, deadline):
             return False
+        self.flush_console()
         # In a signal handler, the lock's owner may be this very thread.
         if not deadline.poll(lambda: not self.memory_lock.locked()):
             return False
@@ -268,7 +288,7 @@ class Lifecycle:
                 self.stagings.clear()
                 self.loans, self.offers, self.wired, self.offered_lanes = {}, {}, [], []
                 self.channel.connect([], False)
-                self.receivers = {}
+                self.receivers, self.console = {}, None
                 self.channel.loans.clear()
                 self.backend.vacate(self.placement)
         return True

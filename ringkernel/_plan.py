@@ -26,6 +26,7 @@ MAX_CAPACITY = 1 << 16
 MAX_INSTANCES = 1 << 16
 CONCURRENT_BLOCKS = 32  # Enough to fill the bus.
 MAX_SLOTS_BYTES = 256 << 20
+CONSOLE_SLOTS, CONSOLE_SLOT_BYTES = 4096, 512
 STAMP_BITS = WIRE["kStampBits"]
 
 _MIB = 1 << 20
@@ -42,6 +43,7 @@ class Plan:
     capacity: int
     instances: int
     clock: bool
+    checked: bool
     # The hidden handler that runs each handler's batches.
     runners: dict[str, str]
     persistent: bool
@@ -99,6 +101,7 @@ def plan_launch(
     capacity: int | None = None,
     instances: int = 1,
     clock: bool = False,
+    checked: bool = False,
     lease: float | None = DEFAULT_LEASE,
     idle: float | None = DEFAULT_IDLE,
 ) -> Plan:
@@ -110,8 +113,8 @@ def plan_launch(
     if ptx and (instances > 1 or clock):
         raise LaunchError("the PTX ring kernel has one instance and no clock")
     check_hooks(actor, instances)
-    # The messages of a batch could not each have a stamp of their own.
-    runners = {} if clock else runners_for(actor, may_spread=sync != "launches")
+    # The messages of a batch could not each have a stamp of their own, or be failed by a check.
+    runners = {} if clock or checked else runners_for(actor, may_spread=sync != "launches")
     handlers, everyone = actor.handlers.values(), _all_handlers(actor, runners).values()
     requests = [h._request for h in everyone if h._request is not None]
     replies = [h._reply for h in everyone if h._reply is not None]
@@ -171,6 +174,7 @@ def plan_launch(
     offsets, end = {}, 0
     for part, size in {
         "ledger": scratch_at + actor._scratch_bytes(),
+        "console": 24,
         "request_staging": 2 * largest_request,  # Message::stage may need room for two copies.
         "reply_staging": largest_reply,
         "state": 0 if actor.state is None else instances * actor.state.itemsize,
@@ -187,6 +191,7 @@ def plan_launch(
         capacity=capacity,
         instances=instances,
         clock=clock,
+        checked=bool(checked),
         runners=runners,
         persistent=persistent,
         sync=sync,

@@ -31,6 +31,7 @@ def reload(life: Lifecycle, actor: Actor, timeout: float | None) -> None:
         program = backend.load(plan, spare)
         with between_messages(life, deadline, "no reload"), life.memory_lock:
             wait_for_copies(life)
+            life.open_console(plan)
             backend.swap(life.placement, life.name, plan, program, spare)
             life.plan = plan
     except LaunchError as error:

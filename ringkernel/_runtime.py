@@ -75,6 +75,7 @@ class Runtime:
         blocks: int | None = None,
         instances: int = 1,
         clock: bool = False,
+        checked: bool = False,
         capacity: int | None = None,
         lease: float | None = DEFAULT_LEASE,
         idle: float | None = DEFAULT_IDLE,
@@ -86,7 +87,8 @@ class Runtime:
         kernel steps aside for other users of the GPU every `lease` seconds, and parks after `idle`
         seconds without a message; None turns either off. `sync` is how the blocks of a grid wait
         for each other. `instances` is how many copies of the state it has. With `clock`, its
-        messages carry a hybrid logical clock.
+        messages carry a hybrid logical clock. With `checked`, an index that is out of bounds
+        fails its message.
         """
         self._check_open()
         if name is not None and (not isinstance(name, str) or not name):
@@ -106,6 +108,7 @@ class Runtime:
                 capacity=capacity,
                 instances=instances,
                 clock=clock,
+                checked=checked,
                 lease=lease,
                 idle=idle,
             )
@@ -145,6 +148,7 @@ class Runtime:
         life = Lifecycle(name, plan, reason, self._pool, placement)
         life.loans = for_instances(loans, range(plan.instances))
         try:
+            life.open_console(plan)
             kernel = Kernel(life)
             with self._lock:
                 self._check_open()

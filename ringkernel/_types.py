@@ -19,7 +19,23 @@ MAX_BYTES = 2**31 - 1  # NumPy's limit for a dtype.
 MAX_DEPTH = 8
 MAX_AXES = 8
 MAX_FIELDS = 1024
-SCALARS = ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16")
+CPP_SCALARS = {
+    "b1": "bool",
+    "i1": "signed char",
+    "i2": "short",
+    "i4": "int",
+    "i8": "long long",
+    "u1": "unsigned char",
+    "u2": "unsigned short",
+    "u4": "unsigned int",
+    "u8": "unsigned long long",
+    "f2": "__half",
+    "f4": "float",
+    "f8": "double",
+    "c8": "::rk::complex<float>",
+    "c16": "::rk::complex<double>",
+}
+SCALARS = tuple(CPP_SCALARS)
 _VECTOR = "ringkernel.vector"
 _TENSOR = "ringkernel.tensor"
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import counter
+from test_debugging import careless, printer
 from test_device_code import toolbox, with_headers
 from test_giving_way import stepper
 from test_grid import reducer, whole
@@ -16,6 +17,7 @@ from test_jobs import halver
 from test_map import batcher
 from test_nn import SMALL, mlp, recurrent
 from test_ops_requests import every_op
+from test_python_handlers import toolbox as in_python
 from test_routes import node
 from test_state import cached
 from test_tensors import algebra
@@ -54,6 +56,9 @@ ACTORS = {
     "node": node,
     "tiled": rk.Stencil("u(1, -1) - previous", shape=(40, 40), edges=("fixed", "reflecting")),
     "streamed": rk.Stencil("u(1, -1, 2)", shape=(9, 9, 10), dtype="f8", edges="periodic"),
+    "python": in_python,
+    "printer": printer,
+    "careless": careless,
     "mlp": mlp(SMALL),
     "lstm": recurrent,
     "with_headers": with_headers,
@@ -73,6 +78,8 @@ ACTORS = {
 }
 OPTIONS = {
     "relay": {"sync": "launches"},
+    "python": {"blocks": 2},
+    "careless": {"checked": True},
     "lstm": {"blocks": 3, "instances": 2},
     "many": {"instances": 9},
     "node": {"instances": 9, "clock": True},

@@ -14,11 +14,12 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_in_the_docs_runs_and_its_assertions_hold(backend, name):
+def test_an_example_in_the_docs_runs_and_its_assertions_hold(backend, name, tmp_path):
     assert "assert " in EXAMPLES[name]
     if "import torch" in EXAMPLES[name]:
         import_torch()
-    run_python(EXAMPLES[name], backend)
+    (file := tmp_path / "example.py").write_text(EXAMPLES[name])
+    run_python(f"import runpy; runpy.run_path({str(file)!r}, run_name='__main__')", backend)
 
 
 @pytest.mark.parametrize(

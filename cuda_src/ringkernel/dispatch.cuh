@@ -170,6 +170,7 @@ RK_DEVICE void serve(const wire::Launch& launch) {
                                    crew};
 
   zero_units<Shape::kThreads>(&desk, sizeof desk);
+  if (threadIdx.x == 0) Actor::open(launch, desk.outcome);
   __syncthreads();
   if constexpr (Shape::kRelay) {
     if (run_leg(around)) sign_off<Actor>(launch, desk, lead(launch, desk, around));

@@ -162,7 +162,7 @@ class Backend(abc.ABC):
                 address=region.handle,
                 lease_ns=nanoseconds(plan.lease),
                 idle_ns=nanoseconds(plan.idle),
-                **addresses,
+                **{part: at for part, at in addresses.items() if part != "console"},
             )
             tenant = _tenant(name, channel, plan, program)
             self.tenants.add(tenant, lambda others: self._admit(tenant, others, replacing))

@@ -12,29 +12,22 @@ from .._code import Code
 from .._definitions import Actor, Handler
 from .._files import CUDA_SRC
 from .._jobs import Job
-from .._plan import Plan
-from .._types import DType, fields_of, parts_of, tensor_of, tensors_in, vector_of, vectors_in
+from .._plan import CONSOLE_SLOT_BYTES, CONSOLE_SLOTS, Plan
+from .._types import (
+    CPP_SCALARS,
+    DType,
+    fields_of,
+    parts_of,
+    tensor_of,
+    tensors_in,
+    vector_of,
+    vectors_in,
+)
+from .checks import add_checks
 
 ENTRY = "ringkernel_serve"
 
 _BARRIER = re.compile(r"\bsync\b|__syncthreads|reduce\b|give_way|include")
-
-_SCALARS = {
-    "b1": "bool",
-    "i1": "signed char",
-    "i2": "short",
-    "i4": "int",
-    "i8": "long long",
-    "u1": "unsigned char",
-    "u2": "unsigned short",
-    "u4": "unsigned int",
-    "u8": "unsigned long long",
-    "f2": "__half",
-    "f4": "float",
-    "f8": "double",
-    "c8": "::rk::complex<float>",
-    "c16": "::rk::complex<double>",
-}
 
 
 @dataclass(frozen=True)
@@ -46,6 +39,7 @@ class Unit:
     options: tuple[str, ...]
     # The user's code in it, by the file name that the compiler reports.
     pieces: dict[str, Code]
+    sites: tuple[str, ...] = ()  # Where each of its checks is.
 
 
 def _marked(label: str, code: Code) -> str:
@@ -78,7 +72,7 @@ class _Types:
             return f"::rk::Is<{self.name(dtype.base)}{extents}>"
         if dtype.names:
             return self._record(dtype)
-        return _SCALARS[f"{dtype.kind}{dtype.itemsize}"]
+        return CPP_SCALARS[f"{dtype.kind}{dtype.itemsize}"]
 
     def payload(self, dtype: DType | None) -> str:
         if dtype is None:
@@ -155,10 +149,21 @@ def _declare_handler(n: int, name: str, plan: Plan, types: _Types) -> list[str]:
 def generate(plan: Plan) -> Unit:
     actor, types = plan.actor, _Types()
     uses_half = any(part == "f2" for dtype in actor._dtypes() for part in parts_of(dtype))
+    uses_half |= actor._mentions("__half")
+    headers = ["<cuda_fp16.h>"] * uses_half
+    if prints := actor._mentions("printf"):
+        headers.append('"ringkernel/console.cuh"')
+    if plan.checked:
+        headers.append('"ringkernel/checked.cuh"')
     # A field may share its name with a macro of some header, and it stays a field.
     undefines = "\n".join(f"#undef {name}" for name in sorted(actor._cpp_names()))
     values = {
-        "includes": "#include <cuda_fp16.h>" if uses_half else "",
+        "includes": "\n".join(f"#include {header}" for header in headers),
+        "console_slots": CONSOLE_SLOTS,
+        "console_slot_bytes": CONSOLE_SLOT_BYTES,
+        "console_at": plan.offsets["console"],
+        "prints": int(prints),
+        "checked": int(plan.checked),
         "undefines": undefines,
         "state": types.name(actor.state),
         "shared": types.name(actor._shared),
@@ -198,11 +203,15 @@ def generate(plan: Plan) -> Unit:
     }
     lines = [_template().substitute(values, records="\n".join(types.definitions))]
     pieces: dict[str, Code] = {}
+    sites: list[str] = []
+    records = (part for dtype in actor._dtypes() for part in parts_of(dtype))
+    tensors = {name for part in records for name, field, _ in fields_of(part) if tensor_of(field)}
 
     def add(label: str, code: Code) -> None:
         label = str(code.path or label)
         pieces[label] = code
-        lines.append(_marked(label, code))
+        text = add_checks(label, code, tensors, sites) if plan.checked else code.text
+        lines.append(_marked(label, Code(text)))
 
     def add_function(signature: str, label: str, code: Code | None) -> None:
         lines.append(f"RK_DEVICE void {signature} {{ {{")
@@ -232,4 +241,4 @@ def generate(plan: Plan) -> Unit:
 
     beside = [code.path.parent for code in pieces.values() if code.path]
     folders = tuple(dict.fromkeys([*beside, *actor.include_dirs]))
-    return Unit("\n".join(lines) + "\n", folders, actor.options, pieces)
+    return Unit("\n".join(lines) + "\n", folders, actor.options, pieces, tuple(sites))

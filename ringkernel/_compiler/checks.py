@@ -1,0 +1,60 @@
+"""Checked mode: puts rk::checked around whatever a body indexes among its own names."""
+
+import re
+
+from .._code import Code
+
+FIRST_CODE = -(2**31) + 1  # A site fails its message with this plus its number.
+
+_NAMES = ("request", "reply", "state", "shared", "local")
+_TOKEN = re.compile(
+    r"""(\s+|//[^\n]*|/\*.*?\*/)|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\w+|->|::|.""", re.DOTALL
+)
+_TRANSLATED_NAME = re.compile(r"[a-z]\w*_\d*")
+_PYTHON_LINE = re.compile(r"^\s*// (.*:\d+)$", re.MULTILINE)
+_CLOSERS = {"[": "]", "(": ")"}
+
+
+def add_checks(label: str, code: Code, tensors: set[str], sites: list[str]) -> str:
+    """`tensors` is the names of fields that are Tensors. `sites` gains where each check is."""
+    text = code.text
+    found = [token for token in _TOKEN.finditer(text) if not token[1]]
+    tokens, insertions = [token[0] for token in found] + ["", ""], []
+    for start, name in enumerate(tokens):
+        is_own = name in _NAMES or (code.is_translated and _TRANSLATED_NAME.fullmatch(name))
+        before = tokens[start - 1]
+        # After a type's name, this is a declaration.
+        is_declared = before.isidentifier() and before not in ("return", "else", "do")
+        if not is_own or is_declared or before in (".", "->", "::"):
+            continue
+        at = start + 1
+        while tokens[at] in (".", "[", "("):
+            if tokens[at] == ".":
+                at += 2
+                continue
+            if tokens[at] == "(" and at > start + 1 and tokens[at - 1] not in tensors:
+                break
+            insertions.append((found[start].start(), "::rk::checked("))
+            insertions.append((found[at].start(), f", {FIRST_CODE + len(sites)})"))
+            sites.append(_site(label, code, found[at].start()))
+            at = _after_closer(tokens, at)
+    for position, inserted in sorted(insertions, reverse=True):
+        text = f"{text[:position]}{' ' * text[:position].endswith(':')}{inserted}{text[position:]}"
+    return text
+
+
+def _after_closer(tokens: list[str], at: int) -> int:
+    opener, depth = tokens[at], 0
+    for index in range(at, len(tokens)):
+        depth += (tokens[index] == opener) - (tokens[index] == _CLOSERS[opener])
+        if not depth:
+            return index + 1
+    return len(tokens) - 1
+
+
+def _site(label: str, code: Code, position: int) -> str:
+    earlier = code.text[:position]
+    if code.is_translated and (lines := _PYTHON_LINE.findall(earlier)):
+        return str(lines[-1])
+    number = earlier.count("\n")
+    return f"{label}, line {number + 1}: {code.text.split(chr(10))[number].strip()}"

@@ -1,0 +1,350 @@
+"""Calls of Python's, math's and NumPy's functions, and of the kernel's own."""
+
+import abc
+import ast
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from .._types import SCALARS, DType, vector_of
+from . import numbers, places
+from .expressions import Expressions
+from .source import RefusalError, require
+from .values import (
+    BOOL,
+    FLOAT,
+    INT,
+    UNKNOWN,
+    Items,
+    Special,
+    Value,
+    constant,
+    convert,
+    count,
+    cpp_type,
+    derived,
+    number,
+)
+
+MAX_ARRAY_BYTES = 16 << 10
+NEW_ARRAY = "new array"  # The root of a Value whose code is a declaration, with {} for its name.
+
+_REDUCTIONS = ("sum", "product", "min", "max", "bit_and", "bit_or", "bit_xor")
+_WORDS = ("i4", "u4", "i8", "u8")
+# Each one's name in CUDA, and the types that it takes.
+_ATOMICS = {
+    "atomic_add": ("Add", (*_WORDS, "f4", "f8")),
+    "atomic_exchange": ("Exch", (*_WORDS, "f4")),
+    "atomic_cas": ("CAS", _WORDS),
+    **{f"atomic_{name}": (name.title(), _WORDS) for name in ("min", "max", "and", "or", "xor")},
+}
+_FROM_MATH: dict[Any, str] = {
+    getattr(math, name): name
+    for name in (*numbers.C_NAMES.values(), "erf", "erfc", "lgamma")
+    if hasattr(math, name)
+}
+_ROUNDING: dict[Any, str] = {
+    math.floor: "floor",
+    math.ceil: "ceil",
+    math.trunc: "trunc",
+    round: "rint",
+}
+
+
+class Calls(Expressions):
+    @abc.abstractmethod
+    def helper(self, function: FunctionType, *arguments: Value, **named: Value) -> Value: ...
+
+    @abc.abstractmethod
+    def check_write(self, place: Value) -> None: ...
+
+    def call(self, node: ast.Call) -> Value:
+        callee = self.value(node.func)
+        require(
+            all(keyword.arg for keyword in node.keywords), "name each argument; ** cannot be used"
+        )
+        parts = [
+            *map(self.value, node.args),
+            *(self.value(keyword.value) for keyword in node.keywords),
+        ]
+        names, first = [keyword.arg for keyword in node.keywords], len(node.args)
+        run = self._find(callee)
+
+        def build(*given: Value) -> Value:
+            named: dict[Any, Value] = dict(zip(names, given[first:], strict=True))
+            try:
+                inspect.signature(run).bind(*given[:first], **named)
+            except TypeError as error:
+                raise RefusalError(f"{ast.unparse(node.func)}: {error}") from None
+            return run(*given[:first], **named)
+
+        # An atomic's first argument is a place, which must not be copied.
+        if isinstance(callee.known, Special) and callee.known.method in _ATOMICS and first:
+            return self.in_order(parts[1:], functools.partial(build, parts[0]))
+        return self.in_order(parts, build)
+
+    def _find(self, callee: Value) -> Callable[..., Value]:
+        function = callee.known
+        require(callable(function) or isinstance(function, Special), f"{callee} cannot be called")
+        if isinstance(function, Special):
+            return self._special(function)
+        if isinstance(function, np.ufunc):
+            return functools.partial(_ufunc, function)
+        if isinstance(function, type) and issubclass(function, np.generic):
+            return lambda x: _cast(x, _dtype(callee))
+        if function in _ROUNDING:
+            return lambda x: _to_int(x, _ROUNDING[function])
+        if function in _FROM_MATH:
+            return functools.partial(_from_math, _FROM_MATH[function])
+        known: dict[Any, Callable[..., Value]] = {
+            abs: lambda x: numbers.apply("absolute", x, by_python=True),
+            pow: lambda x, y: self.operate(ast.Pow(), x, y),
+            int: lambda x: _to_int(x, "trunc"),
+            float: lambda x: _cast(x, FLOAT, weak=True),
+            bool: lambda x: _cast(x, BOOL, weak=True),
+            len: _length,
+            print: _print,
+            min: lambda a, b, *rest: _extreme("least", a, b, *rest),
+            max: lambda a, b, *rest: _extreme("most", a, b, *rest),
+            np.clip: lambda x, low, high: _ufunc(np.minimum, _ufunc(np.maximum, x, low), high),
+            np.zeros: lambda shape, dtype=_DOUBLE: _array(shape, dtype, ""),
+            np.empty: lambda shape, dtype=_DOUBLE: _array(shape, dtype, ""),
+        }
+        for test in (math.isnan, math.isinf, math.isfinite):
+            known[test] = functools.partial(_classify, test.__name__)
+        if function in known:
+            return known[function]
+        require(
+            isinstance(function, FunctionType) and not str(function.__module__).startswith("numpy"),
+            f"{getattr(function, '__name__', function)}() is not supported; write a loop or a "
+            "helper function, or see docs/python-handlers.md for those that are",
+        )
+        return functools.partial(self.helper, function)
+
+    def _special(self, special: Special) -> Callable[..., Value]:
+        method, team = special.method, self.body.has_team
+        if special.owner:
+            return functools.partial(self._vector, method, special.owner)
+        if special.name != "ctx":
+            known = self.body.outlets[special.name]
+            require(
+                method in known,
+                f"the actor's {special.name}s are {list(known)}, with no {method!r}",
+            )
+            post = functools.partial(self._post, special, known[method])
+            return post if special.name == "send" else lambda value: post(value)
+        if method in _ATOMICS:
+            return functools.partial(_atomic, method)
+        if method in ("reduce", "all_reduce", "block_reduce"):
+            return functools.partial(_reduce, method)
+        methods: dict[str, Callable[..., Value]] = {
+            "rank": lambda: count("ctx.rank()", varying=team),
+            "size": lambda: count("ctx.size()"),
+            "leader": lambda: Value("ctx.leader()", BOOL, weak=True, varying=team),
+            "sync": lambda: _action("ctx.sync()"),
+            "shared_array": lambda shape, dtype=_DOUBLE: _array(shape, dtype, "__shared__ "),
+        }
+        if self.body.has_message:
+            methods |= {
+                "instance": lambda: count("ctx.instance()"),
+                "clock": lambda: Value("ctx.clock()", np.dtype("u8")),
+                "resumed_at": lambda: Value("ctx.resumed_at()", INT, weak=True),
+                "fail": lambda code: _action(f"ctx.fail({_integer(code, 'a code', 'i4')})"),
+                "give_way": lambda next_step: Value(
+                    f"ctx.give_way({_integer(next_step, 'a step')})", BOOL, weak=True, effects=True
+                ),
+            }
+        require(
+            method != "range", "ctx.range() can only be looped over, as in `for i in ctx.range(n)`"
+        )
+        require(
+            method in methods,
+            f"`ctx` has no {method!r} here; it has {[*methods, 'range']}, reductions and atomics",
+        )
+        return methods[method]
+
+    def _holding(self, declared: str, dtype: DType, value: Value, use: str) -> Value:
+        """Calls `use` on a variable that has been set to the value."""
+        name = self.body.fresh("value")
+        lines = places.store(Value(name, dtype), value, self.body.fresh)
+        code = (
+            f"[&] {{ {declared} {name}{{}}; {' '.join(lines)} return {use.replace('@', name)}; }}()"
+        )
+        return Value(code, BOOL, weak=True, varying=self.body.has_team, effects=True)
+
+    def _post(
+        self, outlet: Special, dtype: DType, value: Value, instance: Value | None = None
+    ) -> Value:
+        to = "" if instance is None else f", {_integer(instance, 'an instance')}"
+        return self._holding(
+            f"rk::{outlet.name}s::{outlet.method}", dtype, value, f"{outlet}(@{to})"
+        )
+
+    def _vector(self, method: str, vector: Value, *arguments: Value) -> Value:
+        require(
+            len(arguments) == (method != "clear"),
+            f"{method} takes {int(method != 'clear')} arguments",
+        )
+        if method == "append":
+            self.check_write(vector)
+            element = vector_of(vector.type).dtype  # type: ignore[union-attr]
+            declared = f"typename rk::py::ElementOf<decltype(&{vector.code}[0])>::Type"
+            return self._holding(declared, element, arguments[0], f"{vector.code}.push_back(@)")
+        require(not vector.readonly, "this Vector is read-only; resize one in `reply` or `state`")
+        return _action(
+            f"{vector.code}.{method}({''.join(_integer(n, 'a length') for n in arguments)})"
+        )
+
+
+_DOUBLE = constant(np.float64)
+
+
+def _action(code: str) -> Value:
+    return Value(code, known=None, effects=True)
+
+
+def _integer(value: Value, what: str, dtype: str = "i8") -> str:
+    return convert(places.whole_number(value, what), np.dtype(dtype))
+
+
+def _dtype(given: Value) -> DType:
+    try:
+        dtype: DType = np.dtype(given.known)
+    except (TypeError, ValueError):
+        dtype = np.dtype(object)
+    require(
+        dtype.isnative and dtype.str[1:] in SCALARS,
+        f"{given} is no type of number; use one such as np.float32",
+    )
+    return dtype
+
+
+def _cast(x: Value, dtype: DType, *, weak: bool = False) -> Value:
+    code = convert(x, dtype)
+    if x.known is not UNKNOWN and x.weak and dtype.kind != "c":
+        with np.errstate(over="ignore"):
+            return constant(dtype.type(x.known).item() if weak else dtype.type(x.known))
+    return derived(code, dtype, x, weak=weak)
+
+
+def _to_int(x: Value, rounding: str) -> Value:
+    if number(x).type.kind != "f":
+        return numbers.as_int(x)
+    return derived(f"(long long){rounding}({convert(x, FLOAT)})", INT, x, weak=True)
+
+
+def _ufunc(function: np.ufunc, *operands: Value) -> Value:
+    name = function.__name__
+    require(
+        len(operands) == function.nin and function.nout == 1,
+        f"np.{name} takes {function.nin} numbers and must give one",
+    )
+    if name in ("isnan", "isinf", "isfinite"):
+        return _classify(name, *operands).but(weak=False)
+    return numbers.apply(name, *operands, by_python=False)
+
+
+def _classify(name: str, x: Value) -> Value:
+    return derived(f"bool({name}({convert(x, FLOAT)}))", BOOL, x, weak=True)
+
+
+def _from_math(name: str, *operands: Value) -> Value:
+    wanted = 2 if name in ("pow", "atan2", "hypot", "copysign", "fmod") else 1
+    require(len(operands) == wanted, f"math.{name} takes {wanted} here")
+    code = f"{name}({', '.join(convert(operand, FLOAT) for operand in operands)})"
+    return derived(code, FLOAT, *operands, weak=True)
+
+
+def _print(*values: Value) -> Value:
+    formats, arguments = [], []
+    for value in values:
+        if isinstance(value.known, str):
+            text = value.known.replace("%", "%%").encode()
+            formats.append(
+                "".join(
+                    chr(b) if 32 <= b < 127 and b not in b'"?\\' else f"\\{b:03o}" for b in text
+                )
+            )
+        elif (dtype := number(value).type).kind == "b":
+            formats.append("%s")
+            arguments.append(f'{value.code} ? "True" : "False"')
+        else:
+            digits = np.finfo(dtype).precision + 1 if dtype.kind == "f" else 0
+            formats.append({"i": "%lld", "u": "%llu", "f": f"%.{digits}g"}[dtype.kind])
+            arguments.append(convert(value, np.dtype(f"{dtype.kind}8")))
+    return _action(f'printf("{" ".join(formats)}\\n"{"".join(f", {each}" for each in arguments)})')
+
+
+def _length(x: Value) -> Value:
+    if isinstance(x.known, Items):
+        return constant(len(x.known))
+    require(shape := places.shape_of(x), f"{x} has no length")
+    return shape[0]
+
+
+def _extreme(name: str, *operands: Value) -> Value:
+    def pair(a: Value, b: Value) -> Value:
+        common = a if a.dtype == b.dtype else numbers.apply("add", a, b, by_python=True)
+        code = f"rk::{name}({convert(number(a), common.type)}, {convert(number(b), common.type)})"
+        natural = a.natural and b.natural
+        return derived(code, common.type, a, b, weak=a.weak and b.weak, natural=natural)
+
+    if all(operand.is_number and operand.known is not UNKNOWN for operand in operands):
+        return constant((min if name == "least" else max)(operand.known for operand in operands))
+    return functools.reduce(pair, operands)
+
+
+def _array(shape: Value, dtype: Value, space: str) -> Value:
+    lengths = [each.known for each in (shape.known if isinstance(shape.known, Items) else [shape])]
+    require(
+        lengths and all(isinstance(n, int | np.integer) and n > 0 for n in lengths),
+        "an array's shape must be constants above zero; make it as large as it can ever be",
+    )
+    element = _dtype(dtype)
+    size = math.prod(map(int, lengths)) * element.itemsize
+    require(
+        size <= MAX_ARRAY_BYTES,
+        f"this array takes {size:,} bytes, over {MAX_ARRAY_BYTES:,}; use `shared` or `state`",
+    )
+    extents = "".join(f"[{n}]" for n in lengths)
+    code = f"{space}{cpp_type(element)} {{}}{extents}{'' if space else ' = {{}}'};"
+    return Value(code, np.dtype((element, tuple(lengths))), root=NEW_ARRAY, varying=not space)
+
+
+def _reduce(method: str, op: Value, x: Value) -> Value:
+    require(op.known in _REDUCTIONS, f"the operation must be one of {_REDUCTIONS}")
+    dtype = number(x).type
+    require(dtype.itemsize >= 4, f"a reduction takes 32 or 64 bits, not {x}; convert it first")
+    code = f"ctx.{method}(rk::{op.known}, {convert(x, dtype)})"
+    return Value(code, dtype, weak=x.weak, effects=True, varying=method == "reduce")
+
+
+def _atomic(method: str, place: Value, *operands: Value) -> Value:
+    name, dtypes = _ATOMICS[method]
+    require(
+        len(operands) == 1 + (name == "CAS"),
+        f"ctx.{method} takes a place and {1 + (name == 'CAS')} more",
+    )
+    require(
+        place.is_number
+        and place.root
+        and place.root != "local"
+        and place.root != "array"
+        and not place.readonly,
+        "an atomic needs a field or an element of `state`, `reply`, a Tensor or shared memory",
+    )
+    dtype = place.type
+    require(
+        dtype in dtypes,
+        f"ctx.{method} takes {[np.dtype(each).name for each in dtypes]}, not {place}",
+    )
+    # CUDA has signed 64-bit atomics only where the sign matters.
+    word = np.dtype("u8") if dtype == INT and name not in ("Min", "Max") else dtype
+    rest = ", ".join(f"({cpp_type(word)}){convert(operand, dtype)}" for operand in operands)
+    code = f"({cpp_type(dtype)})atomic{name}(({cpp_type(word)}*)&{place.code}, {rest})"
+    return Value(code, dtype, varying=True, effects=True)

@@ -1,0 +1,146 @@
+"""printf, and checked mode."""
+
+import ctypes
+
+import numpy as np
+import pytest
+from helpers import counter, eventually, run_python
+
+import ringkernel as rk
+
+FORMAT = "%d %5u|%-4x|%lld %hhd %c %s %.3f %+e %g %*d %.*s 100%%"
+
+
+def chat(request):
+    print('é 5% "?"', request, request > 0, np.float32(request) / 4, np.uint64(2**63))
+
+
+printer = rk.Actor(
+    {
+        "all": rk.Handler(
+            f'printf("{FORMAT}\\n", -1, -1, 255, -(1ll << 40), 200, 65, "text", 0.5f, 1e9, 1e-7,'
+            ' 4, 7, 2, "abc");'
+        ),
+        "unfit": rk.Handler('printf("%d %s\\n", 1.5); printf("%s", "' + "x" * 600 + '");'),
+        "many": rk.Handler(
+            'for (int i : ctx.range(request)) reply += printf("%d\\n", i) > 0;',
+            request="i4",
+            reply="i4",
+        ),
+        "each": rk.Handler('printf("%d\\n", ctx.rank());', scope="grid"),
+        "chat": rk.Handler(chat, request="i2"),
+    }
+)
+
+
+def printed(capsys, lines):
+    text = []
+    eventually(lambda: text.append(capsys.readouterr().out) or "".join(text).count("\n") >= lines)
+    return "".join(text)
+
+
+def test_printf_appears_while_a_kernel_that_never_leaves_is_running(runtime, capsys):
+    kernel = runtime.launch(printer, lease=None, idle=None, blocks=2, threads=64)
+    kernel.call("all")
+    given = -1, -1, 255, ctypes.c_longlong(-(1 << 40)), 200, 65, b"text"
+    given += *map(ctypes.c_double, (0.5, 1e9, 1e-7)), 4, 7, 2, b"abc"
+    expected = ctypes.create_string_buffer(200)
+    ctypes.CDLL(None).snprintf(expected, 200, FORMAT.encode(), *given)
+    assert printed(capsys, 1) == expected.value.decode() + "\n"
+    kernel.call("chat", -3)
+    assert printed(capsys, 1) == f'é 5% "?" -3 False -0.75 {2**63}\n'
+    kernel.call("each")
+    assert sorted(map(int, printed(capsys, 128).split())) == list(range(128))
+    kernel.call("unfit")
+    assert printed(capsys, 2) == "%d %s\n" + "x" * 491 + "[cut short]\n"
+    assert kernel.status().launches == 1
+
+
+def test_what_does_not_fit_in_the_ring_is_dropped_and_counted(runtime, capsys):
+    kernel = runtime.launch(printer, blocks=2, threads=64)
+    with kernel._life.console._lock:
+        assert kernel.call("many", 5000) == 4096
+    kernel.terminate()
+    *numbers, note = capsys.readouterr().out.splitlines()
+    assert numbers == list(map(str, range(4096)))
+    assert note.endswith("calls dropped: 904]")
+
+
+def test_printf_can_come_with_a_reload_and_is_not_lost_at_exit(backend):
+    code = """
+        kernel = rk.Runtime().launch(rk.Actor({"go": rk.Handler("")}))
+        kernel.reload(rk.Actor({"go": rk.Handler('printf("last words");')}))
+        kernel.send("go")
+    """
+    assert run_python(code, backend) == "last words"
+
+
+def pick(row, at):
+    return row[at]
+
+
+def in_python(request, state):
+    scratch = np.zeros(2, np.int32)
+    scratch[request[0]] = 1
+    return pick(state.table[1], request[1])
+
+
+INDICES, matrix = ("i8", 2), rk.Tensor("i4", 2)
+careless = rk.Actor(
+    {
+        "array": rk.Handler(
+            """
+            int local_copy[2] = {1, 2}, other[2] = {};  // state.table[99] is only a comment.
+            state.table[request[0]][request[1]] += local_copy[0] + other[0];
+            reply = true ? sizeof state.table[0] :state.table[0][0];
+            """,
+            request=INDICES,
+            reply="i4",
+        ),
+        "vector": rk.Handler(
+            "reply.resize(2);\nreply[request[0]] = last(state);",
+            request=INDICES,
+            reply=rk.Vector("i4", 9),
+        ),
+        "tensor": rk.Handler(
+            "if (ctx.rank() == ctx.size() - 1) state.tensor(request[0], request[1]) = 5;",
+            request=INDICES,
+            scope="grid",
+        ),
+        "python": rk.Handler(in_python, request=INDICES, reply="i4"),
+        "fail": counter.handlers["fail"],
+    },
+    state=[("table", "i4", (2, 3)), ("total", "i8"), ("tensor", matrix)],
+    preamble="int last(rk::State& state) { return state.tensor[5]; }",
+)
+
+
+def test_checked_mode_fails_a_stray_index_with_its_line_and_harms_nothing(launch, runtime):
+    tensor, line = runtime.zeros((2, 3), "i4"), in_python.__code__.co_firstlineno
+    kernel = launch(careless, checked=True, state={"tensor": tensor}, blocks=2, threads=32)
+    for handler, request, where in [
+        ("array", (0, 3), r"handler 'array', line 3: state\.table\[request"),
+        ("array", (1 << 40, 0), "line 3"),
+        ("array", (-1, 0), "line 3"),
+        ("vector", (2, 0), "handler 'vector', line 2"),
+        ("tensor", (0, 3), "handler 'tensor', line 1"),
+        ("python", (2, 0), f"test_debugging.py:{line + 2}$"),
+        ("python", (0, -4), f"test_debugging.py:{pick.__code__.co_firstlineno + 1}$"),
+    ]:
+        with pytest.raises(rk.HandlerError, match=f"out of bounds at .*{where}") as caught:
+            kernel.call(handler, request)
+        assert caught.value.code is None
+    assert not kernel.snapshot()["table"].any()
+    assert not tensor.read().any()
+
+    assert kernel.call("array", (1, 2)) == 12
+    kernel.call("tensor", (1, 2))
+    assert kernel.call("vector", (1, 0)).tolist() == [0, 5]
+    assert kernel.call("python", (-2, -1)) == 1
+    with pytest.raises(rk.HandlerError, match="failed with code 3"):
+        kernel.call("fail", 3)
+    with pytest.raises(rk.HandlerError, match=r"out of bounds.*at index 1"):
+        kernel.map("python", [(0, 0), (0, 3)])
+    kernel.update({"tensor": None})
+    with pytest.raises(rk.HandlerError, match="preamble, line 1"):
+        kernel.call("vector", (0, 0))

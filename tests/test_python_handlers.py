@@ -1,0 +1,271 @@
+"""Bodies that are Python functions: what they can use, and what they are told when they cannot."""
+
+import math
+import pickle
+import re
+
+import numpy as np
+import pytest
+from helpers import run_python
+from test_python_programs import define
+
+import ringkernel as rk
+
+WINDOW = np.hanning(8).astype("f4")
+BINS, DEBUG = 4, False
+POINT = [("at", "f4", 2), ("id", "u2")]
+
+
+def clamp(x, low=0, high=BINS - 1):
+    if x < low:
+        return low
+    return min(x, high)
+
+
+def histogram(request, reply, state, ctx):
+    counts = ctx.shared_array(BINS, np.int32)
+    for i in ctx.range(BINS):
+        counts[i] = 0
+    ctx.sync()
+    for i in ctx.range(len(request)):
+        ctx.atomic_add(counts[clamp(int(request[i]))], 1)
+        ctx.atomic_max(state.top, np.int64(request[i]))
+    ctx.sync()
+    for i in ctx.range(BINS):
+        reply[i] = counts[i]
+        state.counts[i] += counts[i]
+    if not ctx.leader():
+        return
+    state.calls += 1
+    if DEBUG:
+        print("never translated")
+
+
+def norm(request, ctx):
+    total = 0
+    rows, columns = request.shape
+    for i in ctx.range(rows):
+        for j in range(columns):
+            total += request[i, -1 - j] ** 2
+    return math.sqrt(ctx.all_reduce("sum", total))
+
+
+def positives(request, reply, emit):
+    for x in request:
+        if x > 0:
+            reply.append(((x, -x), len(reply)))
+        else:
+            emit.dropped(x)
+
+
+def windowed(request, shared, local, ctx):
+    if request < 0:
+        return ctx.fail(7)
+    return shared.table[request] * local.scale, WINDOW[:]
+
+
+def count_up(request, reply, ctx):
+    for step in range(ctx.resumed_at(), request):
+        reply.total += step
+        if ctx.give_way(step + 1):
+            return
+
+
+def bump(state):
+    state.calls += 1
+    return state.calls
+
+
+def in_order(state):
+    a, b = 1, 2
+    a, b = b, a
+    state.counts[0] = 10 * a + b
+    state.calls = 0
+    state.counts[bump(state)] += 10 * bump(state)
+    return state.calls - bump(state), 0 < bump(state) < 5, state.calls
+
+
+def resume(state, shared, local, ctx):
+    local.scale = 2
+    for i in ctx.range(8):
+        shared.table[i] = WINDOW[i] + state.calls
+
+
+def suspend(state, ctx):
+    if ctx.rank() == 0:
+        ctx.atomic_add(state.leases, 1)
+
+
+VALUES = rk.Vector("f4", 500)
+toolbox = rk.Actor(
+    {
+        "histogram": rk.Handler(histogram, request=VALUES, reply=("i4", BINS), scope="block"),
+        "norm": rk.Handler(
+            norm, request=rk.Tensor("f4", 2, readonly=True), reply="f8", scope="grid"
+        ),
+        "positives": rk.Handler(positives, request=VALUES, reply=rk.Vector(POINT, 9)),
+        "windowed": rk.Handler(windowed, request="i4", reply=[("one", "f4"), ("all", "f8", 8)]),
+        "count_up": rk.Handler(count_up, request="i8", reply=[("total", "i8")]),
+        "in_order": rk.Handler(in_order, reply=("i4", 3)),
+    },
+    state=[("counts", "i8", BINS), ("calls", "i4"), ("top", "i8"), ("leases", "u8")],
+    emits={"dropped": "f8"},
+    shared=[("table", "f4", 8)],
+    local=[("scale", "f4")],
+    resume=resume,
+    suspend=suspend,
+)
+
+
+def test_python_bodies_reach_all_that_cuda_ones_do(launch, runtime):
+    kernel = launch(pickle.loads(pickle.dumps(toolbox)), blocks=2, threads=64, lease=1e-3)
+    reply = kernel.call("windowed", 3)
+    assert (reply["one"], reply["all"].tolist()) == (2 * WINDOW[3], WINDOW.tolist())
+    with pytest.raises(rk.HandlerError, match="code 7"):
+        kernel.call("windowed", -1)
+
+    values = np.random.default_rng(0).normal(2, 2, 400).astype("f4")
+    expected = np.bincount(values.astype(int).clip(0, BINS - 1))
+    assert [kernel.call("histogram", values).tolist() for _ in range(2)] == [expected.tolist()] * 2
+    state = kernel.snapshot()
+    assert (state["calls"], state["top"], state["leases"] > 0) == (2, int(values.max()), True)
+    assert state["counts"].tolist() == (2 * expected).tolist()
+
+    assert kernel.call("norm", runtime.array(values.reshape(80, 5))) == pytest.approx(
+        np.linalg.norm(values)
+    )
+    points = kernel.call("positives", [3, -1.5, 4])
+    assert (points["at"].tolist(), points["id"].tolist()) == ([[3, -3], [4, -4]], [0, 1])
+    assert kernel.receive() == ("dropped", -1.5)
+    assert kernel.call("count_up", 200_000)["total"] == sum(range(200_000))
+
+    twin = np.rec.array(np.zeros(1, toolbox.state))[0]
+    twin.counts = state["counts"]
+    assert kernel.call("in_order").tolist() == list(in_order(twin))
+    assert kernel.snapshot()["counts"].tolist() == twin.counts.tolist()
+
+
+def test_a_python_body_sends_to_another_kernel(runtime):
+    def split(request, send):
+        send.out(request // 2)
+        send.out(request % 2)
+
+    def add(state, request):
+        state.total += request
+
+    sender = runtime.launch(
+        rk.Actor({"split": rk.Handler(split, request="i4")}, sends={"out": "i4"})
+    )
+    receiver = runtime.launch(
+        rk.Actor({"add": rk.Handler(add, request="i4")}, state=[("total", "i8")])
+    )
+    runtime.connect(sender, "out", receiver, "add")
+    sender.call("split", -7)
+    runtime.drain()
+    assert receiver.snapshot()["total"] == -3
+
+
+NUMPY = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh floor ceil trunc"
+NUMPY += " arcsin arccos arctan arcsinh arctanh fabs signbit isinf isfinite"
+MATH = "sqrt exp log log1p sin acos atan tanh erf erfc lgamma floor ceil isnan"
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_math_and_numpy_functions_match(runtime, dtype):
+    calls = [f"np.{name}(x)" for name in NUMPY.split()] + [
+        f"math.{name}(x)" for name in MATH.split()
+    ]
+    calls += [
+        f"np.{name}(x, y)" for name in ("arctan2", "hypot", "power", "copysign", "fmod", "fmin")
+    ]
+    calls += ["math.atan2(x, y)", "x ** y", "np.clip(y, -1, x)", "round(y)", "np.pi * int(y) ** 2"]
+    function = define(
+        f"def body(request):\n    x, y = request[0], request[1]\n    return {', '.join(calls)}\n"
+    )
+    kernel = runtime.launch(
+        rk.Actor({"f": rk.Handler(function, request=(dtype, 2), reply=("f8", len(calls)))})
+    )
+    for request in np.array([[0.3, -2.5], [0.99, 3.5], [1e-3, 0.7]], dtype):
+        np.testing.assert_allclose(
+            kernel.call("f", request), function(request), *[8 * np.finfo(dtype).eps] * 2
+        )
+
+
+def test_the_translation_can_be_printed_and_follows_each_actors_types():
+    def add(state, request):
+        state.total += request
+        return state.total
+
+    handler = rk.Handler(add, request="f4", reply="f4")
+    assert handler.body.startswith("def add(state, request):")
+    first = rk.Actor({"add": handler}, state=[("total", "f4")])
+    assert "state.total = (state.total + request);" in first.handlers["add"].body
+    second = rk.Actor(first.handlers, state=[("total", "f8")])
+    assert "(double)(request)" in second.handlers["add"].body
+    assert pickle.loads(pickle.dumps(first)) == first
+
+
+REFUSED = {
+    "state.total += 1": r"every thread would make this write.*ctx\.leader",
+    "for i in ctx.range(4):\n        state.total += request[i]": "every thread would make",
+    "row = state.row\n    row[0] = 1": "every thread would make",
+    "reply[0] = 2 * request": "loop over its elements",
+    "request[0] = 1": "read-only",
+    "reply = 1": "assigning to `reply` itself",
+    "reply[4] = 1": "out of bounds",
+    "reply[0.5] = 1": "must be an integer",
+    "reply[1:3] = 0": "Slice is not supported; loop",
+    "x = [i for i in range(3)]": "np.zeros",
+    "assert request[0]": r"ctx\.fail",
+    "print(f'{request[0]}')": "the parts one by one",
+    "np.sum(request)": r"sum\(\) is not supported",
+    "reply[0] = np.logaddexp(request[0], 1)": "logaddexp of float32 is not supported",
+    "reply[0] = state.nothing": r"its fields are \['total', 'row'\]",
+    "reply[0] = missing": "'missing' is not defined",
+    "reply[0] = request[0] << 1": "NumPy has no left_shift of float32 and int",
+    "reply[0] = np.int8(request[0]) + 300": "300 does not fit in int8",
+    "x = np.zeros(ctx.rank())": "must be constants",
+    "x = state.total\n    if x:\n        x = request[0]\n    x += 1": "float32 on one",
+    "if state.total:\n        x = np.zeros(2)\n    x[0] = 1": "inside an `if` or a loop",
+    "ctx.atomic_min(reply[0], 1)": "ctx.atomic_min takes",
+    "ctx.all_reduce('mean', 1)": "must be one of",
+    "ctx.wait()": "`ctx` has no 'wait'",
+    "body(request, reply, state, ctx)": "cannot call itself",
+    "return 1, 2": "takes 4 values, not 2",
+    "for i, x in enumerate(request): pass": "index the arrays",
+}
+
+
+@pytest.mark.parametrize("text", REFUSED)
+def test_anything_else_is_an_error_with_its_line_and_a_remedy(text):
+    function = define(f"def body(request, reply, state, ctx):\n    {text}\n")
+    handler = rk.Handler(function, request=("f4", 4), reply=("f4", 4), scope="block")
+    with pytest.raises(rk.CompileError, match=REFUSED[text]) as caught:
+        rk.Actor({"go": handler}, state=[("total", "i8"), ("row", "f4", 2)])
+    last = text.split("\n")[-1].strip()
+    assert re.match(rf"<cell \d+>:{2 + text.count(chr(10))}, in body: ", str(caught.value))
+    assert str(caught.value).endswith(f"\n    {last}")
+
+
+def test_a_function_that_cannot_be_a_body_says_why():
+    def wrong(x):
+        pass
+
+    def stateful(state):
+        pass
+
+    with pytest.raises(
+        rk.CompileError, match=rf"{__file__}:{wrong.__code__.co_firstlineno}.*not 'x'"
+    ):
+        rk.Actor({"go": rk.Handler(wrong)})
+    with pytest.raises(rk.CompileError, match="give the Actor a `state` type"):
+        rk.Actor({"go": rk.Handler(stateful)})
+    with pytest.raises(rk.CompileError, match="with `def`"):
+        rk.Handler(lambda request: request)
+    run_python(
+        """
+        exec("def body(): pass")
+        with pytest.raises(rk.CompileError, match="a file or a notebook"):
+            rk.Handler(body)
+        """
+    )
