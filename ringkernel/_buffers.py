@@ -87,10 +87,17 @@ class Pool:
         weakref.finalize(block, self._take_back, resource).atexit = False
         return Buffer(self, block, shape, dtype)
 
-    def window(self, address: int, size: int, owner: object, dtype: str = "u1") -> "Buffer":
-        """A buffer of `size` bytes that `owner` keeps alive."""
-        block = Block(Resource(None, address, size, lambda: None), owner)
-        return Buffer(self, block, (size // np.dtype(dtype).itemsize,), np.dtype(dtype))
+    def window(
+        self,
+        address: int,
+        size: int,
+        owner: object,
+        dtype: Any = "u1",
+        shape: tuple[int, ...] | None = None,
+    ) -> "Buffer":
+        """A buffer of `size` bytes that `owner` keeps alive, by default with one axis."""
+        block, dtype = Block(Resource(None, address, size, lambda: None), owner), np.dtype(dtype)
+        return Buffer(self, block, (size // dtype.itemsize,) if shape is None else shape, dtype)
 
     def _count(self, resource: Resource, change: int) -> None:
         self._live += change

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from ._backends.image import Entry, Image
-from ._backends.stock import Resource
 from ._backends.tenants import Deadline
-from ._buffers import Block, Buffer, Pool, check_shape
+from ._buffers import Buffer, Pool, check_shape
 from ._errors import DeviceFaultError, KernelTimeoutError, LaunchError, MessageError
 from ._launch_config import LaunchConfig
 from ._loans import Lender
@@ -57,8 +56,7 @@ class Module:
         if not is_writable:  # A copy, so that a write cannot fault the process.
             values = np.frombuffer(self._pool.backend.read(address, size), dtype)
             return self._pool.array(values.reshape(axes), dtype, mapped=False)
-        block = Block(Resource(None, address, size, lambda: None), owner=self)
-        return Buffer(self._pool, block, axes, dtype)
+        return self._pool.window(address, size, self, dtype, axes)
 
     def _check_name(self, name: str) -> None:
         self._check_process()

@@ -82,6 +82,8 @@ def pick(row, at):
 def in_python(request, state):
     scratch = np.zeros(2, np.int32)
     scratch[request[0]] = 1
+    waves = np.zeros(2, np.complex64)
+    waves[1] = 1
     return pick(state.table[1], request[1])
 
 

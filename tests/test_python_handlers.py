@@ -165,6 +165,45 @@ def test_a_python_body_sends_to_another_kernel(runtime):
     assert receiver.snapshot()["total"] == -3
 
 
+CORNERS = """
+TABLES, N = (np.arange(3), np.arange(3) * 7), 6
+def bump(state):
+    state.calls += 1
+    return state.calls
+def search(r):
+    while True:
+        for x in r:
+            if x < 9:
+                break
+        return x
+def body(request, state):
+    a, b, c, d = r = request
+    state.calls = 0
+    state.counts[state.calls] += bump(state)
+    grid = np.zeros((int(N * 0.5), abs(-2)), np.int8)
+    grid[1, :] = 4
+    best = 0
+    for i in range(2):
+        if r[i] > 205:
+            best = r[i]
+    if 0 < N < 4:
+        raise ValueError
+    return (
+        min(a, int(b) + 50), max(int(d) - 3, d), np.fmod(np.int8(-7), np.int8(c)), np.fmax(a, c),
+        np.logical_xor(a, 0.0), TABLES[1][d], search(r), grid[1, 1], best, a < float("inf"),
+        state.counts[0],
+    )
+"""
+
+
+def test_corners_agree_with_cpython(runtime):
+    function, request = define(CORNERS), np.array([200, 210, 5, 2], "u1")
+    handler = rk.Handler(function, request=("u1", 4), reply=("i8", 11))
+    actor = rk.Actor({"f": handler}, state=[("calls", "i4"), ("counts", "i4", 2)])
+    expected = function(request, np.rec.array(np.zeros(1, actor.state))[0])
+    assert runtime.launch(actor).call("f", request).tolist() == list(expected)
+
+
 NUMPY = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh floor ceil trunc"
 NUMPY += " arcsin arccos arctan arcsinh arctanh fabs signbit isinf isfinite"
 MATH = "sqrt exp log log1p sin acos atan tanh erf erfc lgamma floor ceil isnan"
@@ -229,6 +268,11 @@ REFUSED = {
     "if state.total:\n        x = np.zeros(2)\n    x[0] = 1": "inside an `if` or a loop",
     "ctx.atomic_min(reply[0], 1)": "ctx.atomic_min takes",
     "ctx.all_reduce('mean', 1)": "must be one of",
+    "x = 300\n    if state.total:\n        x = np.uint8(1)\n    x += 1": "uint8 on one path",
+    "x = ctx.rank() if state.total else np.uint8(1)": "either int or uint8",
+    "for i in ctx.range(4):\n        if i: break\n    state.total = 1": "every thread would make",
+    "reply[0] = np.zeros(3)[0]": "a name first",
+    "x = 14695981039346656037": r"np\.uint64",
     "ctx.wait()": "`ctx` has no 'wait'",
     "body(request, reply, state, ctx)": "cannot call itself",
     "return 1, 2": "takes 4 values, not 2",

@@ -1,5 +1,6 @@
 """Random programs give what CPython gives for the same function on NumPy values."""
 
+import contextlib
 import itertools
 import linecache
 import math
@@ -60,11 +61,22 @@ def by_cpython(function):
 class Writer:
     def __init__(self, draw):
         self.draw, self.lines, self.names = draw, [], []
+        self.variables = {"np": np, "request": REQUESTS[0]}
 
     def pick(self, *options):
         return self.draw.choice(options)
 
     def operand(self, depth):
+        """One that NumPy has the operations for, even if a program never evaluates it."""
+        while True:
+            with (
+                contextlib.suppress(TypeError, OverflowError),
+                warnings.catch_warnings(action="ignore"),
+            ):
+                eval(text := self.any_operand(depth), self.variables)
+                return text
+
+    def any_operand(self, depth):
         if depth == 0 or self.draw.random() < 0.2:
             index = self.pick("0", "-1", "1", "int(request['u1'][0]) % 6 - 3")
             return self.pick(f"request['{self.pick(*CODES)}'][{index}]", *self.names[-1:])
@@ -144,6 +156,7 @@ class Writer:
             )
             self.lines = [*lines, f"reply['{field}'][{number}] = np.{cast}({name})"]
             self.names.append(name)
+            self.variables[name] = kind(1)
 
 
 @settings(max_examples=10, phases=[Phase.generate])

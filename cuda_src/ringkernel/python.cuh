@@ -39,14 +39,20 @@ RK_DEVICE T sign(T a) {
   return a != a ? a : T((a > 0) - (a < 0));
 }
 
-// It has the divisor's sign. An integer divided by zero gives zero.
+// An integer divided by zero gives zero.
+template <class T>
+RK_DEVICE T truncated_remainder(T a, T b) {
+  return b == 0 || (kIsSigned<T> && b == T(-1)) ? 0 : a % b;
+}
+
+// It has the divisor's sign.
 template <class T>
 RK_DEVICE T remainder(T a, T b) {
   T rest;
   if constexpr (kIsFloat<T>) {
     if ((rest = fmod(a, b)) == 0) return copysign(T(0), b);
   } else {
-    rest = b == 0 || (kIsSigned<T> && b == T(-1)) ? 0 : a % b;
+    rest = truncated_remainder(a, b);
   }
   return rest != 0 && (rest < 0) != (b < 0) ? T(rest + b) : rest;
 }

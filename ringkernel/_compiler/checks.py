@@ -25,6 +25,7 @@ def add_checks(label: str, code: Code, tensors: set[str], sites: list[str]) -> s
         before = tokens[start - 1]
         # After a type's name, this is a declaration.
         is_declared = before.isidentifier() and before not in ("return", "else", "do")
+        is_declared |= before == ">" and tokens[start - 4] == "complex"
         if not is_own or is_declared or before in (".", "->", "::"):
             continue
         at = start + 1

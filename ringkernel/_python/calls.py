@@ -2,10 +2,12 @@
 
 import abc
 import ast
+import contextlib
 import functools
 import inspect
 import math
 from collections.abc import Callable
+from numbers import Real
 from types import FunctionType
 from typing import Any
 
@@ -19,6 +21,7 @@ from .values import (
     BOOL,
     FLOAT,
     INT,
+    NEW_ARRAY,
     UNKNOWN,
     Items,
     Special,
@@ -28,11 +31,11 @@ from .values import (
     count,
     cpp_type,
     derived,
+    join,
     number,
 )
 
 MAX_ARRAY_BYTES = 16 << 10
-NEW_ARRAY = "new array"  # The root of a Value whose code is a declaration, with {} for its name.
 
 _REDUCTIONS = ("sum", "product", "min", "max", "bit_and", "bit_or", "bit_xor")
 _WORDS = ("i4", "u4", "i8", "u8")
@@ -54,6 +57,7 @@ _ROUNDING: dict[Any, str] = {
     math.trunc: "trunc",
     round: "rint",
 }
+_FOLDED = (abs, bool, float, int, max, min, pow, *_ROUNDING, *_FROM_MATH)
 
 
 class Calls(Expressions):
@@ -73,7 +77,11 @@ class Calls(Expressions):
             *(self.value(keyword.value) for keyword in node.keywords),
         ]
         names, first = [keyword.arg for keyword in node.keywords], len(node.args)
-        run = self._find(callee)
+        require(all(part.root != NEW_ARRAY for part in parts), "give this array a name first")
+        run, known = self._find(callee), [part.known for part in parts]
+        if callee.known in _FOLDED and not names and all(isinstance(k, str | Real) for k in known):
+            with contextlib.suppress(ArithmeticError, TypeError, ValueError):
+                return constant(callee.known(*known))
 
         def build(*given: Value) -> Value:
             named: dict[Any, Value] = dict(zip(names, given[first:], strict=True))
@@ -244,6 +252,9 @@ def _ufunc(function: np.ufunc, *operands: Value) -> Value:
         len(operands) == function.nin and function.nout == 1,
         f"np.{name} takes {function.nin} numbers and must give one",
     )
+    if name.startswith("logical_"):
+        name = {"logical_not": "invert"}.get(name, name.replace("logical", "bitwise"))
+        operands = tuple(_cast(operand, BOOL) for operand in operands)
     if name in ("isnan", "isinf", "isfinite"):
         return _classify(name, *operands).but(weak=False)
     return numbers.apply(name, *operands, by_python=False)
@@ -289,13 +300,16 @@ def _length(x: Value) -> Value:
 
 def _extreme(name: str, *operands: Value) -> Value:
     def pair(a: Value, b: Value) -> Value:
-        common = a if a.dtype == b.dtype else numbers.apply("add", a, b, by_python=True)
+        common = join(number(a), number(b))
+        if not common and a.weak != b.weak and (a if a.weak else b).dtype == INT:
+            # NumPy would narrow the Python int, or refuse to.
+            require("u8" not in (a.dtype, b.dtype), "convert this int with np.uint64() first")
+            common = Value("", FLOAT if "f" in (a.type.kind, b.type.kind) else INT)
+        common = common or numbers.apply("add", a, b, by_python=True)
         code = f"rk::{name}({convert(number(a), common.type)}, {convert(number(b), common.type)})"
         natural = a.natural and b.natural
         return derived(code, common.type, a, b, weak=a.weak and b.weak, natural=natural)
 
-    if all(operand.is_number and operand.known is not UNKNOWN for operand in operands):
-        return constant((min if name == "least" else max)(operand.known for operand in operands))
     return functools.reduce(pair, operands)
 
 

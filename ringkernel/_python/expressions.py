@@ -18,6 +18,7 @@ from .source import RefusalError, Source, require
 from .values import (
     BOOL,
     FLOAT,
+    NEW_ARRAY,
     UNKNOWN,
     Items,
     Special,
@@ -110,6 +111,7 @@ class Expressions(abc.ABC):
     def __init__(self, source: Source, body: Body) -> None:
         self.source, self.body = source, body
         self.variables: dict[str, Value] = {}
+        self.is_guarded = False  # Whether some threads may not be here.
 
     @abc.abstractmethod
     def call(self, node: ast.Call) -> Value: ...
@@ -154,12 +156,15 @@ class Expressions(abc.ABC):
             with self.source.blaming(node):
                 return _truth(self.value(node))
         is_or, tests = isinstance(node.op, ast.Or), []
+        was_guarded = self.is_guarded
         for test in map(self.test, node.values):
             if test.known is (not is_or):
                 continue
             tests.append(test)
+            self.is_guarded |= test.varying
             if test.known is is_or:
                 break
+        self.is_guarded = was_guarded
         if len(tests) <= 1:
             return tests[0] if tests else constant(not is_or)
         code = (" || " if is_or else " && ").join(test.code for test in tests)
@@ -201,7 +206,7 @@ class Expressions(abc.ABC):
                 contextlib.suppress(ArithmeticError, TypeError, ValueError),
                 np.errstate(all="ignore"),
             ):
-                return constant(function(*known))
+                return self._captured(function(*known), name)
         if (
             name == "power"
             and all(o.weak for o in operands)
@@ -228,6 +233,8 @@ class Expressions(abc.ABC):
         return constant(value.known) if value.is_number and value.known is not UNKNOWN else value
 
     def _captured(self, given: Any, name: str) -> Value:
+        if type(given) in (tuple, list):
+            return Value(known=Items(self._captured(each, name) for each in given))
         if not isinstance(given, np.ndarray):
             return constant(given)
         require(
@@ -264,9 +271,12 @@ class Expressions(abc.ABC):
         return self._captured(getattr(owner.known, name), name)
 
     def _subscript(self, whole: Value, index: ast.expr) -> Value:
-        if isinstance(index, ast.Slice) and not (index.lower or index.upper or index.step):
+        require(whole.root != NEW_ARRAY, "give this array a name first")
+        if _is_all(index):
             require(places.shape_of(whole), f"{whole} is not an array")
             return whole
+        while isinstance(index, ast.Tuple) and len(index.elts) > 1 and _is_all(index.elts[-1]):
+            index = ast.copy_location(ast.Tuple(index.elts[:-1]), index)
         given = self.value(index)
         if whole.dtype is not None:
             indices = given.known if isinstance(given.known, Items) else [given]
@@ -277,6 +287,8 @@ class Expressions(abc.ABC):
             given.known is not UNKNOWN,
             f"{whole} can only be indexed by a constant; capture an np.array in its place",
         )
+        items = whole.known if isinstance(whole.known, Items) else ()
+        require(not any(item.effects for item in items), "give this tuple a name first")
         try:
             found = whole.known[given.known]
         except (LookupError, TypeError) as error:
@@ -295,6 +307,8 @@ class Expressions(abc.ABC):
                 self.operate(symbols[0], left, right),
                 self._compare(right, symbols[1:], others[1:]),
             )
+            if both[0].known is not UNKNOWN:
+                return both[1] if both[0].known else both[0]
             weak = both[0].weak and both[1].weak
             return derived(f"({both[0].code} && {both[1].code})", BOOL, *both, weak=weak)
 
@@ -319,6 +333,10 @@ class Expressions(abc.ABC):
         return _select(test, self.value(yes), self.value(no))
 
 
+def _is_all(index: ast.expr) -> bool:
+    return isinstance(index, ast.Slice) and not (index.lower or index.upper or index.step)
+
+
 def _static(element: Any, dtype: DType) -> str:
     """NVRTC's INFINITY and NAN are calls, which cannot initialise a table."""
     if dtype.kind != "f" or np.isfinite(element):
@@ -336,5 +354,5 @@ def _select(test: Value, yes: Value, no: Value) -> Value:
     joined = join(number(yes), number(no))
     require(joined, f"this is either {yes} or {no}; convert one to the other's type")
     assert joined
-    code = f"({test.code} ? {convert(yes, joined[0])} : {convert(no, joined[0])})"
-    return derived(code, joined[0], test, yes, no, weak=joined[1])
+    code = f"({test.code} ? {convert(yes, joined.type)} : {convert(no, joined.type)})"
+    return derived(code, joined.type, test, yes, no, weak=joined.weak, span=joined.span)

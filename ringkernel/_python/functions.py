@@ -6,7 +6,6 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from .._types import DType, tensor_of
-from .calls import NEW_ARRAY
 from .expressions import Body
 from .places import store
 from .source import RefusalError, Source, read_function, require
@@ -37,7 +36,6 @@ class _Function(Statements):
             for name, value in bound.arguments.items()
         }
         for value in given.values():
-            require(value.root != NEW_ARRAY, "give this array a name first")
             items = value.known if isinstance(value.known, Items) else ()
             require(
                 all(item.known is not UNKNOWN for item in items), "pass a tuple's values one by one"
@@ -128,7 +126,7 @@ class _Helper(_Function):
                 joined, f"this returns {result} on one path and {value} on another; convert one"
             )
             assert joined
-            result = Value("", *joined, varying=result.varying or value.varying)
+            result = joined
         for returned, gap in self._returns:
             gap.append(f"return {convert(returned, result.type)};" if returned else "return;")
         return result

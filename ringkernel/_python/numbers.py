@@ -33,7 +33,8 @@ _CODE = {
     | {name: f"rk::py::{name}({{}}, {{}})" for name in (*_HELPERS, "add", "subtract", "power")}
     | {name: f"rk::py::{name}({{}}, {{}})" for name in ("left_shift", "right_shift")}
     | {name: f"rk::py::{name}({{}})" for name in ("negative", "absolute", "sign")}
-    | {"invert": "(~{})"}
+    | {"invert": "(~{})", "fmod": "rk::py::truncated_remainder({}, {})"}
+    | {"fmin": "rk::py::minimum({}, {})", "fmax": "rk::py::maximum({}, {})"}
     | dict.fromkeys(("positive", "floor", "ceil", "trunc"), "{}"),
     "f": {name: f"rk::py::{name}({{}}, {{}})" for name in _HELPERS}
     | {"add": "({} + {})", "subtract": "({} - {})", "divide": "({} / {})", "negative": "(-{})"}

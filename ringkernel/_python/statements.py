@@ -11,10 +11,22 @@ from typing import Any, NamedTuple
 
 from .._types import DType
 from . import places
-from .calls import NEW_ARRAY, Calls
+from .calls import Calls
 from .expressions import Body, Unusable, unsupported
 from .source import Source, require
-from .values import INT, UNKNOWN, Items, Special, Value, convert, count, cpp_type, join
+from .values import (
+    INT,
+    NEW_ARRAY,
+    UNKNOWN,
+    Items,
+    Special,
+    Value,
+    constant,
+    convert,
+    count,
+    cpp_type,
+    join,
+)
 
 
 class Block(list[Any]):
@@ -33,8 +45,9 @@ class Statements(Calls):
         super().__init__(source, body)
         self.lines: list[Any] = []
         self.declared: dict[tuple[str, DType], str] = {}
-        self.is_guarded = is_guarded  # Whether some threads may not be here.
-        self._has_parted = False  # Whether some may have left for good, or left the loop.
+        self.is_guarded = is_guarded
+        # Whether some threads may have returned, or skipped the rest of a loop that this is in.
+        self._has_returned = self._has_skipped = False
         self._exits: list[list[Path]] = []  # For each loop that this is in.
 
     @abc.abstractmethod
@@ -74,11 +87,11 @@ class Statements(Calls):
             case ast.Break() | ast.Continue():
                 self._exits[-1].append(self._leave())
                 self.lines.append("break;" if isinstance(node, ast.Break) else "continue;")
-                self._has_parted |= self.is_guarded
+                self._has_skipped |= self.is_guarded
                 return False
             case ast.Return():
                 self.give_back(self.value(node.value) if node.value else None)
-                self._has_parted |= self.is_guarded
+                self._has_returned |= self.may_differ
                 return False
             case _:
                 raise unsupported(node)
@@ -104,7 +117,10 @@ class Statements(Calls):
         if isinstance(target, ast.Name):
             self.bind(target.id, value)
         elif isinstance(target, ast.Tuple | ast.List):
-            items = self.settle(value).known
+            items, shape = (value := self.settle(value)).known, places.shape_of(value)
+            if shape and shape[0].known == len(target.elts):
+                elements = (places.element(value, [constant(n)]) for n in range(shape[0].known))
+                items = self.settle(Value(known=Items(elements))).known
             require(
                 isinstance(items, Items) and len(items) == len(target.elts),
                 f"this needs a tuple of {len(target.elts)} values, not {value}",
@@ -136,7 +152,7 @@ class Statements(Calls):
     @property
     def may_differ(self) -> bool:
         """Whether threads may have come by different ways."""
-        return self.is_guarded or self._has_parted
+        return self.is_guarded or self._has_returned or self._has_skipped
 
     def bind(self, name: str, value: Value) -> None:
         old = self.variables.get(name)
@@ -144,7 +160,11 @@ class Statements(Calls):
             not (old and old.code == name and old.root not in ("", "request")),
             f"assigning to `{name}` itself changes nothing; assign to its parts, or use `return`",
         )
-        if not value.is_number or not value.code:
+        require(
+            value.code or not value.is_number,
+            f"{value.known} is too large for an int; use np.uint64()",
+        )
+        if not value.is_number:
             self.variables[name] = self.settle(value)
             return
         variable = self._variable(name, value.type)
@@ -162,10 +182,11 @@ class Statements(Calls):
         if isinstance(node.target, ast.Name):
             self.bind(node.target.id, self.operate(node.op, place, self.value(node.value)))
             return
-        if place.effects:
+        value = self.value(node.value)
+        if place.effects or value.effects:
             self.lines.append(f"auto& {(name := self.body.fresh('place'))} = {place.code};")
             place = place.but(code=name, effects=False)
-        self.write(place, self.operate(node.op, place, self.value(node.value)))
+        self.write(place, self.operate(node.op, place, value))
 
     def _leave(self) -> Path:
         gap: list[str] = []
@@ -201,12 +222,8 @@ class Statements(Calls):
             if not (joined := join(common, value)):
                 reason = f"is {common} on one path and {value} on another; convert one of them"
                 return Value(known=Unusable(reason))
-            common = Value("", *joined)
-        return common.but(
-            code=self._variable(name, common.type),
-            natural=all(value.natural for value in values) and common.dtype == INT and common.weak,
-            varying=any(value.varying for value in values),
-        )
+            common = joined
+        return common.but(code=self._variable(name, common.type))
 
     def _convert(self, paths: list[Path], met: dict[str, Value]) -> None:
         for path in paths:
@@ -237,7 +254,7 @@ class Statements(Calls):
             for name, value in before.items()
             if name in assigned and value.is_number and value.code
         }
-        first_line = ""
+        first_line, had_skipped = "", self._has_skipped
 
         def turn() -> bool:
             nonlocal first_line
@@ -255,6 +272,7 @@ class Statements(Calls):
             ):
                 break
             head = met
+        self._has_skipped = had_skipped
         self._convert([entry, *paths], head)
         self.lines += [f"{first_line} {{", block, "}"]
 
@@ -266,7 +284,7 @@ class Statements(Calls):
 
         self._loop(node, begin)
         is_endless = isinstance(node.test, ast.Constant) and node.test.value
-        return not is_endless or any(isinstance(each, ast.Break) for each in ast.walk(node))
+        return not is_endless or _breaks(node.body)
 
     def _for(self, node: ast.For) -> bool:
         first_line, item = self._iterate(node.iter, self.body.fresh("k"))
@@ -300,7 +318,7 @@ class Statements(Calls):
             limit = str(int(known)) if known is not UNKNOWN and abs(known) < 2**30 else codes[0]
             return f"for (auto {k} : ctx.range({limit}))", count(k, varying=self.body.has_team)
         start, end = codes[:2] if len(codes) > 1 else ("0", codes[0])
-        step = bounds[2] if len(bounds) == 3 else Value("1", INT, True, 1, True)
+        step = bounds[2] if len(bounds) == 3 else constant(1)
         by = convert(step, INT)
         require(step.known is UNKNOWN or step.known != 0, "a range's step cannot be zero")
         goes_on = f"({by} > 0 ? {k} < {end} : {by} < 0 && {k} > {end})"
@@ -309,3 +327,12 @@ class Statements(Calls):
         natural = step.natural and (len(bounds) == 1 or bounds[0].natural)
         item = Value(k, INT, weak=True, natural=natural, varying=varying)
         return f"for (long long {k} = {start}; {goes_on}; {k} += {by})", item
+
+
+def _breaks(statements: list[ast.stmt]) -> bool:
+    """Whether they can leave the loop that they are directly in."""
+    return any(
+        isinstance(node, ast.Break)
+        or (isinstance(node, ast.If) and _breaks(node.body + node.orelse))
+        for node in statements
+    )

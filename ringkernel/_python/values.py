@@ -13,6 +13,7 @@ from .source import RefusalError, require
 BOOL, INT, FLOAT = np.dtype("?"), np.dtype("i8"), np.dtype("f8")
 HALF, SINGLE = np.dtype("f2"), np.dtype("f4")
 UNKNOWN: Any = object()
+NEW_ARRAY = "new array"  # The root of a Value whose code is a declaration, with {} for its name.
 
 _PYTHON_TYPES: dict[type, DType] = {bool: BOOL, int: INT, float: FLOAT}
 
@@ -25,6 +26,7 @@ class Value:
     dtype: DType | None = None
     weak: bool = False  # A Python number, which takes on the type of a NumPy value that it meets.
     known: Any = UNKNOWN
+    span: tuple[int, int] | None = None  # Set if it is one of some constants: what an int lies in.
     natural: bool = False  # Sure not to be negative.
     varying: bool = False  # It may differ between the threads of a message, or its place may.
     effects: bool = False  # Working it out may change something.
@@ -89,13 +91,12 @@ def constant(given: Any) -> Value:
         dtype, weak = given.dtype, False
     elif kind := next((kind for kind in _PYTHON_TYPES if isinstance(given, kind)), None):
         dtype, weak, given = _PYTHON_TYPES[kind], True, kind(given)
-    elif type(given) in (tuple, list):
-        return Value(known=Items(map(constant, given)))
     else:
         return Value(known=given)
     # An int that is too large stands only where it meets a uint64 or a float.
     fits = dtype != INT or -(2**63) <= given < 2**63
-    return Value(literal(given, dtype) if fits else "", dtype, weak, given, bool(given >= 0))
+    span = (int(given), int(given)) if dtype == INT else (0, 0)
+    return Value(literal(given, dtype) if fits else "", dtype, weak, given, span, bool(given >= 0))
 
 
 def literal(number: Any, dtype: DType) -> str:
@@ -149,14 +150,27 @@ def convert(value: Value, dtype: DType) -> str:
     return f"({cpp_type(dtype)})({code})"
 
 
-def join(first: Value, second: Value) -> tuple[DType, bool] | None:
-    """The type, and whether it is weak, of what may be either of two numbers."""
+def join(first: Value, second: Value) -> Value | None:
+    """What is known of a value that may be either of two numbers. None if no type holds both."""
+    facts: dict[str, Any] = {"varying": first.varying or second.varying}
+    facts["natural"] = first.natural and second.natural
+    if first.span and second.span:
+        facts["span"] = min(first.span[0], second.span[0]), max(first.span[1], second.span[1])
     if first.dtype == second.dtype:
-        return first.type, first.weak and second.weak
+        return Value("", first.type, first.weak and second.weak, **facts)
     for one, other in ((first, second), (second, first)):
-        if one.weak and _rank(one) <= _rank(other):
-            return other.type, other.weak
+        if one.weak and _rank(one) <= _rank(other) and _holds(other.type, one):
+            return Value("", other.type, other.weak, **facts)
     return None
+
+
+def _holds(dtype: DType, weak: Value) -> bool:
+    """A constant is meant for the type that it meets. A number that was worked out is not."""
+    if weak.dtype == BOOL or dtype in (INT, FLOAT):
+        return True
+    if weak.span is None or dtype.kind not in "iu":
+        return weak.span is not None
+    return bool(np.iinfo(dtype).min <= weak.span[0] and weak.span[1] <= np.iinfo(dtype).max)
 
 
 def _rank(value: Value) -> int:
