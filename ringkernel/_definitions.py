@@ -75,10 +75,10 @@ class Handler:
     """The code that answers one kind of message.
 
     `body` is CUDA C++, or a Python function that an Actor translates to that. `request` and
-    `reply` are types, or None. `scope` is who runs one message:
-    one "thread", the whole "block", or the "grid" of all blocks. With `concurrent`, the messages
-    of a `map` run at the same time. `sends` is the most that one message sends through each of the
-    actor's outlets; the default is one for each `send.NAME(...)` in the body.
+    `reply` are types, or None. `scope` is who runs one message: one "thread", the whole "block",
+    or the "grid" of all blocks. With `concurrent`, the messages of a `map` run at the same time.
+    `sends` is the most that one message sends through each of the actor's outlets; the default is
+    one for each `send.NAME(...)` in the body.
     """
 
     _body: Code
