@@ -1,7 +1,6 @@
 """Networks built from NumPy arrays, against the same arithmetic in float64."""
 
 import dataclasses
-import gc
 import itertools
 import pickle
 import threading
@@ -199,7 +198,6 @@ def test_instances_share_the_weights_and_each_has_its_own_hidden_state(runtime):
         kernel[1].update(named)
     kernel.update(named)
     assert_close(kernel[1].call("forward", xs[0]), run_lstm(other, xs[:1])[0][0])
-    gc.collect()
     assert runtime.memory().buffers == 1
 
 
