@@ -206,6 +206,30 @@ def test_an_output_is_refused_for_just_as_long_as_another_request_is_writing_it(
     assert y.read().tolist() == [203, 406]
 
 
+def test_a_refused_launch_takes_no_stream(runtime, monkeypatch):
+    held = runtime.launch(worker, active=False)
+    op = gemv(runtime.array(np.eye(2), "f4"), runtime.array([1, 2], "f4"), runtime.zeros(2))
+    held.send("run", op)
+    monkeypatch.setattr(runtime._backend, "queue", lambda: pytest.fail("it took a stream"))
+    with pytest.raises(rk.MessageError, match="in flight"):
+        rk.ops.launch(runtime, op)
+
+
+def test_a_launch_that_gets_no_stream_holds_no_claim(runtime, monkeypatch):
+    def exhausted():
+        raise MemoryError
+
+    y = runtime.zeros(2)
+    op = gemv(runtime.array(np.eye(2), "f4"), runtime.array([1, 2], "f4"), y)
+    with monkeypatch.context() as patch:
+        patch.setattr(runtime._backend, "queue", exhausted)
+        with pytest.raises(MemoryError) as kept:
+            rk.ops.launch(runtime, op)
+    rk.ops.launch(runtime, op)
+    assert y.read().tolist() == [1, 2]
+    assert kept.value
+
+
 def test_a_request_that_is_refused_or_dies_with_its_kernel_holds_no_claim(runtime):
     held = runtime.launch(worker, active=False, capacity=1)
     a, x, y, z = runtime.array(np.eye(2), "f4"), *(runtime.array([1, 2], "f4") for _ in range(3))

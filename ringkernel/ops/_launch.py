@@ -39,8 +39,12 @@ def launch(
     count = sum(step.has_total for bound in chain for step in bound.program.steps)
     totals = pool.scratch.empty((count,), np.dtype("f4"), mapped=True) if count else None
     total = totals._address if totals else 0
-    queue = backend.queue()
-    writing = claim(chain, None)
+    writing = claim(chain, None)  # First, since only a wait gives the queue's stream back.
+    try:
+        queue = backend.queue()
+    except BaseException:
+        writing.release()
+        raise
 
     def wait(by: Deadline) -> bool:
         if has_finished := queue.wait(by):
