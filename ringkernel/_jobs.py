@@ -7,12 +7,11 @@ from typing import Any
 from ._code import Code, Source, read_code
 from ._definitions import Handler
 from ._errors import MessageError
-from ._names import check_cpp_name, check_identifier
+from ._names import OPERATIONS, check_cpp_name, check_identifier
 from ._types import DType, describe, resolve
 
 MAX_PHASES = 32
 MAX_TOTALS = 32
-OPERATIONS = ("sum", "product", "min", "max", "bit_and", "bit_or", "bit_xor")
 _REDUCIBLE = ("i4", "i8", "u4", "u8", "f4", "f8")
 
 

@@ -23,6 +23,7 @@ _KEYWORDS = frozenset(
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 _RESERVED = re.compile(r"__|_[A-Z]|rk_|RK_|RINGKERNEL_")
 
+OPERATIONS = ("sum", "product", "min", "max", "bit_and", "bit_or", "bit_xor")  # Of a reduction.
 BODY_NAMES = frozenset(
     {
         "request",

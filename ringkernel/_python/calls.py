@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from .._names import OPERATIONS
 from .._types import SCALARS, DType, vector_of
 from . import numbers, places
 from .expressions import Expressions
@@ -37,7 +38,6 @@ from .values import (
 
 MAX_ARRAY_BYTES = 16 << 10
 
-_REDUCTIONS = ("sum", "product", "min", "max", "bit_and", "bit_or", "bit_xor")
 _WORDS = ("i4", "u4", "i8", "u8")
 # Each one's name in CUDA, and the types that it takes.
 _ATOMICS = {
@@ -331,7 +331,7 @@ def _array(shape: Value, dtype: Value, space: str) -> Value:
 
 
 def _reduce(method: str, op: Value, x: Value) -> Value:
-    require(op.known in _REDUCTIONS, f"the operation must be one of {_REDUCTIONS}")
+    require(op.known in OPERATIONS, f"the operation must be one of {OPERATIONS}")
     dtype = number(x).type
     require(dtype.itemsize >= 4, f"a reduction takes 32 or 64 bits, not {x}; convert it first")
     code = f"ctx.{method}(rk::{op.known}, {convert(x, dtype)})"
