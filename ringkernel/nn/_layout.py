@@ -18,7 +18,7 @@ _MAX_VECTORS_ON_CHIP = 8192
 _MAX_COPIED_PACKS = 4  # A layer this small may be worked out by every block.
 _BLOCK_COUNTS = (1, 2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)
 
-# In cycles, from an H100.
+# Estimates for an H100, in cycles.
 _EXCHANGE, _SHUFFLE, _FINISH, _BLOCK = 1000, 28, 60, 4
 _CELLS_A_CYCLE = 300
 _BLOCK_BYTES_A_CYCLE, _DEVICE_BYTES_A_CYCLE = 40, 2000
