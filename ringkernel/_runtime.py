@@ -340,6 +340,8 @@ class Runtime:
                 for other in lives[index:]:
                     other.terminate(drain=False, timeout=0)
                 raise
+        with self._lock:
+            self._lives = [life for life in self._lives if not life.terminated]
         self._kernels()
         self._network.sweep()
         if not self._backend.tenants.all():

@@ -1,6 +1,7 @@
 import dataclasses
 import gc
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -206,3 +207,10 @@ def test_runtimes_on_both_backends_give_the_same_answer(runtime):
             r.launch(amplifier, state={"gain": 0.3}).call("scale", x) for r in (runtime, reference)
         )
     assert np.array_equal(a, b)
+
+
+def test_a_closed_runtime_lets_go_of_its_kernels(backend):
+    with rk.Runtime(backend) as runtime:
+        life = weakref.ref(runtime.launch(counter, name="kept")._life)
+    eventually(lambda: (gc.collect(), life() is None)[1])
+    assert runtime.list_kernels() == []
