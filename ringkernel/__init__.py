@@ -14,6 +14,7 @@ from ._definitions import Actor, Handler
 from ._endpoint import Instance
 from ._errors import (
     BackendUnavailableError,
+    CheckpointError,
     CompileError,
     DeviceFaultError,
     HandlerError,
@@ -41,6 +42,7 @@ __all__ = [
     "Actor",
     "BackendUnavailableError",
     "Buffer",
+    "CheckpointError",
     "CompileError",
     "DeadLetter",
     "DeviceFaultError",

@@ -198,6 +198,13 @@ class Buffer:
             raise MessageError("this buffer has been freed")
         return block
 
+    def _part(self, offset: int, dtype: DType, shape: tuple[int, ...]) -> "Buffer":
+        """Another view of its memory."""
+        if offset == 0:
+            return Buffer(self._pool, self._hold(), shape, dtype)
+        size = math.prod(shape) * dtype.itemsize
+        return self._pool.window(self._address + offset, size, self._hold(), dtype, shape)
+
     def _hand_out(self) -> Block:
         """For another library, whose queued work may outlive its view of the memory."""
         block = self._hold()

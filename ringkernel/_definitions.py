@@ -343,6 +343,10 @@ class Actor:
         """What `reload` must not change, besides names and types."""
         return {}
 
+    def _layout(self) -> str:
+        """What the state's bytes mean, where its type does not say. Checkpoints store this."""
+        return ""
+
     def _cpp_names(self) -> set[str]:
         """The names of all fields, emits and outlets."""
         records = (part for dtype in self._dtypes() for part in parts_of(dtype))

@@ -65,5 +65,9 @@ class LaunchError(RingKernelError):
     """A kernel cannot be launched as asked."""
 
 
+class CheckpointError(RingKernelError):
+    """A checkpoint is damaged, is of a later format, or does not fit the actor."""
+
+
 class BackendUnavailableError(RingKernelError):
     """The backend, or the compiler that it needs, is missing or broken."""

@@ -6,8 +6,9 @@ import weakref
 from collections.abc import AsyncIterator
 from typing import Any
 
-from . import _aio, _state
+from . import _aio, _checkpoints, _state
 from ._backends.tenants import Deadline
+from ._checkpoint_file import File, check_file, save
 from ._codec import Codec, Kind, Shortcut, codec_for, shortcut_for
 from ._courier import Courier
 from ._definitions import Actor
@@ -114,6 +115,20 @@ class Kernel(Endpoint):
 
     async def areload(self, actor: Actor, *, timeout: float | None = None) -> None:
         await _aio.in_thread(functools.partial(self.reload, actor, timeout=timeout))
+
+    def checkpoint(self, path: File, *, timeout: float | None = None) -> int:
+        """Write the state of all instances, and the arrays in it, to a path or a binary file.
+
+        On an active kernel this comes after every message that has been accepted. The result is
+        how many messages the kernel had handled. `Runtime.launch` takes the file as `restore`.
+        """
+        check_file(path, "write")
+        checkpoint = _checkpoints.take(self._life, timeout)
+        save(checkpoint, path)
+        return checkpoint.handled
+
+    async def acheckpoint(self, path: File, *, timeout: float | None = None) -> int:
+        return await _aio.in_thread(functools.partial(self.checkpoint, path, timeout=timeout))
 
     def phase_times(self, job: str, *, timeout: float | None = None) -> dict[str, _state.PhaseTime]:
         """How often each phase of a Job ran in its latest message, and for how long in all."""

@@ -10,12 +10,13 @@ from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import Any, Literal, Self
 
-from . import _aio, _native
+from . import _aio, _checkpoints, _native
 from ._backends import select_backend
 from ._backends.base import TooManyBlocksError
 from ._backends.tenants import Deadline
 from ._buffers import Buffer, MemoryUsage, Pool
 from ._builtins import BUILT_IN
+from ._checkpoint_file import Checkpoint, File, load
 from ._code import Linkable, read_linkables
 from ._definitions import Actor
 from ._endpoint import Endpoint
@@ -26,7 +27,7 @@ from ._lifecycle import DRAIN_PATIENCE, Lifecycle, Status, log
 from ._modules import Module
 from ._network import Network
 from ._plan import DEFAULT_IDLE, DEFAULT_LEASE, Plan, Sync, can_relay, plan_launch
-from ._state import encode_state, for_instances
+from ._state import initial_state
 
 
 class Runtime:
@@ -68,12 +69,13 @@ class Runtime:
         name: str | None = None,
         replace: bool = False,
         state: Mapping[str, Any] | None = None,
+        restore: File | None = None,
         mode: Literal["auto", "persistent", "event"] = "auto",
         sync: Literal["auto"] | Sync = "auto",
         active: bool = True,
         threads: int | None = None,
         blocks: int | None = None,
-        instances: int = 1,
+        instances: int | None = None,
         clock: bool = False,
         checked: bool = False,
         capacity: int | None = None,
@@ -98,6 +100,12 @@ class Runtime:
         try:
             self._find_rival(label, replace)
             definition, ptx = _look_up(actor)
+            if restore is not None and state is not None:
+                raise LaunchError("give `state` or `restore`, and `update` the rest afterwards")
+            if checkpoint := None if restore is None else load(restore):
+                _checkpoints.check_fits(checkpoint, definition, instances)
+            if instances is None:
+                instances = len(checkpoint.state) if checkpoint else 1
             plan = functools.partial(
                 plan_launch,
                 definition,
@@ -113,7 +121,7 @@ class Runtime:
                 idle=idle,
             )
             install = functools.partial(
-                self._install, label, {} if state is None else state, replace
+                self._install, label, checkpoint or ({} if state is None else state), replace
             )
             persistent, chosen, reason = self._choose_mode(mode, sync)
             try:
@@ -141,12 +149,15 @@ class Runtime:
         return await _aio.in_thread(functools.partial(self.launch, actor, **options), end)
 
     def _install(self, name: str, state: Any, replace: bool, plan: Plan, reason: str) -> Kernel:
-        fields, loans = encode_state(plan.actor, state, f"kernel {name!r}", self._pool, "launch")
+        if isinstance(state, Checkpoint):
+            fields, loans = _checkpoints.unpack(state, plan.actor, self._pool)
+        else:
+            fields, loans = initial_state(plan, state, f"kernel {name!r}", self._pool)
         rival = self._find_rival(name, replace)
         # The kernel that is replaced goes last, so that a launch that fails leaves it running.
         placement = self._backend.place(name, plan, fields, rival._life.channel if rival else None)
         life = Lifecycle(name, plan, reason, self._pool, placement)
-        life.loans = for_instances(loans, range(plan.instances))
+        life.loans = loans
         try:
             life.open_console(plan)
             kernel = Kernel(life)

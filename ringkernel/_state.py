@@ -21,6 +21,7 @@ from ._jobs import Job
 from ._lifecycle import SLICE, Lifecycle, Loans
 from ._loans import Lender, Loan
 from ._native import Holds
+from ._plan import Plan
 from ._types import UNIT, DType, fields_of, is_plain, round_up
 
 
@@ -65,6 +66,23 @@ def encode_state(
             encoded.loans[name] = lender.loans
         encoded.pieces.append((offset, data))
     return encoded
+
+
+class Contents(NamedTuple):
+    """What a kernel starts with, for all of its instances."""
+
+    pieces: list[tuple[int, Array]]
+    loans: Loans
+
+
+def initial_state(plan: Plan, values: Any, about: str, pool: Pool) -> Contents:
+    pieces, loans = encode_state(plan.actor, values, about, pool, "launch")
+    if plan.instances > 1 and plan.actor.state is not None and pieces:
+        image = np.zeros((plan.instances, plan.actor.state.itemsize), "u1")
+        for offset, data in pieces:
+            image[:, offset : offset + data.nbytes] = data.reshape(-1).view("u1")
+        pieces = [(0, image)]
+    return Contents(pieces, for_instances(loans, range(plan.instances)))
 
 
 def _instances(life: Lifecycle, index: int | None) -> range:

@@ -137,7 +137,7 @@ class Backend(abc.ABC):
     def place(
         self, name: str, plan: Plan, state: list[tuple[int, Array]], replacing: Channel | None
     ) -> Placement:
-        """Makes a kernel that is held. `state` is the offset and bytes of each initial field."""
+        """Makes a kernel that is held. `state` is offsets, and the bytes to put at each."""
         resources: list[Resource] = []
         code: list[Resource] = []
         channel = None
@@ -146,7 +146,7 @@ class Backend(abc.ABC):
             resources.append(memory := self.allocate(plan.memory_bytes))
             addresses = {part: memory.handle + offset for part, offset in plan.offsets.items()}
             self.zero(memory.handle, plan.memory_bytes)
-            for offset, data in _for_each_instance(plan, state):
+            for offset, data in state:
                 self.write(addresses["state"] + offset, data)
 
             spare = self._stock.take(("region", plan.region_bytes))
@@ -240,12 +240,3 @@ def _tenant(name: str, channel: Channel, plan: Plan, program: Program) -> Tenant
     # Two grids that were not launched cooperatively could each get half of their blocks.
     needs_room = plan.persistent or (plan.sync == "software" and plan.blocks > 1)
     return Tenant(name, channel, plan.blocks * needs_room, program.blocks_per_multiprocessor)
-
-
-def _for_each_instance(plan: Plan, state: list[tuple[int, Array]]) -> list[tuple[int, Array]]:
-    if plan.instances == 1 or plan.actor.state is None or not state:
-        return state
-    image = np.zeros((plan.instances, plan.actor.state.itemsize), "u1")
-    for offset, data in state:
-        image[:, offset : offset + data.nbytes] = data.reshape(-1).view("u1")
-    return [(0, image)]

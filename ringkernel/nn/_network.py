@@ -124,6 +124,10 @@ class Network(Actor):
             "the number of cells between blocks": str(self._cells),
         }
 
+    def _layout(self) -> str:
+        places = self._model.places
+        return "the weights " + ", ".join(f"{p.key}{list(p.shape)} at {p.at}" for p in places)
+
     def _state_from(
         self, values: Mapping[str, Any], pool: Pool, what: str, occasion: Occasion
     ) -> Mapping[str, Any]:

@@ -1,0 +1,155 @@
+"""A kernel's state, with the arrays that it refers to, off the device and back on to one."""
+
+import bisect
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ._backends.tenants import Deadline
+from ._buffers import Buffer, Pool
+from ._checkpoint_file import Checkpoint, Stretch
+from ._convert import Array
+from ._definitions import Actor
+from ._errors import CheckpointError
+from ._lifecycle import Lifecycle, Loans
+from ._loans import Loan
+from ._state import Contents, between_messages, wait_for_copies
+from ._types import UNIT, DType, Tensor, describe, fields_of, tensor_of
+
+
+class _Reference(NamedTuple):
+    """One Tensor of one instance."""
+
+    key: tuple[str, int]  # In Loans.
+    tensor: Tensor
+    words: Array  # Its address and shape, in place.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.words[1:].tolist())
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.tensor.dtype.itemsize
+
+
+def _tensors_at(dtype: DType, offset: int) -> Iterator[tuple[int, Tensor]]:
+    if tensor := tensor_of(dtype):
+        yield offset, tensor
+        return
+    for _, field, at in fields_of(dtype):
+        yield from _tensors_at(field, offset + at)
+
+
+def _references(actor: Actor, state: Array) -> Iterator[_Reference]:
+    for name, field, offset in [] if actor.state is None else fields_of(actor.state):
+        for at, tensor in _tensors_at(field, offset):
+            words = state[:, at : at + 8 + 8 * tensor.ndim].view("u8")
+            yield from (_Reference((name, n), tensor, row) for n, row in enumerate(words))
+
+
+def _state_type(actor: Actor) -> str:
+    return "nothing" if actor.state is None else describe(actor.state)
+
+
+def take(life: Lifecycle, timeout: float | None, *, after_earlier: bool = True) -> Checkpoint:
+    hold = between_messages(life, Deadline(timeout), "no checkpoint", after_earlier=after_earlier)
+    with hold, life.memory_lock:
+        return capture(life)
+
+
+def capture(life: Lifecycle) -> Checkpoint:
+    """For a kernel that is held between two messages, with its memory lock."""
+    wait_for_copies(life)
+    actor, instances = life.plan.actor, life.plan.instances
+    size = 0 if actor.state is None else actor.state.itemsize
+    data = life.backend.read(life.placement.addresses["state"], instances * size)
+    state = np.array(data, "u1").reshape(instances, size)
+    stretches = _gather(life, list(_references(actor, state)))
+    return Checkpoint(_state_type(actor), actor._layout(), life.counts()[1], state, stretches)
+
+
+def _gather(life: Lifecycle, references: list[_Reference]) -> list[Stretch]:
+    """Tensors that share memory get one stretch, so that they share it again when restored."""
+    spans: list[tuple[int, int, bool, list[_Reference]]] = []
+    for reference in sorted(references, key=lambda each: int(each.words[0])):
+        if not reference.nbytes:
+            reference.words[0] = 0
+            continue
+        start, array = int(reference.words[0]), _loan_for(life, reference).array
+        end, members = start + reference.nbytes, [reference]
+        if spans and start < spans[-1][1]:
+            start, earlier_end, _, members = spans.pop()
+            members.append(reference)
+            end = max(end, earlier_end)
+        spans.append((start, end, isinstance(array, Buffer) and array.mapped, members))
+
+    stretches, offset = [], 0
+    for start, end, mapped, members in spans:
+        lead = start % UNIT  # Keeps each Tensor as well aligned as it was.
+        data = np.frombuffer(life.backend.read(start, end - start), "u1")
+        stretches.append(Stretch(np.pad(data, (lead, 0)) if lead else data, mapped))
+        for member in members:
+            member.words[0] = 1 + offset + lead + int(member.words[0]) - start
+        offset += lead + len(data)
+    return stretches
+
+
+def _loan_for(life: Lifecycle, reference: _Reference) -> Loan:
+    view = reference.words.tobytes()
+    for loans in (life.loans, *life.offers.values()):
+        for loan in loans.get(reference.key, ()):
+            if loan.view == view:
+                return loan
+    raise CheckpointError(
+        f"{life.about()}: a handler has overwritten a Tensor in the field {reference.key[0]!r}"
+    )
+
+
+def check_fits(checkpoint: Checkpoint, actor: Actor, instances: int | None) -> None:
+    name, (count, size) = checkpoint.name, checkpoint.state.shape
+    if checkpoint.state_type != (wanted := _state_type(actor)):
+        raise CheckpointError(
+            f"{name} holds a state of {checkpoint.state_type}, and this actor's is {wanted}"
+        )
+    if checkpoint.layout != actor._layout():
+        raise CheckpointError(
+            f"{name} holds {checkpoint.layout or 'a plain state'}, and this actor has "
+            f"{actor._layout() or 'a plain state'}"
+        )
+    if instances not in (None, count):
+        raise CheckpointError(f"{name} holds {count:,} instances, not {instances}")
+    if size != (0 if actor.state is None else actor.state.itemsize):
+        raise CheckpointError(f"{name} is damaged: {size:,} bytes are no {wanted}")
+
+
+def unpack(checkpoint: Checkpoint, actor: Actor, pool: Pool) -> Contents:
+    """Gives each stretch a buffer of its own."""
+    state, buffers = checkpoint.state.copy(), []
+    starts = [0, *itertools.accumulate(len(data) for data, _ in checkpoint.stretches)]
+    for data, mapped in checkpoint.stretches:
+        buffers.append(pool.array(data, "u1", mapped))
+    loans: Loans = {}
+    made: dict[tuple[bytes, DType], Loan] = {}
+    for reference in _references(actor, state):
+        if not reference.nbytes:
+            reference.words[0] = 0
+            continue
+        offset, dtype = int(reference.words[0]) - 1, reference.tensor.dtype
+        index = bisect.bisect_right(starts, offset) - 1
+        at = offset - starts[index]
+        if (
+            not 0 <= index < len(buffers)
+            or at + reference.nbytes > buffers[index].nbytes
+            or at % dtype.alignment
+        ):
+            raise CheckpointError(f"{checkpoint.name} is damaged: a Tensor lies outside its memory")
+        reference.words[0] = buffers[index]._address + at
+        if (key := (reference.words.tobytes(), dtype)) not in made:
+            part = buffers[index]._part(at, dtype, reference.shape)
+            made[key] = Loan(part._view, dtype, False, part, part._block)
+        loans.setdefault(reference.key, []).append(made[key])
+    return Contents([(0, state)], loans)
