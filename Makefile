@@ -5,8 +5,8 @@ CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),cu12,cu13
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed-$(CUDA)
-NATIVE := $(shell find ringkernel/_native_src -type f) cuda_src/ringkernel/wire.h cuda_src/ringkernel/lanes.h cuda_src/cpu/abi.h
-ON_DEVICE := $(patsubst %,tests/test_%.py,messages device_code state ptx grid giving_way jobs stencil map instances routes nn ops ops_matrices blas python_handlers debugging)
+NATIVE := $(shell find ringkernel/_native_src -type f) cuda_src/ringkernel/wire.h cuda_src/ringkernel/lanes.h cuda_src/ringkernel/trace.h cuda_src/cpu/abi.h
+ON_DEVICE := $(patsubst %,tests/test_%.py,messages device_code state ptx grid giving_way jobs stencil map instances routes nn ops ops_matrices blas python_handlers debugging checkpoints devices)
 # In these, warps reach one barrier from two places on purpose. synccheck reports that.
 SPLIT_BARRIERS := return_early or skip_a_barrier
 SANITIZER := compute-sanitizer --error-exitcode 1 --show-backtrace device

@@ -11,9 +11,11 @@ BENCHMARKS = {
     "grid": "whole-GPU calls, sums, stencils, PageRank and a control loop, against the peers",
     "throughput": "map, submit, asyncio, instances, hops between kernels, and latency under load",
     "python": "a handler in Python against its twin in CUDA C++",
+    "profile": "what a profile costs, and its times against handlers of known length",
     "inference": "MLPs and LSTMs from NumPy to NumPy, against PyTorch graphs and the CPU",
     "ops": "each op on small and large inputs, against PyTorch",
     "neighbours": "what kernels cost PyTorch, CuPy and JAX, and the pauses that those cause them",
+    "processes": "calls to an isolated kernel and from clients, and the time that a restart takes",
     "soak": "100 million checked messages under disturbance, and 10,000 launches",
 }
 

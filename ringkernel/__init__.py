@@ -31,7 +31,9 @@ from ._lanes import DeadLetter
 from ._launch_config import LaunchConfig
 from ._lifecycle import Status
 from ._modules import Module
+from ._profile import Profile, Timer
 from ._runtime import Runtime
+from ._serving import Client, Server, connect
 from ._stencil import Stencil
 from ._types import Tensor, Vector
 
@@ -43,6 +45,7 @@ __all__ = [
     "BackendUnavailableError",
     "Buffer",
     "CheckpointError",
+    "Client",
     "CompileError",
     "DeadLetter",
     "DeviceFaultError",
@@ -59,15 +62,19 @@ __all__ = [
     "MessageError",
     "Module",
     "Phase",
+    "Profile",
     "QueueFullError",
     "RingKernelError",
     "Runtime",
+    "Server",
     "Status",
     "Stencil",
     "Tensor",
+    "Timer",
     "Vector",
     "blas",
     "compile_ptx",
+    "connect",
     "cuda_device_count",
     "is_cuda_available",
     "nn",

@@ -72,7 +72,7 @@ class Queue:
 async def offer(endpoint: Any, handler: str, request: Any, deadline: Deadline) -> Any:
     """Waits, in turn with this loop's other tasks, until the ring accepts a message."""
     kernel, loop = endpoint._kernel, asyncio.get_running_loop()
-    if handler not in kernel.actor.handlers:
+    if handler not in kernel._life.plan.actor.handlers:
         raise kernel._unknown_handler(handler)
     queue = kernel._queues.setdefault(loop, Queue())
     queue.length += 1
@@ -98,6 +98,8 @@ async def _try_to_offer(endpoint: Any, handler: str, request: Any) -> Any:
         if future := endpoint._offer(handler, request):
             return future
     except KernelTimeoutError:  # The stream of one of its Tensors is busy.
+        return await asyncio.sleep(_STREAM_POLL_SECONDS)
+    if channel.accepted == oldest:  # The ring is empty, and its kernel is changing device.
         return await asyncio.sleep(_STREAM_POLL_SECONDS)
     watch = functools.partial(endpoint._courier.watch, oldest)
     await until(lambda: channel.finished > oldest, watch, Deadline(None))

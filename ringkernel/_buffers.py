@@ -38,17 +38,29 @@ class MemoryUsage:
 class Block:
     """Memory that stays valid for as long as anything refers to this."""
 
-    def __init__(self, resource: Resource, owner: object = None) -> None:
+    def __init__(self, resource: Resource, owner: object = None, *, in_host: bool = False) -> None:
         self.resource = resource
         self.owner = owner
+        self.in_host = in_host or resource.mapping is not None  # So any device can reach it.
+
+
+@dataclass(frozen=True, eq=False)
+class Kin:
+    """What the pools of a runtime's devices share, from one restart to the next."""
+
+    runtime: object
+    peer_access: bool
 
 
 class Pool:
-    """A runtime's buffers."""
+    """A runtime's buffers on one device."""
 
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+    def __init__(
+        self, backend: Backend, device: int, kin: Kin, *, is_scratch: bool = False
+    ) -> None:
+        self.backend, self.device, self.kin = backend, device, kin
         self.process = os.getpid()
+        self._is_scratch = is_scratch
         self._lock = threading.RLock()  # The garbage collector may come in while it is held.
         self._bytes = {False: 0, True: 0}
         self._live = self._peak = self._allocations = self._reused = 0
@@ -56,7 +68,20 @@ class Pool:
     @functools.cached_property
     def scratch(self) -> "Pool":
         """For buffers that are not the user's, and are left out of `usage`."""
-        return Pool(self.backend)
+        return Pool(self.backend, self.device, self.kin, is_scratch=True)
+
+    def check_reaches(self, buffer: "Buffer", what: str) -> Block:
+        """Raises unless this device's kernels can use the buffer."""
+        block, other = buffer._block, buffer._pool
+        if block is None:
+            raise MessageError(f"{what} is a buffer that has been freed")
+        if other.kin.runtime is not self.kin.runtime or os.getpid() != self.process:
+            raise MessageError(f"{what} is a buffer of another runtime")
+        if other.kin is not self.kin:
+            raise MessageError(f"{what} is a buffer from before a restart: {other.backend.loss}")
+        if other is not self and not block.in_host:
+            raise MessageError(f"{what} is a buffer on device {other.device}, not {self.device}")
+        return block
 
     def zeros(self, shape: Any, dtype: Any, mapped: bool) -> "Buffer":
         buffer = self.empty(check_shape(shape), scalar_type(dtype, "a buffer"), bool(mapped))
@@ -77,7 +102,8 @@ class Pool:
         return buffer
 
     def empty(self, shape: tuple[int, ...], dtype: DType, mapped: bool) -> "Buffer":
-        resource = self.backend.allocate(math.prod(shape) * dtype.itemsize, mapped=mapped)
+        kind = f"{'mapped' if mapped else 'device'} {'scratch' if self._is_scratch else 'buffer'}"
+        resource = self.backend.allocate(math.prod(shape) * dtype.itemsize, kind, mapped=mapped)
         block = Block(resource)
         with self._lock:
             self._count(resource, 1)
@@ -96,7 +122,9 @@ class Pool:
         shape: tuple[int, ...] | None = None,
     ) -> "Buffer":
         """A buffer of `size` bytes that `owner` keeps alive, by default with one axis."""
-        block, dtype = Block(Resource(None, address, size, lambda: None), owner), np.dtype(dtype)
+        within = owner._block if isinstance(owner, Buffer) else owner
+        in_host, dtype = isinstance(within, Block) and within.in_host, np.dtype(dtype)
+        block = Block(Resource(None, address, size, lambda: None), owner, in_host=in_host)
         return Buffer(self, block, (size // dtype.itemsize,) if shape is None else shape, dtype)
 
     def _count(self, resource: Resource, change: int) -> None:
@@ -170,6 +198,11 @@ class Buffer:
         """Whether it is in host memory, which the GPU reaches over its bus."""
         return self._mapped
 
+    @property
+    def device(self) -> int:
+        """The number of the device that it was made for."""
+        return self._pool.device
+
     def read(self) -> Array:
         """A copy of the contents."""
         if self._mapped:
@@ -196,6 +229,8 @@ class Buffer:
             raise MessageError("this buffer belongs to the process that this one was forked from")
         if (block := self._block) is None:
             raise MessageError("this buffer has been freed")
+        if not self._mapped and (cause := self._pool.backend.loss):
+            raise MessageError(f"this buffer is from before a restart or a shutdown: {cause}")
         return block
 
     def _part(self, offset: int, dtype: DType, shape: tuple[int, ...]) -> "Buffer":
@@ -228,14 +263,15 @@ class Buffer:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if self._pool.backend.dlpack_device == CPU_DEVICE:
-            raise AttributeError("a buffer of the CPU backend has no CUDA array interface")
+        if self.__dlpack_device__() == CPU_DEVICE or not self._pool.backend.shares_arrays:
+            raise AttributeError("only a buffer on this process's GPU has a CUDA array interface")
         # A consumer keeps the Buffer and not its block, so after this `free` has to leave it.
         self._pinned = self._hand_out()
         return self._interface(self._address if self.size else 0) | {"stream": None}
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._pool.backend.dlpack_device
+        backend = self._pool.backend
+        return CPU_DEVICE if self._mapped and not backend.shares_arrays else backend.dlpack_device
 
     def __dlpack__(
         self,
@@ -247,8 +283,10 @@ class Buffer:
     ) -> Any:
         """A buffer has no work of its own queued, so `stream` has nothing to wait for."""
         block, device, address = self._hand_out(), self.__dlpack_device__(), self._address
-        if self._mapped and dl_device == CPU_DEVICE:
+        if self._mapped and CPU_DEVICE in (dl_device, device):
             device, address = CPU_DEVICE, block.resource.host_address
+        elif not self._pool.backend.shares_arrays:
+            raise BufferError("this buffer is in the process that owns the device; use read()")
         if copy or dl_device not in (None, device):
             raise BufferError("a buffer is handed out where it is and with no copy; use read()")
         code = (DLPACK_CODES[self._dtype.kind], 8 * self._dtype.itemsize)

@@ -3,20 +3,20 @@
 import bisect
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ._backends.tenants import Deadline
-from ._buffers import Buffer, Pool
+from ._buffers import Block, Buffer, Pool
 from ._checkpoint_file import Checkpoint, Stretch
 from ._convert import Array
 from ._definitions import Actor
 from ._errors import CheckpointError
 from ._lifecycle import Lifecycle, Loans
 from ._loans import Loan
-from ._state import Contents, between_messages, wait_for_copies
+from ._state import Contents, while_still
 from ._types import UNIT, DType, Tensor, describe, fields_of, tensor_of
 
 
@@ -56,20 +56,38 @@ def _state_type(actor: Actor) -> str:
 
 
 def take(life: Lifecycle, timeout: float | None, *, after_earlier: bool = True) -> Checkpoint:
-    hold = between_messages(life, Deadline(timeout), "no checkpoint", after_earlier=after_earlier)
-    with hold, life.memory_lock:
-        return capture(life)
+    """Under a supervisor, the kernel goes back to the latest of these if its device is lost."""
+
+    def capture() -> Checkpoint:
+        actor, state = life.plan.actor, _read_state(life)
+        stretches = _gather(life, list(_references(actor, state)))
+        taken = Checkpoint(_state_type(actor), actor._layout(), life.counts()[1], state, stretches)
+        if life.backend.has_successor:
+            life.remember(taken)
+        return taken
+
+    return while_still(life, Deadline(timeout), "checkpoint", capture, after_earlier=after_earlier)
 
 
-def capture(life: Lifecycle) -> Checkpoint:
-    """For a kernel that is held between two messages, with its memory lock."""
-    wait_for_copies(life)
-    actor, instances = life.plan.actor, life.plan.instances
-    size = 0 if actor.state is None else actor.state.itemsize
+def carry(life: Lifecycle, pool: Pool) -> tuple[Array, Loans]:
+    """A still kernel's state for another device. Arrays in host memory stay as they are."""
+    state, moving = _read_state(life), []
+    loans: Loans = {}
+    for reference in _references(life.plan.actor, state):
+        loan = _loan_for(life, reference) if reference.nbytes else None
+        if loan and isinstance(loan.keeper, Block) and loan.keeper.in_host:
+            loans.setdefault(reference.key, []).append(loan)
+        else:
+            moving.append(reference)
+    _scatter(moving, _gather(life, moving), pool, loans, life.about())
+    return state, loans
+
+
+def _read_state(life: Lifecycle) -> Array:
+    state, instances = life.plan.actor.state, life.plan.instances
+    size = 0 if state is None else state.itemsize
     data = life.backend.read(life.placement.addresses["state"], instances * size)
-    state = np.array(data, "u1").reshape(instances, size)
-    stretches = _gather(life, list(_references(actor, state)))
-    return Checkpoint(_state_type(actor), actor._layout(), life.counts()[1], state, stretches)
+    return np.frombuffer(data, "u1").reshape(instances, size)
 
 
 def _gather(life: Lifecycle, references: list[_Reference]) -> list[Stretch]:
@@ -127,14 +145,20 @@ def check_fits(checkpoint: Checkpoint, actor: Actor, instances: int | None) -> N
 
 
 def unpack(checkpoint: Checkpoint, actor: Actor, pool: Pool) -> Contents:
-    """Gives each stretch a buffer of its own."""
-    state, buffers = checkpoint.state.copy(), []
-    starts = [0, *itertools.accumulate(len(data) for data, _ in checkpoint.stretches)]
-    for data, mapped in checkpoint.stretches:
-        buffers.append(pool.array(data, "u1", mapped))
-    loans: Loans = {}
+    contents = Contents([(0, state := checkpoint.state.copy())], {})
+    references = _references(actor, state)
+    _scatter(references, checkpoint.stretches, pool, contents.loans, checkpoint.name)
+    return contents
+
+
+def _scatter(
+    references: Iterable[_Reference], stretches: list[Stretch], pool: Pool, loans: Loans, name: str
+) -> None:
+    """Undoes `_gather`. Each stretch gets a buffer of its own."""
+    starts = [0, *itertools.accumulate(len(data) for data, _ in stretches)]
+    buffers = [pool.array(data, "u1", mapped) for data, mapped in stretches]
     made: dict[tuple[bytes, DType], Loan] = {}
-    for reference in _references(actor, state):
+    for reference in references:
         if not reference.nbytes:
             reference.words[0] = 0
             continue
@@ -146,10 +170,9 @@ def unpack(checkpoint: Checkpoint, actor: Actor, pool: Pool) -> Contents:
             or at + reference.nbytes > buffers[index].nbytes
             or at % dtype.alignment
         ):
-            raise CheckpointError(f"{checkpoint.name} is damaged: a Tensor lies outside its memory")
+            raise CheckpointError(f"{name} is damaged: a Tensor lies outside its memory")
         reference.words[0] = buffers[index]._address + at
         if (key := (reference.words.tobytes(), dtype)) not in made:
             part = buffers[index]._part(at, dtype, reference.shape)
             made[key] = Loan(part._view, dtype, False, part, part._block)
         loans.setdefault(reference.key, []).append(made[key])
-    return Contents([(0, state)], loans)

@@ -72,7 +72,7 @@ def _is_on_device(life: Lifecycle, array: Any) -> bool:
 def _bytes_of(
     life: Lifecycle, dtype: DType, array: Any, what: str, timeout: float | None
 ) -> tuple[Buffer, int, bool]:
-    loan = Lender(life.pool, timeout).borrow(array, what)
+    loan = Lender(pool := life.pool, timeout).borrow(array, what)
     address, *shape = np.frombuffer(loan.view, "u8").tolist()
     # A buffer cannot hold records, so it holds their bytes.
     wanted = (
@@ -86,7 +86,8 @@ def _bytes_of(
         )
     if address % (alignment := dtype.alignment if dtype.itemsize % UNIT else UNIT):
         raise MessageError(f"{what} must start on a multiple of {alignment} bytes")
-    return life.pool.window(address, shape[0] * dtype.itemsize, loan), shape[0], loan.readonly
+    owner = loan.keeper if isinstance(array, Buffer) else loan
+    return pool.window(address, shape[0] * dtype.itemsize, owner), shape[0], loan.readonly
 
 
 def converted(side: Side, first: int, end: int) -> Array:
@@ -129,7 +130,7 @@ class Streamer:
         self._life: Lifecycle = endpoint._life
         self._endpoint = endpoint[0] if endpoint._index is None else endpoint
         self._runner = self._life.plan.runners[name]
-        self._tag = self._life.plan.tag_of(name)
+        self._name, self._tag = name, self._life.plan.tag_of(name)
         self._requests, self._replies, self._count = requests, replies, count
         self._to_all = instances is True
         self._instances = instances if isinstance(instances, np.ndarray) else None
@@ -148,7 +149,9 @@ class Streamer:
             self._threads = max(1, min(_MAX_THREADS, len(os.sched_getaffinity(0)) // 2, wanted))
         self._in_flight = _IN_FLIGHT if self._threads == 1 else 2
         size = self._threads * self._in_flight * self._starts[-1]
-        self._staging = self._life.pool.scratch.empty((size,), np.dtype("u1"), mapped=True)
+        # If the kernel migrates, what is in host memory stays good and the rest is refused.
+        self._pool = self._life.pool
+        self._staging = self._pool.scratch.empty((size,), np.dtype("u1"), mapped=True)
         self._staged = np.asarray(self._staging)
 
         self._lock = threading.RLock()
@@ -223,20 +226,23 @@ class Streamer:
         order = (
             self._window(requests, at[0], *taken),
             self._window(self._replies, at[1], first, end),
-            self._life.pool.window(self._staging._address + at[2], 4 * named, self._staging, "u4"),
+            self._pool.window(self._staging._address + at[2], 4 * named, self._staging, "u4"),
             count,
             self._tag,
             int(self._to_all),
             first,
         )
         future = self._endpoint.submit(self._runner, order, timeout=self._timeout)
+        if note_batch := self._life.note_batch:
+            note_batch(future._origin()[1], self._name, count)
         with self._lock:
             self.accepted += count
         return _Chunk(first, end, future, room)
 
     def _window(self, side: Side, staged_at: int, first: int, end: int) -> Buffer:
         owner, at = (side.direct, first * side.size) if side.direct else (self._staging, staged_at)
-        return self._life.pool.window(owner._address + at, (end - first) * side.size, owner)
+        pool = side.direct._pool if side.direct else self._pool
+        return pool.window(owner._address + at, (end - first) * side.size, owner)
 
     def _wait(self, chunk: _Chunk, *, is_helper: bool) -> bool:
         """False if another thread's error has ended the stream."""

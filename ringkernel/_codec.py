@@ -45,7 +45,8 @@ class Codec(NamedTuple):
     decode: Callable[[bytes], Any]
 
 
-def codec_for(name: str, dtype: DType | None, what: str, pool: Pool) -> Codec:
+def codec_for(name: str, dtype: DType | None, what: str, pool: Callable[[], Pool]) -> Codec:
+    """`pool` gives that of the kernel's present device."""
     if dtype is None:
 
         def refuse(value: Any) -> None:
@@ -62,7 +63,7 @@ def codec_for(name: str, dtype: DType | None, what: str, pool: Pool) -> Codec:
         return packer(value, None) if packed else to_array(dtype, value, what)
 
     def lend(value: Any, timeout: float | None) -> tuple[bytes, list[Loan]]:
-        lender = Lender(pool, timeout)
+        lender = Lender(pool(), timeout)
         return packer(value, lender), lender.loans
 
     packer = packer_for(dtype, what, cut=True)
@@ -85,15 +86,13 @@ class Shortcut(NamedTuple):
     fields: list[tuple[str | None, int, Codec, int, bool, int]]
     size: int
     buffer_type: type
-    pool: Pool
-    device: tuple[int, int]
 
 
-def shortcut_for(dtype: DType | None, pool: Pool) -> Shortcut | None:
+def shortcut_for(dtype: DType | None, pool: Callable[[], Pool]) -> Shortcut | None:
     """For a request that is a Tensor, or a record of Tensors and plain fields."""
     if dtype is None or not tensors_in(dtype):
         return None
-    shortcut = Shortcut([], dtype.itemsize, Buffer, pool, pool.backend.dlpack_device)
+    shortcut = Shortcut([], dtype.itemsize, Buffer)
     for name, field, offset in [(None, dtype, 0)] if tensor_of(dtype) else fields_of(dtype):
         if tensor := tensor_of(field):
             field, facts = (

@@ -1,10 +1,12 @@
 """Prints what a kernel's bodies print. cuda_src/ringkernel/console.cuh has the format."""
 
 import contextlib
+import functools
 import re
 import struct
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,20 +24,15 @@ _BITS = {"hh": 8, "h": 16, "": 32}
 
 
 class Console:
-    def __init__(self, name: str, pool: Pool, address: int, is_over: Callable[[], bool]) -> None:
-        """`address` is that of the kernel's rk::Console."""
+    def __init__(self, name: str, pool: Pool, address: int) -> None:
+        """`address` is that of the kernel's rk::Console. It prints for as long as it is kept."""
         self._name, self._lock = name, threading.RLock()
         self._ring = pool.scratch.zeros((1 + CONSOLE_SLOTS, CONSOLE_SLOT_BYTES // 8), "u8", True)
         self._slots = np.asarray(self._ring)
         self._dropped = 0
         pool.backend.write(address, np.array([self._ring._address], "u8"))
-
-        def run() -> None:
-            while not is_over():
-                self.flush()
-                time.sleep(LOOK_SECONDS)
-
-        threading.Thread(target=run, name=f"ringkernel {name} console", daemon=True).start()
+        watch = functools.partial(_watch, weakref.ref(self))
+        threading.Thread(target=watch, name=f"ringkernel {name} console", daemon=True).start()
 
     def flush(self) -> None:
         with self._lock:
@@ -53,6 +50,13 @@ class Console:
             if texts:
                 with contextlib.suppress(OSError, ValueError):  # Nobody is listening.
                     print("".join(texts), end="", flush=True)
+
+
+def _watch(reference: Callable[[], Console | None]) -> None:
+    while console := reference():
+        console.flush()
+        del console
+        time.sleep(LOOK_SECONDS)
 
 
 def _arguments(data: bytes) -> Iterator[Any]:

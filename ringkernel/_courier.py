@@ -84,7 +84,7 @@ class Courier:
             self._listening = False
         self._deliver()
         self.report_failures()
-        if channel.error:
+        if channel.error or life.doom:
             log.error("%s", life.refusal())
         if not life.vacate(Deadline(DRAIN_PATIENCE)):
             log.error("%s is terminated, and its last handler has still not returned", life.about())
@@ -94,8 +94,9 @@ class Courier:
     def _return_loans(self) -> None:
         """A message that failed with its kernel is not handled, and its handler may be running."""
         if loans := self._life.channel.loans:
-            _, handled, *_ = self._life.channel.counts()
-            del loans[: bisect.bisect_right(loans, handled, key=lambda entry: entry[0])]
+            del loans[
+                : bisect.bisect_right(loans, self._life.channel.spent, key=lambda entry: entry[0])
+            ]
 
     def _deliver(self) -> None:
         while deliver := self._next_due():

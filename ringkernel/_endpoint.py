@@ -1,6 +1,7 @@
-"""What a kernel and one of its instances have in common: messages and state."""
+"""What kernels, their instances and their clients have in common: messages, and then state."""
 
 import functools
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from . import _aio, _state
 from ._backends.tenants import Deadline
+from ._buffers import Pool
+from ._codec import Kind, codec_for, shortcut_for
 from ._courier import Courier
 from ._errors import KernelTimeoutError, MessageError, QueueFullError, RingKernelError
 from ._future import Future
@@ -17,9 +20,34 @@ from ._native import Port
 from ._types import describe, is_plain
 
 
-class Endpoint(Port):
+class Sender(Port):
+    """Sends to a kernel, which may be another process's."""
+
     _life: Lifecycle
     _courier: Courier
+
+    def _open(self, life: Lifecycle, instance_type: type[Port]) -> None:
+        def pool() -> Pool:
+            return life.pool
+
+        plan, routes = life.plan, []
+        for tag, (name, handler) in enumerate(plan.handlers.items()):
+            about = life.about(tag)
+            request = codec_for(name, handler._request, f"{about}: the request", pool)
+            if encoder := handler._encoder(life, about):
+                request = request._replace(kind=Kind.LENDING, encode=encoder)
+            reply = codec_for(name, handler._reply, f"{about}: the reply", pool)
+            routes.append((request, reply, shortcut_for(handler._request, pool)))
+        emits = [codec_for(name, t, f"the emit {name!r}", pool) for name, t in plan.actor._emits]
+        indices = {name: index for index, name in enumerate(plan.handlers)}
+        Port.__init__(
+            self, life.channel, indices, routes, emits, Future, instance_type, plan.instances
+        )
+        self._life = life
+        self._courier = Courier(life)
+        # Each event loop's tasks that wait for room in the ring.
+        self._queues: dict[object, _aio.Queue] = {}
+        weakref.finalize(self, self._courier.handle_dropped).atexit = False
 
     async def acall(
         self, handler: str, request: Any = None, *, out: Any = None, timeout: float | None = None
@@ -61,30 +89,6 @@ class Endpoint(Port):
         HandlerError has the first one's `index`.
         """
         return Mapper(self, handler, out, timeout).map(requests, instances, progress)
-
-    def snapshot(
-        self, fields: Iterable[str] | None = None, *, timeout: float | None = None
-    ) -> dict[str, Any]:
-        """Copy state fields, all of them by default, between two messages.
-
-        On an active kernel this comes after every message that has been accepted.
-        """
-        return _state.snapshot(self._life, self._index, fields, timeout)
-
-    def update(self, values: Mapping[str, Any], *, timeout: float | None = None) -> None:
-        """Replace state fields, all at once, between two messages. `resume` runs again.
-
-        On an active kernel this comes after every message that has been accepted.
-        """
-        _state.update(self._life, self._index, values, timeout)
-
-    async def asnapshot(
-        self, fields: Iterable[str] | None = None, *, timeout: float | None = None
-    ) -> dict[str, Any]:
-        return await _aio.in_thread(functools.partial(self.snapshot, fields, timeout=timeout))
-
-    async def aupdate(self, values: Mapping[str, Any], *, timeout: float | None = None) -> None:
-        await _aio.in_thread(functools.partial(self.update, values, timeout=timeout))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a kernel cannot be pickled or copied; pickle its actor and its snapshot")
@@ -141,13 +145,35 @@ class Endpoint(Port):
 _FOR_EVER = Deadline(None)
 
 
-class Instance(Endpoint):
-    """One of a kernel's instances, as `kernel[index]` gives it."""
+class Endpoint(Sender):
+    """A kernel of this process, or one of its instances."""
 
-    @property
-    def kernel(self) -> Any:
-        return self._kernel
+    def snapshot(
+        self, fields: Iterable[str] | None = None, *, timeout: float | None = None
+    ) -> dict[str, Any]:
+        """Copy state fields, all of them by default, between two messages.
 
+        On an active kernel this comes after every message that has been accepted.
+        """
+        return _state.snapshot(self._life, self._index, fields, timeout)
+
+    def update(self, values: Mapping[str, Any], *, timeout: float | None = None) -> None:
+        """Replace state fields, all at once, between two messages. `resume` runs again.
+
+        On an active kernel this comes after every message that has been accepted.
+        """
+        _state.update(self._life, self._index, values, timeout)
+
+    async def asnapshot(
+        self, fields: Iterable[str] | None = None, *, timeout: float | None = None
+    ) -> dict[str, Any]:
+        return await _aio.in_thread(functools.partial(self.snapshot, fields, timeout=timeout))
+
+    async def aupdate(self, values: Mapping[str, Any], *, timeout: float | None = None) -> None:
+        await _aio.in_thread(functools.partial(self.update, values, timeout=timeout))
+
+
+class OneInstance(Sender):
     @property
     def index(self) -> int:
         assert self._index is not None
@@ -163,3 +189,11 @@ class Instance(Endpoint):
 
     def __repr__(self) -> str:
         return f"<Instance {self._index} of kernel {self._life.name!r}>"
+
+
+class Instance(OneInstance, Endpoint):
+    """One of a kernel's instances, as `kernel[index]` gives it."""
+
+    @property
+    def kernel(self) -> Any:
+        return self._kernel

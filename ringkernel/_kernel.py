@@ -2,51 +2,30 @@
 
 import contextlib
 import functools
-import weakref
-from collections.abc import AsyncIterator
+import os
+from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
 from . import _aio, _checkpoints, _state
 from ._backends.tenants import Deadline
 from ._checkpoint_file import File, check_file, save
-from ._codec import Codec, Kind, Shortcut, codec_for, shortcut_for
-from ._courier import Courier
 from ._definitions import Actor
 from ._endpoint import Endpoint, Instance
 from ._errors import KernelTerminatedError, KernelTimeoutError, MessageError
-from ._future import Future
 from ._lifecycle import DRAIN_PATIENCE, Lifecycle, Status
 from ._map import Mapper
+from ._moves import migrate
 from ._reload import reload
-
-
-def _route(life: Lifecycle, tag: int, name: str) -> tuple[Codec, Codec, Shortcut | None]:
-    handler, about = life.plan.handlers[name], life.about(tag)
-    request = codec_for(name, handler._request, f"{about}: the request", life.pool)
-    if encoder := handler._encoder(life, about):
-        request = request._replace(kind=Kind.LENDING, encode=encoder)
-    reply = codec_for(name, handler._reply, f"{about}: the reply", life.pool)
-    return request, reply, shortcut_for(handler._request, life.pool)
+from ._serving import Server
+from ._site import Site
 
 
 class Kernel(Endpoint):
     """A launched actor. `Runtime.launch` makes one, and any number of threads may share it."""
 
-    def __init__(self, life: Lifecycle) -> None:
-        actor = life.plan.actor
-        routes = [_route(life, tag, name) for tag, name in enumerate(life.plan.handlers)]
-        emits = [
-            codec_for(name, dtype, f"the emit {name!r}", life.pool) for name, dtype in actor._emits
-        ]
-        indices = {name: index for index, name in enumerate(life.plan.handlers)}
-        super().__init__(
-            life.channel, indices, routes, emits, Future, Instance, life.plan.instances
-        )
-        self._life = life
-        self._courier = Courier(life)
-        # Each event loop's tasks that wait for room in the ring.
-        self._queues: dict[object, _aio.Queue] = {}
-        weakref.finalize(self, self._courier.handle_dropped).atexit = False
+    def __init__(self, life: Lifecycle, site: Site) -> None:
+        self._site = site
+        self._open(life, Instance)
 
     @property
     def name(self) -> str:
@@ -73,6 +52,10 @@ class Kernel(Endpoint):
     @property
     def instances(self) -> int:
         return self._life.plan.instances
+
+    @property
+    def device(self) -> int:
+        return self._life.pool.device
 
     def broadcast(
         self, handler: str, request: Any = None, *, out: Any = None, timeout: float | None = None
@@ -130,6 +113,31 @@ class Kernel(Endpoint):
     async def acheckpoint(self, path: File, *, timeout: float | None = None) -> int:
         return await _aio.in_thread(functools.partial(self.checkpoint, path, timeout=timeout))
 
+    def migrate(self, device: int, *, timeout: float | None = None) -> None:
+        """Move to another of the runtime's devices, with the state and the queued messages.
+
+        Callers see only a pause. Arrays in the state are copied, unless they are mapped. If this
+        raises, the kernel goes on where it was.
+        """
+        migrate(self._life, self._site, device, timeout)
+
+    async def amigrate(self, device: int, *, timeout: float | None = None) -> None:
+        await _aio.in_thread(functools.partial(self.migrate, device, timeout=timeout))
+
+    def serve(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        handlers: Iterable[str] | None = None,
+        idle: float | None = 0.01,
+    ) -> Server:
+        """Let this user's other processes call it, by `connect` to a socket at `path`.
+
+        `handlers` are those that they may call: by default, all that take no Tensor. One thread
+        spins to pass their messages on, until none has come for `idle` seconds.
+        """
+        return Server(self, path, handlers, idle)
+
     def phase_times(self, job: str, *, timeout: float | None = None) -> dict[str, _state.PhaseTime]:
         """How often each phase of a Job ran in its latest message, and for how long in all."""
         return _state.phase_times(self._life, job, timeout)
@@ -169,8 +177,8 @@ class Kernel(Endpoint):
             return f"<Kernel {self.name!r} of another process>"
         status = self.status()
         return (
-            f"<Kernel {self.name!r} on {self._life.backend.name}, {status.mode}, {status.state}, "
-            f"{status.handled:,} handled, {status.queued:,} queued>"
+            f"<Kernel {self.name!r} on {self._life.backend.name}:{status.device}, {status.mode}, "
+            f"{status.state}, {status.handled:,} handled, {status.queued:,} queued>"
         )
 
     # The extension calls the rest to word its errors.

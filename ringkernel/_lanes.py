@@ -1,6 +1,7 @@
 """The host's view of the lanes between kernels. cuda_src/ringkernel/lanes.h has the format."""
 
 import collections
+import itertools
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from ._buffers import Buffer, Pool
 from ._codec import unpack
 from ._convert import Array
 from ._errors import LaunchError
@@ -18,8 +20,10 @@ from ._types import round_up
 ANY = WIRE["kAnyInstance"]
 _ROW_CELLS, _ROW_HEAD = WIRE["kRowCells"], WIRE["kRowHead"]
 _ROW_WORDS = _ROW_CELLS - _ROW_HEAD
-_LANE, _ROUTE = struct.Struct("QQ5I4x"), struct.Struct("6I")
+_LANE, _ROUTE = struct.Struct("QQ3I2H2I"), struct.Struct("6I")
 _MAX_DEPTH, _QUEUE_BYTES = 256, 512 << 10
+
+_numbers = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -53,10 +57,38 @@ class Lane:
         self._row_cells = min(_ROW_HEAD + words, _ROW_CELLS)
         self._slot_bytes = round_up(8 * self._row_cells + 4 * max(0, words - _ROW_WORDS), 128)
         self.depth = min(_MAX_DEPTH, 1 << (_QUEUE_BYTES // self._slot_bytes).bit_length() - 1)
+        self._number = 1 + next(_numbers) % (2**24 - 1)
+        self.queue = self.new_queue(sender.pool, receiver.pool)
+        self._open_tally(sender.pool, 0)
+
+    def new_queue(self, sender: Pool, receiver: Pool) -> Buffer:
+        """With the receiver, whose polls are then local, unless the sender cannot write there."""
+        is_near = sender is receiver or (
+            sender.kin.peer_access and sender.backend.reaches(receiver.backend)
+        )
         size = WIRE["kLaneSlotsAt"] + self.depth * self._slot_bytes
-        self._queue = sender.pool.scratch.zeros(size, "u1", mapped=False)
-        self._tally = sender.pool.scratch.zeros(WIRE["sizeof(Tally)"] // 8, "u8", mapped=True)
-        self._counts = np.asarray(self._tally)
+        return receiver.scratch.zeros(size, "u1", mapped=not is_near)
+
+    def _open_tally(self, pool: Pool, counts: Any) -> None:
+        tally = pool.scratch.zeros(WIRE["sizeof(Tally)"] // 8, "u8", mapped=True)
+        np.asarray(tally)[:] = counts
+        self._tally, self._counts = tally, np.asarray(tally)
+
+    def give_up(self) -> int:
+        """For a lane whose device has been lost. Returns how many messages went with it."""
+        self.buried += (lost := self.counts()[0])
+        self._counts[WIRE["Tally.taken"] // 8] += lost
+        return lost
+
+    def renew(self, sender: Pool, receiver: Pool) -> None:
+        """After that, in new memory."""
+        self.queue = self.new_queue(sender, receiver)
+        self._open_tally(sender, self._counts)
+        self._set_taken(self.count("taken"))
+
+    def _set_taken(self, taken: int) -> None:
+        self._counts[WIRE["Tally.taken"] // 8] = taken
+        self.queue._part(0, np.dtype("u8"), (1,)).write([taken])
 
     def count(self, name: Literal["sent", "taken", "failed", "failure"]) -> int:
         return int(self._counts[WIRE[f"Tally.{name}"] // 8])
@@ -82,24 +114,23 @@ class Lane:
 
     def pack(self) -> bytes:
         outlets = sum({1 << route.outlet for route in self.routes})
-        shape = self.depth, self._slot_bytes, self._row_cells, self.need(), outlets
-        return _LANE.pack(self._queue._address, self._tally._address, *shape)
+        is_far = self.sender.pool is not self.receiver.pool
+        shape = self.depth, self._slot_bytes, self._row_cells, is_far, self.need(), outlets
+        return _LANE.pack(self.queue._address, self._tally._address, self._number, *shape)
 
     def bury(self, reason: Literal["terminated", "cycle"]) -> list[DeadLetter]:
         """Takes what has arrived, in place of a receiver that is away."""
         first, letters = self.count("taken"), []
         sent = self.count("sent")
         # The sender may be at work. What the first copy shows to be whole is whole in the second.
-        stamps, data = (self._slots(self._queue.read()) for _ in range(2))
+        stamps, data = (self._slots(self.queue.read()) for _ in range(2))
         for sequence in range(first, sent):
             slot = sequence % self.depth
             if (stamps[slot, 1 : 2 * self._row_cells : 2] != (sequence + 1) % 2**32).any():
                 break
             letters.append(self._open(data[slot], reason))
-        taken = first + len(letters)
         self.buried += len(letters)
-        self._counts[WIRE["Tally.taken"] // 8] = taken
-        self.sender.backend.write(self._queue._address, np.array([taken], "u8"))
+        self._set_taken(first + len(letters))
         return letters
 
     def _slots(self, queue: Array) -> Array:

@@ -3,13 +3,15 @@
 import functools
 import logging
 import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from ._backends.base import STALL_SECONDS, Placement
+from ._backends.base import STALL_SECONDS, Backend, Placement
 from ._backends.stock import Resource
 from ._backends.tenants import Deadline, wait_until_away
 from ._buffers import Pool
+from ._checkpoint_file import Checkpoint
 from ._compiler.checks import FIRST_CODE
 from ._compiler.source import generate
 from ._console import Console
@@ -33,7 +35,7 @@ SLICE = 0.01  # Long waits are cut up, to notice a change of state and to let ot
 log = logging.getLogger("ringkernel")
 
 Loans = dict[tuple[str, int], list[Loan]]
-State = Literal["active", "deactivated", "stalled", "faulted", "terminated"]
+State = Literal["active", "deactivated", "stalled", "restarting", "faulted", "terminated"]
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,9 @@ class Status:
     dropped: int  # Emitted values that found their ring full.
     launches: int
     sync: Sync  # How its blocks wait for each other.
+    device: int
+    restarts: int  # Times that it has lost its device, and gone back to a checkpoint.
+    lost: int  # Handled messages that those checkpoints lacked.
 
 
 class Lifecycle:
@@ -63,10 +68,9 @@ class Lifecycle:
     ) -> None:
         self.name = name
         self.plan = plan
-        self.pool = pool
-        self.backend = pool.backend
         self.placement = placement
         self.channel = placement.channel
+        self.lend_from(pool)
         self.terminated = False
         # Held, briefly, while the state is read or written and while its memory is given back.
         self.memory_lock = threading.Lock()
@@ -88,12 +92,69 @@ class Lifecycle:
         self._closers: set[object] = set()
         self.vacated = False
         self.console: Console | None = None
+        self.kept: list[object] = []  # Other memory that the device may write until it has left.
+        self.updates = 0
+        self.note_batch: Callable[[int, str, int], None] | None = None  # For a profile.
+        self._sites: tuple[Plan, Sequence[str]] | None = None
+        # Under a supervisor: what it is restored from, and the handled messages that that covers.
+        self.is_supervised = False
+        self.fallback: Checkpoint | None = None
+        self._covered = self._lost = 0
+        self._losses: list[str] = []  # The cause of each, and what it cost.
+        self.doom: str | None = None  # Why the supervisor has given up on it.
+
+    @property
+    def backend(self) -> Backend:
+        return self.pool.backend
+
+    def lend_from(self, pool: Pool) -> None:
+        self.pool = pool
+        self.channel.lend_from(pool, pool.backend.dlpack_device)
+
+    def supervise(self) -> None:
+        self.is_supervised = True
+        self.channel.supervise()
+
+    def remember(self, checkpoint: Checkpoint) -> None:
+        with self._lock:
+            if not self.backend.loss:
+                self.fallback, self._covered = checkpoint, checkpoint.handled
+
+    def lose(self, cause: str) -> int:
+        """Fails what is in flight. Returns how many handled messages its fallback lacks."""
+        with self._lock:
+            self.channel.lose(len(self._losses))
+            handled = self.counts()[1]
+            lost, self._covered = handled - self._covered, handled
+            self._lost += lost
+            lacks = f"its checkpoint lacks {lost:,} handled message{'s' * (lost != 1)}"
+            self._losses.append(f"{cause}; the kernel is being restarted, and {lacks}")
+        return lost
+
+    def is_away(self) -> bool:
+        """Whether it has lost its device, and is to get another."""
+        channel = self.channel
+        return self.is_supervised and not channel.ended and bool(self.backend.loss or channel.error)
+
+    def await_home(self, deadline: Deadline, what: str) -> None:
+        self.check_usable()
+        if self.is_away():
+            if not deadline.poll(lambda: not self.is_away()):
+                what = f"{self.about()}: {what}"
+                raise KernelTimeoutError(self.timed_out(what, deadline.timeout))
+            self.check_usable()
+
+    def sites(self) -> Sequence[str]:
+        """Where each check of checked mode is."""
+        if not self._sites or self._sites[0] is not self.plan:
+            self._sites = self.plan, generate(self.plan).sites if self.plan.checked else ()
+        return self._sites[1]
 
     def open_console(self, plan: Plan) -> None:
         """While the kernel is away, before it runs code that may print."""
         if not self.console and plan.actor._mentions("printf"):
             address = self.placement.addresses["console"]
-            self.console = Console(self.name, self.pool, address, lambda: self.vacated)
+            self.console = Console(self.name, self.pool, address)
 
     def flush_console(self) -> None:
         if console := self.console:
@@ -111,14 +172,19 @@ class Lifecycle:
                 f"{self.about()} belongs to the process that this one was forked from; "
                 "launch a kernel in this process"
             )
-        if error := self.channel.error:
-            return DeviceFaultError(f"{self.about()} faulted: {self.backend.explain_fault(error)}")
+        if fault := self.fault():
+            return DeviceFaultError(f"{self.about()} faulted: {fault}")
         return KernelTerminatedError(f"{self.about()} has been terminated")
+
+    def fault(self) -> str | None:
+        """What has ended it, unless that was `terminate`."""
+        error = not self.is_supervised and self.channel.error
+        return self.backend.explain_fault(error) if error else self.doom
 
     def failure(self, handler: int, verdict: int, code: int) -> RingKernelError:
         about = self.about(handler)
         if verdict == WIRE["kFailed"]:
-            sites = generate(self.plan).sites if self.plan.checked else ()
+            sites = self.sites()
             if 0 <= code - FIRST_CODE < len(sites):
                 return HandlerError(
                     f"{about}: an index is out of bounds at {sites[code - FIRST_CODE]}"
@@ -137,12 +203,13 @@ class Lifecycle:
                 f"{about}: it sent more than its `sends` allows, from a block other than the "
                 "first, or to an instance that is not there"
             )
+        if verdict == WIRE["kLost"]:
+            with self._lock:
+                return DeviceFaultError(f"{about}: no reply, because {self._losses[code]}")
         if verdict != WIRE["kUnhandled"]:
             return HandlerError(f"{about}: the message was damaged; has a handler written astray?")
-        if error := self.channel.error:
-            return DeviceFaultError(
-                f"{about}: no reply, because {self.backend.explain_fault(error)}"
-            )
+        if fault := self.fault():
+            return DeviceFaultError(f"{about}: no reply, because {fault}")
         return KernelTerminatedError(f"{about}: the kernel was terminated before it replied")
 
     def timed_out(self, what: str, timeout: float | None) -> str:
@@ -169,12 +236,16 @@ class Lifecycle:
         channel = self.channel
         state: State = "active" if channel.active else "deactivated"
         if channel.ended:
-            state = "faulted" if channel.error else "terminated"
+            state = "faulted" if self.fault() else "terminated"
+        elif self.is_away():
+            state = "restarting"
         elif channel.stalled_for > STALL_SECONDS:
             state = "stalled"
         mode: Literal["persistent", "event"] = "persistent" if self.plan.persistent else "event"
-        counts = self.counts()
-        return Status(state, mode, self._mode_reason, channel.resident, *counts, self.plan.sync)
+        with self._lock:
+            counts, losses = self.counts(), (len(self._losses), self._lost)
+        how, where = (mode, self._mode_reason, channel.resident), (self.plan.sync, self.pool.device)
+        return Status(state, *how, *counts, *where, *losses)
 
     def counts(self) -> tuple[int, int, int, int, int]:
         """Queued, handled, failed, dropped and launches."""
@@ -248,6 +319,7 @@ class Lifecycle:
                 self.terminated = True
         finally:
             self._set_closing(closer, False)
+        log.debug("%s is terminated", self.about())
         self.vacate(deadline)
 
     def _set_closing(self, closer: object, closing: bool) -> None:
@@ -288,7 +360,7 @@ class Lifecycle:
                 self.stagings.clear()
                 self.loans, self.offers, self.wired, self.offered_lanes = {}, {}, [], []
                 self.channel.connect([], False)
-                self.receivers, self.console = {}, None
+                self.receivers, self.console, self.kept, self.fallback = {}, None, [], None
                 self.channel.loans.clear()
                 self.backend.vacate(self.placement)
         return True

@@ -1,7 +1,6 @@
 """Arrays of any library, lent to device code as Tensors with no copy."""
 
 import math
-import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,11 +61,7 @@ class Lender:
     def borrow(self, value: Any, what: str) -> Loan:
         """Returns once the stream that produces the array has done so."""
         if type(value) is Buffer:
-            block = value._block
-            if block is None:
-                raise MessageError(f"{what} is a buffer that has been freed")
-            if value._pool is not self._pool or os.getpid() != self._pool.process:
-                raise MessageError(f"{what} is a buffer of another runtime")
+            block = self._pool.check_reaches(value, what)
             loan = Loan(value._view, value._dtype, False, value, block)
         else:
             loan = self._borrow_foreign(value, what)
@@ -86,6 +81,11 @@ class Lender:
         return KernelTimeoutError(f"{what}: its stream was still busy after {self._timeout:g} s")
 
     def _borrow_foreign(self, value: Any, what: str) -> Loan:
+        if not self._pool.backend.shares_arrays:
+            raise MessageError(
+                f"{what} must be a Buffer of its runtime, not a {type(value).__name__} of this "
+                "process: another process owns the device"
+            )
         try:
             facts, keeper, ready = self._export(value, what)
         except MessageError:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ._backends.tenants import Deadline
 from ._chunks import Side, Streamer, converted, naming
 from ._codec import packer_for
 from ._convert import Array
@@ -28,7 +29,7 @@ class Mapper:
     def __init__(self, endpoint: Port, name: str, out: Any, timeout: float | None) -> None:
         self._endpoint, self._kernel, self._name = endpoint, endpoint._kernel, name
         self._life: Lifecycle = self._kernel._life
-        self._life.check_usable()
+        self._life.await_home(Deadline(timeout), "no map")
         plan = self._life.plan
         if not isinstance(name, str) or name not in plan.actor.handlers:
             raise self._kernel._unknown_handler(name)
@@ -94,7 +95,8 @@ class Mapper:
         if not requests.direct:
             self._check_requests(requests, 1 if self._to_all else count)
         try:
-            with _reporter(progress, count) as report:
+            span = self._life.backend.activity.span(f"map of {self._life.name}.{self._name}")
+            with span, _reporter(progress, count) as report:
                 (self._in_batches if runner else self._one_by_one)(requests, replies, count, report)
         except BaseException as error:
             error.add_note(f"{self._accepted:,} of its {count:,} messages had been accepted")

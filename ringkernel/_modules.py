@@ -4,12 +4,16 @@ import contextlib
 import math
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
+from ._backends.activity import Work
+from ._backends.base import Backend
 from ._backends.image import Entry, Image
+from ._backends.queue import Queue
 from ._backends.tenants import Deadline
 from ._buffers import Buffer, Pool, check_shape
 from ._errors import DeviceFaultError, KernelTimeoutError, LaunchError, MessageError
@@ -58,6 +62,9 @@ class Module:
             return self._pool.array(values.reshape(axes), dtype, mapped=False)
         return self._pool.window(address, size, self, dtype, axes)
 
+    def __repr__(self) -> str:
+        return f"<Module on {self._pool.backend.name}:{self._pool.device}>"
+
     def _check_name(self, name: str) -> None:
         self._check_process()
         if not isinstance(name, str) or "\0" in name:
@@ -91,14 +98,30 @@ class Function:
         ]
         if 0 in config.grid:
             return
-        try:
-            has_finished = self._entry.start(config, encoded)
-        except LaunchError as error:
-            raise LaunchError(f"cannot launch {about}: {error}") from None
-        see_through(lambda by: by.poll(has_finished, spin=True), deadline, about, (self, lender))
+        backend = self._module._pool.backend
+        with recorded(backend, queue := backend.queue(), self._name):
+            try:
+                self._entry.start(queue, config, encoded)
+            except LaunchError as error:
+                raise LaunchError(f"cannot launch {about}: {error}") from None
+            finally:
+                see_through(queue.wait, deadline, about, (self, lender))
 
     def __repr__(self) -> str:
         return f"<Function {self._name!r} with parameters of {self._entry.sizes} bytes>"
+
+
+def recorded(backend: Backend, queue: Queue, name: str) -> AbstractContextManager[object]:
+    """For around a queue's launches and the wait for them. It tells any profile."""
+
+    @contextlib.contextmanager
+    def timing() -> Iterator[None]:
+        with backend.activity.during(work := Work("launch", name)):
+            queue.start_timing()
+            yield
+            work.device_seconds = queue.seconds
+
+    return timing() if backend.activity.watchers else contextlib.nullcontext()
 
 
 def see_through(

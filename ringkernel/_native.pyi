@@ -33,6 +33,12 @@ def cuda_stream(
 ) -> object:
     """`driver` is the addresses in CudaDriver; `shape` is blocks, threads and shared bytes."""
 
+def remote_stream(socket: int, /) -> object:
+    """A stream that `serve_stream` runs at the far end of the socket, which it takes over."""
+
+def serve_stream(stream: object, socket: int, /) -> None:
+    """Takes the stream over, and returns when the socket is closed."""
+
 def stream_is_idle(own: object, other: int, /) -> bool:
     """Asks by way of `own`, from `cuda_stream`. False on an error too."""
 
@@ -67,7 +73,7 @@ def dlpack_exchange(table: object, array: object, /) -> tuple[object, int] | Non
 
 @final
 class Channel:
-    """One kernel's rings and residency. It starts deactivated."""
+    """One kernel's rings and residency. It starts deactivated, with no stream and no addresses."""
 
     def __new__(
         cls,
@@ -75,12 +81,6 @@ class Channel:
         region: mmap,
         geometry: bytes,
         format: tuple[int, bool, bool],
-        stream: object,
-        address: int,
-        ledger: int,
-        state: int,
-        request_staging: int,
-        reply_staging: int,
         lease_ns: int,
         idle_ns: int,
     ) -> Channel: ...
@@ -96,6 +96,7 @@ class Channel:
     entered: int
     accepted: int
     finished: int
+    spent: int  # The finished messages whose arrays no device can still be using.
     # What must stay alive until so many messages have been handled, in order.
     loans: list[tuple[int, object]]
 
@@ -122,6 +123,35 @@ class Channel:
     def replace_stream(self, stream: object, /) -> None:
         """For a held kernel whose stream is quiet."""
 
+    def relocate(
+        self, region: int, ledger: int, state: int, request_staging: int, reply_staging: int, /
+    ) -> None:
+        """Likewise. These are the device's addresses."""
+
+    def lend_from(self, pool: object, device: tuple[int, int], /) -> None:
+        """Where a request's arrays must be. One that has been checked already is checked again."""
+
+    def bar_loans(self, barred: bool, /) -> int:
+        """Requests with arrays find no room. Returns the count of messages up to the last one."""
+
+    def supervise(self) -> None:
+        """From now on an error does not end it."""
+
+    def lose(self, code: int, /) -> None:
+        """Fail the unfinished messages as kLost. No request finds room until it has been reset."""
+
+    def reset(self) -> None:
+        """For a held kernel whose device is no more. `bar_loans(False)` then lets requests in."""
+
+    def trace_ring(self, passages: Any, /) -> int:
+        """An array of wire::Passage, or None. Returns the sequence number of the first."""
+
+    def trace_device(self, address: int, /) -> None:
+        """A wire::Trace for the launches from now on, or 0."""
+
+    def mark_calls(self, ranges: tuple[tuple[Any, Any], ...] | None, /) -> None:
+        """For each handler, the functions to run before and after a `call`."""
+
     def connect(self, feeds: list[tuple[int, Channel, object]], sends: bool, /) -> None:
         """A feed is the address of a lane's tally, its sender, and the tally's owner."""
 
@@ -143,6 +173,30 @@ class Channel:
 
     def counts(self) -> tuple[int, int, int, int, int]:
         """Queued, handled, failed, dropped and launches."""
+
+@final
+class Switchboard:
+    """Passes messages between clients' rings and a channel."""
+
+    def __new__(
+        cls,
+        channel: Channel,
+        geometry: bytes,
+        instances: int,
+        handlers: list[tuple[int, int]],
+        idle_ns: int,
+        /,
+    ) -> Switchboard:
+        """`handlers` has, by a client's tag, the kernel's tag and its largest request's size."""
+
+    def run(self) -> None:
+        """Returns after `stop`."""
+
+    def stop(self, patience_ns: int, /) -> None:
+        """The messages that have been passed on get this long for their replies."""
+
+    def attend(self, file: int, socket: int, /) -> None:
+        """Serves the client whose region is in the file, until the socket is closed."""
 
 @final
 class Claim:

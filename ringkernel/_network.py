@@ -2,17 +2,25 @@
 
 import collections
 import contextlib
+import functools
 import graphlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
 from . import _state
 from ._backends.tenants import Deadline
+from ._buffers import Pool
 from ._convert import Array
 from ._endpoint import Endpoint
-from ._errors import DeviceFaultError, LaunchError, MessageError, RingKernelError
+from ._errors import (
+    DeviceFaultError,
+    KernelTimeoutError,
+    LaunchError,
+    MessageError,
+    RingKernelError,
+)
 from ._lanes import ANY, DeadLetter, Lane, Route, wiring
 from ._lifecycle import Lifecycle, log
 from ._native import WIRE
@@ -21,6 +29,7 @@ from ._types import describe
 CYCLE_SECONDS = 1.0
 MAX_DEAD_LETTERS = 10_000
 _ROUND_SECONDS, _BUSY_ROUND_SECONDS = 0.05, 0.001
+_WIRING_AT = WIRE["kWiringAt"]
 
 
 class Network:
@@ -37,9 +46,14 @@ class Network:
         self, sender: Endpoint, outlet: str, receiver: Endpoint, handler: str, deadline: Deadline
     ) -> None:
         route = _route(sender, outlet, receiver, handler)
-        for life in (sender._life, receiver._life):
-            life.check_usable()
-        with self._changing:
+        receiver._life.check_usable()
+        join = functools.partial(self._join, sender, route, receiver, deadline)
+        _state.at_home(sender._life, deadline, "no route", join)
+
+    def _join(self, sender: Endpoint, route: Route, receiver: Endpoint, deadline: Deadline) -> None:
+        with self.changing(deadline, "no route"):
+            if sender._life.is_away() or receiver._life.is_away():
+                raise _state.MovedError
             lane = self._open_lane(sender._life, receiver._life)
             if route in lane.routes:
                 return
@@ -55,7 +69,12 @@ class Network:
         self, sender: Endpoint, outlet: str, receiver: Endpoint, handler: str, deadline: Deadline
     ) -> None:
         route = _route(sender, outlet, receiver, handler)
-        with self._changing:
+        if not sender._life.channel.ended:
+            part = functools.partial(self._part, sender, route, receiver, deadline)
+            _state.at_home(sender._life, deadline, "no route", part)
+
+    def _part(self, sender: Endpoint, route: Route, receiver: Endpoint, deadline: Deadline) -> None:
+        with self.changing(deadline, "no route"):
             lane = self._find(sender._life, receiver._life)
             if not lane or route not in lane.routes or lane.sender.channel.ended:
                 return
@@ -64,6 +83,63 @@ class Network:
             if not lane.routes:
                 lane.may_grow = False
                 lane.sender.receivers.pop(lane.receiver, None)
+
+    @contextlib.contextmanager
+    def changing(self, deadline: Deadline | None = None, what: str = "") -> Iterator[None]:
+        """Inside, no other thread changes a route or moves a kernel."""
+        timeout = -1 if not deadline or deadline.timeout is None else deadline.remaining(1e9)
+        with contextlib.ExitStack() as stack:
+            if not self._changing.acquire(timeout=timeout):
+                raise KernelTimeoutError(f"{what} in time: another change of routes is under way")
+            stack.callback(self._changing.release)
+            yield
+
+    def neighbours(self, life: Lifecycle) -> list[Lifecycle]:
+        ends = [lane.sender for lane in life.inlets] + [lane.receiver for lane in life.outlets]
+        return [end for end in dict.fromkeys(ends) if end is not life]
+
+    @contextlib.contextmanager
+    def relaying(self, life: Lifecycle, pool: Pool) -> Iterator[Callable[[], None]]:
+        """For a kernel that is about to move to the pool's device. It and its neighbours are still.
+
+        This copies its lanes. The function that it gives puts those in use, after the move.
+        """
+        with self._burying:
+            queues = {}
+            for lane in dict.fromkeys([*life.inlets, *life.outlets]):
+                ends = (pool if end is life else end.pool for end in (lane.sender, lane.receiver))
+                queues[lane] = lane.new_queue(*ends)
+                queues[lane].write(lane.queue.read())
+
+            def relay() -> None:
+                for lane, queue in queues.items():
+                    for end in (lane.sender, lane.receiver):
+                        if end.channel.ended and not end.vacated:
+                            end.kept.append(lane.queue)
+                    lane.queue = queue
+                self._wire_still([life, *self.neighbours(life)])
+
+            yield relay
+
+    def renew(self) -> None:
+        """For kernels that have all been restored on new devices, and are still."""
+        with self._burying:
+            for lane in self._lanes:
+                if lost := lane.give_up():
+                    ends = lane.sender.about(), lane.receiver.about()
+                    log.error("%d messages from %s to %s were lost in a restart", lost, *ends)
+                if lane.sender.channel.ended:
+                    self._forget(lane)
+                else:
+                    receiver = lane.sender if lane.receiver.channel.ended else lane.receiver
+                    lane.renew(lane.sender.pool, receiver.pool)
+            self._wire_still({end for lane in self._lanes for end in (lane.sender, lane.receiver)})
+
+    def _wire_still(self, lives: Iterable[Lifecycle]) -> None:
+        for life in lives:
+            if not life.channel.ended:
+                with self._wiring_of(life) as data:
+                    life.backend.write(life.placement.addresses["ledger"] + _WIRING_AT, data)
 
     @contextlib.contextmanager
     def _routes_of(self, lane: Lane, routes: list[Route]) -> Iterator[None]:
@@ -99,11 +175,17 @@ class Network:
         return inlets, lanes, wiring(life, inlets, lanes)
 
     def _rewire(self, life: Lifecycle, deadline: Deadline, *, after_earlier: bool) -> None:
+        with self._wiring_of(life) as data:
+            pieces = [([_WIRING_AT], data)]
+            _state.write(life, life.pool, pieces, {}, deadline, "no route", after_earlier)
+
+    @contextlib.contextmanager
+    def _wiring_of(self, life: Lifecycle) -> Iterator[Array]:
+        """The block is to give the kernel this."""
         inlets, lanes, data = self._wiring(life)
-        address = life.placement.addresses["ledger"] + WIRE["kWiringAt"]
         life.offered_lanes += inlets + lanes  # Their memory must last while it may be in use.
         life.channel.connect([lane.feed() for lane in inlets], bool(life.plan.actor.sends))
-        _state.write(life, [([address], data)], {}, deadline, "no route", after_earlier)
+        yield data
         life.wired, life.offered_lanes = inlets, inlets + lanes
         for lane in life.outlets:
             lane.wired_need = lane.need()
@@ -150,7 +232,7 @@ class Network:
             for lane in self._lanes:
                 is_closed = lane.sender.vacated or not lane.may_grow
                 _log_failures(lane)
-                if lane.counts()[0] and (lane.receiver.vacated or lane.receiver.channel.error):
+                if lane.counts()[0] and (lane.receiver.vacated or lane.receiver.fault()):
                     found = True
                     if not self._bury(lane, "terminated"):
                         self._forget(lane)
@@ -174,7 +256,7 @@ class Network:
         about = f"messages from {lane.sender.about()} to {lane.receiver.about()}"
         try:
             letters = lane.bury(reason)
-        except DeviceFaultError:
+        except (DeviceFaultError, MessageError):
             log.error("%d %s were lost in a fault", lane.counts()[0], about)
             return False
         if lost := max(0, len(self._letters) + len(letters) - MAX_DEAD_LETTERS):

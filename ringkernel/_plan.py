@@ -182,7 +182,7 @@ def plan_launch(
         offsets[part] = end
         end = round_up(end + size + UNIT, 256)
 
-    lease, idle = _seconds(lease, "lease", MIN_LEASE), _seconds(idle, "idle", 0)
+    lease, idle = seconds_or_none(lease, "lease", MIN_LEASE), seconds_or_none(idle, "idle", 0)
     return Plan(
         actor=actor,
         ptx=ptx,
@@ -265,7 +265,7 @@ def _whole(value: Any, name: str, low: int, high: int) -> int:
     return int(value)
 
 
-def _seconds(value: Any, name: str, low: float) -> float | None:
+def seconds_or_none(value: Any, name: str, low: float) -> float | None:
     if value is None:
         return None
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) >= low:

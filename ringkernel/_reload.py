@@ -8,34 +8,43 @@ from ._backends.tenants import Deadline
 from ._definitions import Actor
 from ._errors import LaunchError
 from ._jobs import Job
-from ._lifecycle import Lifecycle
+from ._lifecycle import Lifecycle, log
 from ._plan import can_relay, check_hooks
-from ._state import between_messages, wait_for_copies
+from ._state import MovedError, at_home, between_messages, wait_for_copies
 from ._types import DType, describe
 
 
 def reload(life: Lifecycle, actor: Actor, timeout: float | None) -> None:
-    deadline, backend, old = Deadline(timeout), life.backend, life.plan
+    deadline = Deadline(timeout)
     life.check_usable()
     if not isinstance(actor, Actor):
         raise TypeError(f"reload takes an Actor, not {type(actor).__name__}")
+    try:
+        at_home(life, deadline, "no reload", lambda: _attempt(life, actor, deadline))
+    except LaunchError as error:
+        raise LaunchError(f"cannot reload {life.about()}: {error}") from error.__cause__
+    log.debug("%s has new code", life.about())
+
+
+def _attempt(life: Lifecycle, actor: Actor, deadline: Deadline) -> None:
+    backend, old = life.backend, life.plan
+    if old.ptx:
+        raise LaunchError("it is written in PTX")
+    if old.sync == "launches" and not can_relay(actor):
+        raise LaunchError("with sync='launches' it can have no `resume` and no `suspend`")
+    check_hooks(actor, old.instances)
+    actor = actor._fit(backend.room, old.threads, old.blocks)
+    plan = dataclasses.replace(old, actor=_in_the_order_of(old.actor, actor))
     spare: list[Resource] = []
     try:
-        if old.ptx:
-            raise LaunchError("it is written in PTX")
-        if old.sync == "launches" and not can_relay(actor):
-            raise LaunchError("with sync='launches' it can have no `resume` and no `suspend`")
-        check_hooks(actor, old.instances)
-        actor = actor._fit(backend.room, old.threads, old.blocks)
-        plan = dataclasses.replace(old, actor=_in_the_order_of(old.actor, actor))
         program = backend.load(plan, spare)
         with between_messages(life, deadline, "no reload"), life.memory_lock:
             wait_for_copies(life)
+            if life.backend is not backend:
+                raise MovedError
             life.open_console(plan)
             backend.swap(life.placement, life.name, plan, program, spare)
             life.plan = plan
-    except LaunchError as error:
-        raise LaunchError(f"cannot reload {life.about()}: {error}") from error.__cause__
     finally:
         backend.give_back(spare)
 

@@ -1,54 +1,76 @@
-"""Runtime: launches kernels on one device and keeps track of them."""
+"""Runtime: launches kernels on its devices and keeps track of them."""
 
+import contextlib
 import functools
 import itertools
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import Any, Literal, Self
 
 from . import _aio, _checkpoints, _native
-from ._backends import select_backend
-from ._backends.base import TooManyBlocksError
+from ._autosave import check_autosave, start_autosave
+from ._backends import check_choice, select_backend
+from ._backends.base import Backend
 from ._backends.tenants import Deadline
 from ._buffers import Buffer, MemoryUsage, Pool
-from ._builtins import BUILT_IN
-from ._checkpoint_file import Checkpoint, File, load
+from ._checkpoint_file import File
 from ._code import Linkable, read_linkables
 from ._definitions import Actor
 from ._endpoint import Endpoint
 from ._errors import KernelTimeoutError, LaunchError, MessageError
 from ._kernel import Kernel
 from ._lanes import DeadLetter
+from ._launcher import Launcher
 from ._lifecycle import DRAIN_PATIENCE, Lifecycle, Status, log
 from ._modules import Module
-from ._network import Network
-from ._plan import DEFAULT_IDLE, DEFAULT_LEASE, Plan, Sync, can_relay, plan_launch
-from ._state import initial_state
+from ._plan import DEFAULT_IDLE, DEFAULT_LEASE, Sync
+from ._profile import Profile, Timer
+from ._site import Site
+from ._supervisor import Policy, Supervisor
 
 
 class Runtime:
-    """Launches kernels on one device. As a context manager it shuts down at the end.
+    """Launches kernels on a `device`, or on several `devices`. It is a context manager.
 
     `backend` is "cuda", "cpu", or "auto" for a GPU if there is one. The default is the environment
-    variable RINGKERNEL_BACKEND, and without it "auto".
+    variable RINGKERNEL_BACKEND, and without it "auto". Without `peer_access`, routes between
+    devices go through host memory.
+
+    With isolation="process" a child process owns the devices. It is replaced, up to `max_restarts`
+    times in `restart_window` seconds, if it faults, dies or stalls for `stall_timeout` seconds.
     """
 
     def __init__(
-        self, backend: Literal["auto", "cuda", "cpu"] | None = None, *, device: int = 0
+        self,
+        backend: Literal["auto", "cuda", "cpu"] | None = None,
+        *,
+        device: int | None = None,
+        devices: Iterable[int] | None = None,
+        peer_access: bool = True,
+        isolation: Literal["process"] | None = None,
+        max_restarts: int = 3,
+        restart_window: float | None = 60,
+        stall_timeout: float | None = 10,
     ) -> None:
-        self._backend = select_backend(backend, device)
-        self._pool = Pool(self._backend)
-        self._network = Network()
-        self._device = device
-        self._process = os.getpid()
-        self._lock = threading.RLock()
+        numbers = _numbers_of(device, devices)
+        check_choice(backend, numbers)
+        (policy := Policy(max_restarts, restart_window, stall_timeout)).check()
+        self._supervisor = None
+        if isolation == "process":
+            self._supervisor = Supervisor(backend, numbers, policy, peer_access=peer_access)
+            self._site = self._supervisor.site
+            weakref.finalize(self, self._supervisor.abandon).atexit = False
+        elif isolation is None:
+            backends = {numbers[0]: (first := select_backend(backend, numbers[0]))}
+            backends |= {number: select_backend(first.name, number) for number in numbers[1:]}
+            self._site = Site(backends, peer_access=peer_access, is_supervised=False)
+        else:
+            raise ValueError(f"isolation must be None or 'process', not {isolation!r}")
         self._numbers = itertools.count(1)
-        self._closed = False
-        self._lives: list[Lifecycle] = []
         # A kernel that was given a name stays until terminated. Any other ends with its handle.
         self._handles: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
         self._named: dict[str, Kernel] = {}
@@ -60,7 +82,20 @@ class Runtime:
 
     @property
     def device(self) -> int:
-        return self._device
+        """The first of `devices`, which is the default for buffers and modules."""
+        return self.devices[0]
+
+    @property
+    def devices(self) -> tuple[int, ...]:
+        return tuple(self._site.pools)
+
+    @property
+    def _pool(self) -> Pool:
+        return self._site.pools[self.device]
+
+    @property
+    def _backend(self) -> Backend:
+        return self._pool.backend
 
     def launch(
         self,
@@ -70,6 +105,9 @@ class Runtime:
         replace: bool = False,
         state: Mapping[str, Any] | None = None,
         restore: File | None = None,
+        checkpoint_every: float | None = None,
+        checkpoint_to: str | os.PathLike[str] | None = None,
+        device: int | None = None,
         mode: Literal["auto", "persistent", "event"] = "auto",
         sync: Literal["auto"] | Sync = "auto",
         active: bool = True,
@@ -91,49 +129,45 @@ class Runtime:
         for each other. `instances` is how many copies of the state it has. With `clock`, its
         messages carry a hybrid logical clock. With `checked`, an index that is out of bounds
         fails its message.
+
+        `restore` is a checkpoint to start from. One is taken every `checkpoint_every` seconds, for
+        a restart to go back to, and written to `checkpoint_to`. The default `device` is the least
+        loaded.
         """
-        self._check_open()
+        self._site.check_open()
         if name is not None and (not isinstance(name, str) or not name):
             raise LaunchError(f"name must be a string that is not empty, not {name!r}")
         stem = actor if isinstance(actor, str) else "kernel"
         label = name or self._unused_name(stem)
         try:
             self._find_rival(label, replace)
-            definition, ptx = _look_up(actor)
-            if restore is not None and state is not None:
-                raise LaunchError("give `state` or `restore`, and `update` the rest afterwards")
-            if checkpoint := None if restore is None else load(restore):
-                _checkpoints.check_fits(checkpoint, definition, instances)
-            if instances is None:
-                instances = len(checkpoint.state) if checkpoint else 1
-            plan = functools.partial(
-                plan_launch,
-                definition,
-                ptx=ptx,
+            check_autosave(checkpoint_every, checkpoint_to, self._site.is_supervised)
+            launcher = Launcher(
+                label,
+                actor,
+                state,
+                restore,
+                mode,
+                sync,
+                instances,
                 threads=threads,
                 blocks=blocks,
-                room=self._backend.room,
                 capacity=capacity,
-                instances=instances,
                 clock=clock,
                 checked=checked,
                 lease=lease,
                 idle=idle,
             )
-            install = functools.partial(
-                self._install, label, checkpoint or ({} if state is None else state), replace
-            )
-            persistent, chosen, reason = self._choose_mode(mode, sync)
-            try:
-                kernel = install(plan(persistent=persistent, sync=chosen), reason)
-            except TooManyBlocksError as error:
-                if sync != "auto" or mode == "persistent" or not can_relay(definition):
-                    raise
-                kernel = install(plan(persistent=False, sync="launches"), str(error))
+            # The kernel that is replaced goes last, so that a launch that fails leaves it running.
+            rival = self._find_rival(label, replace)
+            life = launcher.place(self._site, device, rival._life.channel if rival else None)
+            kernel = self._install(life, replace)
         except (LaunchError, MemoryError) as error:
             raise LaunchError(f"cannot launch kernel {label!r}: {error}") from error.__cause__
         if name:
             self._named[name] = kernel
+        if checkpoint_every is not None:
+            start_autosave(life, checkpoint_every, checkpoint_to)
         if active:
             kernel.activate()
             kernel._life.check_usable()
@@ -148,38 +182,26 @@ class Runtime:
 
         return await _aio.in_thread(functools.partial(self.launch, actor, **options), end)
 
-    def _install(self, name: str, state: Any, replace: bool, plan: Plan, reason: str) -> Kernel:
-        if isinstance(state, Checkpoint):
-            fields, loans = _checkpoints.unpack(state, plan.actor, self._pool)
-        else:
-            fields, loans = initial_state(plan, state, f"kernel {name!r}", self._pool)
-        rival = self._find_rival(name, replace)
-        # The kernel that is replaced goes last, so that a launch that fails leaves it running.
-        placement = self._backend.place(name, plan, fields, rival._life.channel if rival else None)
-        life = Lifecycle(name, plan, reason, self._pool, placement)
-        life.loans = loans
+    def _install(self, life: Lifecycle, replace: bool) -> Kernel:
+        site = self._site
         try:
-            life.open_console(plan)
-            kernel = Kernel(life)
-            with self._lock:
-                self._check_open()
-                rival = self._find_rival(name, replace)
-                self._lives = [other for other in (*self._lives, life) if not other.terminated]
-                self._handles[name] = kernel
+            life.open_console(life.plan)
+            if site.is_supervised:
+                _checkpoints.take(life, None)
+            kernel = Kernel(life, site)
+            with site.lock:
+                site.check_open()
+                rival = self._find_rival(life.name, replace)
+                site.add(life)
+                self._handles[life.name] = kernel
+            with life.memory_lock:
+                site.announce(life)
         except BaseException:
             life.terminate(drain=False, timeout=0)
             raise
         if rival:
             rival.terminate()
         return kernel
-
-    def _check_open(self) -> None:
-        if os.getpid() != self._process:
-            raise LaunchError(
-                "this runtime belongs to the parent process; make one in this process"
-            )
-        if self._closed:
-            raise LaunchError("the runtime has been shut down")
 
     def _unused_name(self, stem: str) -> str:
         names = (f"{stem}-{number}" for number in self._numbers)
@@ -191,30 +213,9 @@ class Runtime:
             raise LaunchError("that name is in use; pass replace=True to terminate its kernel")
         return rival
 
-    def _choose_mode(self, mode: str, sync: Literal["auto"] | Sync) -> tuple[bool, Sync, str]:
-        """Whether the kernel is persistent, its sync, and the reason for the first."""
-        if mode not in ("auto", "persistent", "event"):
-            raise LaunchError(f"mode must be 'auto', 'persistent' or 'event', not {mode!r}")
-        if sync not in ("auto", "cooperative", "software", "launches"):
-            raise LaunchError(
-                f"sync must be 'auto', 'cooperative', 'software' or 'launches', not {sync!r}"
-            )
-        if sync == "launches":
-            if mode == "persistent":
-                raise LaunchError("with sync='launches' a kernel cannot be persistent")
-            return False, sync, "sync='launches' was asked for"
-        reason = f"mode={mode!r} was asked for"
-        if mode == "auto":
-            mode, reason = self._backend.automatic_mode()
-        return (
-            mode == "persistent",
-            self._backend.automatic_sync if sync == "auto" else sync,
-            reason,
-        )
-
     def _kernels(self) -> dict[str, Kernel]:
         """Those that have not been terminated. One that has faulted stays until then."""
-        with self._lock:
+        with self._site.lock:
             for name, kernel in list(self._handles.items()):
                 if kernel._life.terminated:
                     del self._handles[name]
@@ -250,7 +251,7 @@ class Runtime:
         Each is a kernel or an instance. This comes after the messages that the sender has accepted.
         """
         self._check_own(sender, receiver)
-        self._network.connect(sender, outlet, receiver, handler, Deadline(timeout))
+        self._site.network.connect(sender, outlet, receiver, handler, Deadline(timeout))
 
     def disconnect(
         self,
@@ -263,65 +264,85 @@ class Runtime:
     ) -> None:
         """Undo `connect`. What has been sent is still delivered."""
         self._check_own(sender, receiver)
-        self._network.disconnect(sender, outlet, receiver, handler, Deadline(timeout))
+        self._site.network.disconnect(sender, outlet, receiver, handler, Deadline(timeout))
 
     def _check_own(self, *endpoints: Endpoint) -> None:
-        self._check_open()
+        self._site.check_open()
         for endpoint in endpoints:
             if not isinstance(endpoint, Endpoint):
                 raise TypeError(f"a route joins kernels or instances, not {endpoint!r}")
-            if endpoint._life.pool is not self._pool:
+            if endpoint._kernel._site is not self._site:
                 raise MessageError(f"{endpoint._life.about()} belongs to another runtime")
 
     def dead_letters(self) -> list[DeadLetter]:
         """Take the messages between kernels that will never be handled."""
-        return self._network.dead_letters() if os.getpid() == self._process else []
+        return self._site.network.dead_letters() if os.getpid() == self._site.process else []
 
     def drain(self, *, timeout: float | None = None) -> None:
         """Wait until no kernel has a message queued, from the host or from another kernel."""
-        self._check_open()
+        self._site.check_open()
         seen: list[tuple[int, ...]] = []
 
         # Kernels are read one after another, so a message could slip by a single round.
         def is_drained() -> bool:
-            before, seen[:] = list(seen), [life.counts()[:3] for life in self._lives]
+            before, seen[:] = list(seen), [life.counts()[:3] for life in self._site.lives()]
             return seen == before and not any(queued for queued, _, _ in seen)
 
         if not Deadline(timeout).poll(lambda: is_drained() or is_drained(), spin=True):
-            busy = {life.name: life.status().state for life in self._lives if life.counts()[0]}
+            busy = {
+                life.name: life.status().state for life in self._site.lives() if life.counts()[0]
+            }
             raise KernelTimeoutError(f"after {timeout:g} s there are still messages for {busy}")
 
     def clock(self) -> int:
         """A stamp from the hybrid logical clock, later than that of any reply or emit so far."""
         return _native.tick()
 
-    def zeros(self, shape: Any, dtype: Any = "f4", *, mapped: bool = False) -> Buffer:
+    def zeros(
+        self, shape: Any, dtype: Any = "f4", *, mapped: bool = False, device: int | None = None
+    ) -> Buffer:
         """A buffer of zeroes, in device memory or with `mapped` in host memory."""
-        self._check_open()
-        return self._pool.zeros(shape, dtype, mapped)
+        return self._site.pool(device).zeros(shape, dtype, mapped)
 
-    def array(self, values: Any, dtype: Any = None, *, mapped: bool = False) -> Buffer:
+    def array(
+        self, values: Any, dtype: Any = None, *, mapped: bool = False, device: int | None = None
+    ) -> Buffer:
         """A buffer with a copy of `values`, which are on the host."""
-        self._check_open()
-        return self._pool.array(values, dtype, mapped)
+        return self._site.pool(device).array(values, dtype, mapped)
 
-    def load(self, code: Linkable | Iterable[Linkable], *, debug: bool = False) -> Module:
+    def load(
+        self, code: Linkable | Iterable[Linkable], *, debug: bool = False, device: int | None = None
+    ) -> Module:
         """Load PTX, a cubin, a fatbin or CUDA C++, or link a list of those and object files.
 
         Each is text, bytes or a Path. `debug` keeps debug information, and turns optimisation off.
         """
-        self._check_open()
+        pool = self._site.pool(device)
         if not (parts := read_linkables(code)):
             raise ValueError("there is no code to load")
-        return Module(self._backend.load_image(parts, debug), self._pool)
+        with pool.backend.activity.span("compile and load"):
+            return Module(pool.backend.load_image(parts, debug), pool)
 
-    def memory(self) -> MemoryUsage:
-        return self._pool.usage()
+    def memory(self, *, device: int | None = None) -> MemoryUsage:
+        return self._site.pools[self._site.check_device(device)].usage()
 
     def trim(self) -> None:
         """Give the pool's spare memory back to the driver. Kernels step aside briefly for that."""
-        if os.getpid() == self._process:
-            self._backend.trim()
+        if os.getpid() == self._site.process:
+            for backend in self._site.backends():
+                backend.trim()
+
+    def profile(self, *, max_events: int = 100_000, nvtx: bool = False) -> Profile:
+        """Record messages, leases, launches, copies and allocations inside a `with` block.
+
+        Each kernel keeps its first `max_events`, and counts the rest. With `nvtx`, calls and the
+        host's work are also NVTX ranges.
+        """
+        return Profile(self._site, max_events, nvtx)
+
+    def timer(self, stream: Any = None, *, device: int | None = None) -> Timer:
+        """Time what a `with` block gives to a stream of any library, by default the default one."""
+        return Timer(self._site.pool(device).backend, stream)
 
     def paused(self, *, timeout: float | None = None) -> AbstractContextManager[None]:
         """Keep all of this process's kernels off the device for the length of a `with` block.
@@ -329,34 +350,38 @@ class Runtime:
         With `lease=None`, whatever waits for an idle GPU belongs in such a block: freeing memory,
         loading code, synchronising the device. Messages queue meanwhile.
         """
-        self._check_open()
-        return self._backend.tenants.paused(timeout, by_user=True)
+        self._site.check_open()
+        pauses = [each.tenants.paused(timeout, by_user=True) for each in self._site.backends()]
+        return pauses[0] if len(pauses) == 1 else _all_of(pauses)
 
     def shutdown(self, *, drain: bool = True) -> None:
         """Terminate every kernel. Repeating it is harmless."""
-        if os.getpid() != self._process:
+        if os.getpid() != self._site.process:
             return
-        with self._lock:
-            self._closed = True
-            lives = self._network.upstream_first(self._lives)
+        with self._site.lock:
+            self._site.is_closed = True
+            lives = self._site.network.upstream_first(self._site.lives())
         for life in lives:
+            # Or else it would push back on those that drain first.
             if drain and life.inlets and not life.channel.ended:
-                life.channel.activate(
-                    False
-                )  # Or else it would push back on those that drain first.
+                life.channel.activate(False)
         for index, life in enumerate(lives):
             try:
                 life.terminate(drain, DRAIN_PATIENCE)
             except BaseException:  # After Ctrl-C the rest end at once.
                 for other in lives[index:]:
                     other.terminate(drain=False, timeout=0)
+                if self._supervisor:
+                    self._supervisor.abandon()
                 raise
-        with self._lock:
-            self._lives = [life for life in self._lives if not life.terminated]
+        self._site.lives()
         self._kernels()
-        self._network.sweep()
-        if not self._backend.tenants.all():
-            self._backend.trim()
+        self._site.network.sweep()
+        if self._supervisor:
+            self._supervisor.stop()
+        for backend in self._site.backends():
+            if not backend.tenants.all():
+                backend.trim()
 
     async def ashutdown(self, *, drain: bool = True) -> None:
         await _aio.in_thread(functools.partial(self.shutdown, drain=drain))
@@ -379,12 +404,27 @@ class Runtime:
         self.shutdown(drain=not isinstance(error, KeyboardInterrupt))
 
     def __repr__(self) -> str:
-        return f"<Runtime on {self.backend}:{self.device}, kernels {self.list_kernels()}>"
+        where = f"{self.backend}:{','.join(map(str, self.devices))}"
+        isolated = " in a child process" * bool(self._supervisor)
+        return f"<Runtime on {where}{isolated}, kernels {self.list_kernels()}>"
 
 
-def _look_up(actor: Actor | str) -> tuple[Actor, str | None]:
-    if isinstance(actor, Actor):
-        return actor, None
-    if not isinstance(actor, str) or actor not in BUILT_IN:
-        raise LaunchError(f"{actor!r} is neither an Actor nor one of {list(BUILT_IN)}")
-    return BUILT_IN[actor]
+def _numbers_of(device: int | None, devices: Iterable[int] | None) -> list[int]:
+    if devices is None:
+        return [0 if device is None else device]
+    if device is not None:
+        raise ValueError("give `device` or `devices`, not both")
+    if not isinstance(devices, Iterable) or isinstance(devices, str):
+        raise TypeError(f"devices must be a list of numbers, not {devices!r}")
+    numbers = list(devices)
+    if not numbers or any(numbers.count(number) > 1 for number in numbers):
+        raise ValueError(f"devices must name at least one device, and none twice, not {numbers}")
+    return numbers
+
+
+@contextlib.contextmanager
+def _all_of(pauses: Iterable[AbstractContextManager[None]]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for pause in pauses:
+            stack.enter_context(pause)
+        yield

@@ -4,13 +4,15 @@ Both make the kernel leave between two messages, which runs `suspend`, and let i
 runs `resume`. The device's copy engines move the bytes, so neither needs room in the ring.
 """
 
+import contextlib
 import math
 import struct
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from ._backends.activity import Work
 from ._backends.tenants import Deadline
 from ._buffers import Pool
 from ._codec import packer_for, unpack
@@ -23,6 +25,20 @@ from ._loans import Lender, Loan
 from ._native import Holds
 from ._plan import Plan
 from ._types import UNIT, DType, fields_of, is_plain, round_up
+
+T = TypeVar("T")
+
+
+class MovedError(Exception):
+    """The kernel has changed device under an operation, which has done nothing."""
+
+
+def at_home(life: Lifecycle, deadline: Deadline, what: str, operation: Callable[[], T]) -> T:
+    """Runs it once the kernel has a device, and again if that changes meanwhile."""
+    while True:
+        life.await_home(deadline, what)
+        with contextlib.suppress(MovedError):
+            return operation()
 
 
 def _fields(
@@ -89,9 +105,10 @@ def _instances(life: Lifecycle, index: int | None) -> range:
     return range(life.plan.instances) if index is None else range(index, index + 1)
 
 
-def _address_of(life: Lifecycle, instance: int) -> int:
+def _offset_of(life: Lifecycle, instance: int) -> int:
+    """Offsets are from the ledger, which starts the kernel's memory on any device."""
     state = life.plan.actor.state
-    return life.placement.addresses["state"] + instance * (0 if state is None else state.itemsize)
+    return life.plan.offsets["state"] + instance * (0 if state is None else state.itemsize)
 
 
 def snapshot(
@@ -102,11 +119,14 @@ def snapshot(
         life.plan.actor.state, [names] if isinstance(names, str) else names, life.about()
     )
     instances = _instances(life, index)
-    first, last = _address_of(life, instances[0]), _address_of(life, instances[-1])
-    stride = _address_of(life, 1) - _address_of(life, 0)
-    with between_messages(life, Deadline(timeout), "no snapshot"), life.memory_lock:
+    first, last = _offset_of(life, instances[0]), _offset_of(life, instances[-1])
+    stride = _offset_of(life, 1) - _offset_of(life, 0)
+
+    def read() -> tuple[list[memoryview], list[Loans]]:
         data = _read(life, [(first + at, last - first + t.itemsize) for t, at in fields.values()])
-        lent = [dict(life.loans), *list(life.offers.values())]
+        return data, [dict(life.loans), *list(life.offers.values())]
+
+    data, lent = while_still(life, Deadline(timeout), "snapshot", read)
 
     def value(name: str, dtype: DType, raw: memoryview, instance: int) -> Any:
         loans = [loan for by in lent for loan in by.get((name, instance), ())]
@@ -129,11 +149,29 @@ def phase_times(life: Lifecycle, name: str, timeout: float | None) -> dict[str, 
     job = life.plan.actor.handlers.get(name)
     if not isinstance(job, Job):
         raise MessageError(f"{life.about()} has no job {name!r}; it has {list(life.plan.jobs)}")
-    address = life.placement.addresses["ledger"] + life.plan.jobs[name][0]
-    with between_messages(life, Deadline(timeout), "no times"), life.memory_lock:
-        (raw,) = _read(life, [(address, 16 * len(job._phases))])
+    span = life.plan.jobs[name][0], 16 * len(job._phases)
+    (raw,) = while_still(life, Deadline(timeout), "phase times", lambda: _read(life, [span]))
     times = zip(job._phases, struct.iter_unpack("QQ", raw), strict=True)
     return {phase: PhaseTime(runs, ns / 1e9) for (phase, _), (runs, ns) in times}
+
+
+def while_still(
+    life: Lifecycle,
+    deadline: Deadline,
+    name: str,
+    work: Callable[[], T],
+    *,
+    after_earlier: bool = True,
+) -> T:
+    """Runs `work` between two messages, with the memory lock."""
+
+    def attempt() -> T:
+        hold = between_messages(life, deadline, f"no {name}", after_earlier=after_earlier)
+        with life.backend.activity.span(f"{name} of {life.name}"), hold, life.memory_lock:
+            wait_for_copies(life)
+            return work()
+
+    return at_home(life, deadline, f"no {name}", attempt)
 
 
 def between_messages(
@@ -149,7 +187,7 @@ def between_messages(
             raise _late(life, deadline, what)
 
     if after_earlier:
-        _await_earlier_messages(life, deadline, what)
+        await_earlier_messages(life, deadline, what)
     return Holds([channel], wait, urgent=False)
 
 
@@ -157,25 +195,31 @@ def wait_for_copies(life: Lifecycle) -> None:
     """With the memory lock: another thread's update may have queued some during a hold."""
     Deadline(None).poll(lambda: life.channel.ended or life.channel.is_quiet())
     life.check_usable()
+    if life.is_away():
+        raise MovedError
 
 
 def _read(life: Lifecycle, spans: list[tuple[int, int]]) -> list[memoryview]:
-    wait_for_copies(life)
-    return [life.backend.read(address, size) for address, size in spans]
+    ledger = life.placement.addresses["ledger"]
+    return [life.backend.read(ledger + offset, size) for offset, size in spans]
 
 
 def update(life: Lifecycle, index: int | None, values: Any, timeout: float | None) -> None:
     """Of one instance, or with None of all."""
     deadline, instances = Deadline(timeout), _instances(life, index)
-    life.check_usable()
     is_all = len(instances) == life.plan.instances
     occasion: Occasion = "update" if is_all else "update of an instance"
-    pieces, loans = encode_state(
-        life.plan.actor, values, life.about(), life.pool, occasion, timeout
-    )
-    starts = [_address_of(life, instance) for instance in instances]
-    placed = [([start + offset for start in starts], data) for offset, data in pieces]
-    write(life, placed, for_instances(loans, instances), deadline, "no update", True)
+    starts = [_offset_of(life, instance) for instance in instances]
+
+    def attempt() -> None:
+        pool, actor = life.pool, life.plan.actor
+        pieces, loans = encode_state(actor, values, life.about(), pool, occasion, timeout)
+        placed = [([start + offset for start in starts], data) for offset, data in pieces]
+        with pool.backend.activity.span(f"update of {life.name}"):
+            write(life, pool, placed, for_instances(loans, instances), deadline, "no update", True)
+        life.updates += 1
+
+    at_home(life, deadline, "no update", attempt)
 
 
 def for_instances(loans: dict[str, list[Loan]], instances: range) -> Loans:
@@ -184,49 +228,58 @@ def for_instances(loans: dict[str, list[Loan]], instances: range) -> Loans:
 
 def write(
     life: Lifecycle,
+    pool: Pool,
     pieces: list[tuple[list[int], Array]],
     loans: Loans,
     deadline: Deadline,
     what: str,
     after_earlier: bool,
 ) -> None:
-    """Puts each array at its addresses, all between the same two messages."""
-    backend = life.backend
-    staging = backend.allocate(sum(round_up(data.nbytes, UNIT) for _, data in pieces))
+    """Puts each array at its offsets on the pool's device, all between the same two messages."""
+    backend = pool.backend
+    staging = backend.allocate(sum(round_up(data.nbytes, UNIT) for _, data in pieces), "staging")
     before, offer = None, object()
     try:
         # The slow copy, from the host, is made while the kernel goes on working.
         copies, at = [], staging.handle
-        for addresses, data in pieces:
+        for offsets, data in pieces:
             backend.write(at, data)
-            copies += [(address, at, data.nbytes) for address in addresses]
+            copies += [(offset, at, data.nbytes) for offset in offsets]
             at += round_up(data.nbytes, UNIT)
         if after_earlier:
-            _await_earlier_messages(life, deadline, what)
-        while before is None:
-            with life.memory_lock:
-                life.check_usable()
-                # If an interrupt hides whether the copies were queued, both sets of arrays stay.
-                life.offers[offer] = loans
-                before = life.channel.copy_between_messages(copies, deadline.remaining(SLICE))
-                if before is not None:
-                    life.stagings.append((before, staging))
-                    if not life.channel.ended:
-                        life.loans.update(loans)
-                del life.offers[offer]
-            if before is None:
-                life.check_may_wait(deadline, what)
+            await_earlier_messages(life, deadline, what)
+        work = Work("copy", "device to device", sum(size for _, _, size in copies))
+        with backend.activity.during(work):
+            while before is None:
+                with life.memory_lock:
+                    life.check_usable()
+                    if life.pool is not pool or life.is_away():
+                        raise MovedError
+                    ledger = life.placement.addresses["ledger"]
+                    placed = [(ledger + to, source, size) for to, source, size in copies]
+                    # If an interrupt hides whether they were queued, both sets of arrays stay.
+                    life.offers[offer] = loans
+                    before = life.channel.copy_between_messages(placed, deadline.remaining(SLICE))
+                    if before is not None:
+                        life.stagings.append((before, staging))
+                        if not life.channel.ended:
+                            life.loans.update(loans)
+                    del life.offers[offer]
+                if before is None:
+                    life.check_may_wait(deadline, what)
+            deadline.poll(lambda: _reclaim_stagings(life))
     except BaseException:
         with life.memory_lock:
-            if life.channel.ended and before is None:
+            if (life.channel.ended or life.pool is not pool) and before is None:
                 backend.give_back([staging])
-            elif all(staging is not other for _, other in life.stagings):
+            elif before is None and all(staging is not other for _, other in life.stagings):
                 # An interrupt may have come just after the copies were queued.
                 life.stagings.append((life.status().launches, staging))
         _reclaim_stagings(life)
         raise
-    deadline.poll(lambda: _reclaim_stagings(life))
     life.check_usable()
+    if backend.loss:  # The copies may have gone with the device.
+        raise MovedError
 
 
 def _reclaim_stagings(life: Lifecycle) -> bool:
@@ -238,11 +291,12 @@ def _reclaim_stagings(life: Lifecycle) -> bool:
         copied_before = math.inf if channel.is_quiet() else channel.entered
         spent = [staging for before, staging in life.stagings if before < copied_before]
         life.stagings = [entry for entry in life.stagings if entry[0] >= copied_before]
-    life.backend.give_back(spent)
+        backend = life.backend
+    backend.give_back(spent)
     return not life.stagings
 
 
-def _await_earlier_messages(life: Lifecycle, deadline: Deadline, what: str) -> None:
+def await_earlier_messages(life: Lifecycle, deadline: Deadline, what: str) -> None:
     """Waits for the messages accepted so far, from kernels too, if it is able to handle them."""
     life.check_usable()
     earlier, lanes = life.channel.accepted, [(lane, lane.count("sent")) for lane in life.inlets]

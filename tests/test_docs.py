@@ -34,4 +34,5 @@ def test_a_library_exports_only_what_its_page_has(library, page):
 def test_every_exported_name_is_in_the_reference():
     reference = (ROOT / "docs" / "python.md").read_text()
     assert [name for name in rk.__all__ if name not in reference] == []
-    assert sorted(name for name in vars(rk) if not name.startswith("_")) == sorted(rk.__all__)
+    public = {name for name in vars(rk) if not name.startswith("_")}
+    assert public - {"prometheus", "ray"} == set(rk.__all__)  # Those two are imported by name.

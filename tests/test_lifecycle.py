@@ -35,7 +35,7 @@ def test_status_is_a_frozen_record(launch, mode):
     kernel = launch(counter, active=False)
     reason = f"mode={mode!r} was asked for"
     assert kernel.status() == rk.Status(
-        "deactivated", mode, reason, False, 0, 0, 0, 0, 0, "cooperative"
+        "deactivated", mode, reason, False, 0, 0, 0, 0, 0, "cooperative", 0, 0, 0
     )
     with pytest.raises(dataclasses.FrozenInstanceError):
         kernel.status().handled = 1

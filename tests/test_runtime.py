@@ -9,6 +9,7 @@ from helpers import amplifier, counter, eventually, run_python
 
 import ringkernel as rk
 from ringkernel._backends import base, cuda_driver
+from ringkernel._backends.blueprint import Blueprint
 from ringkernel._backends.cuda_device import Device
 from ringkernel._plan import plan_launch
 
@@ -156,9 +157,11 @@ def test_auto_picks_event_mode_where_persistence_is_not_supported():
 
 def test_what_a_device_cannot_keep_resident_is_refused():
     with pytest.raises(rk.LaunchError, match="display watchdog"):
-        DESKTOP.check(plan_launch(counter, lease=None, idle=None))
+        DESKTOP.check(Blueprint.of(plan_launch(counter, lease=None, idle=None)))
     with pytest.raises(rk.LaunchError, match="mode='event'"):
-        dataclasses.replace(DESKTOP, cooperative_launch=False).check(plan_launch(counter))
+        dataclasses.replace(DESKTOP, cooperative_launch=False).check(
+            Blueprint.of(plan_launch(counter))
+        )
 
 
 def test_without_a_gpu_auto_warns_and_cuda_refuses():
@@ -178,6 +181,7 @@ def test_a_broken_driver_is_an_error_with_its_cause(monkeypatch):
     def fail(name, *_):
         raise cuda_driver.DriverError(name, 803)
 
+    cuda_driver.api()  # Its import needs the real CDLL.
     monkeypatch.setattr(cuda_driver.ctypes, "CDLL", lambda name: None)
     monkeypatch.setattr(cuda_driver, "explain", "error {}".format)
     monkeypatch.setattr(cuda_driver, "call", fail)

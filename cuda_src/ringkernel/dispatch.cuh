@@ -96,6 +96,13 @@ RK_DEVICE bool lead(const wire::Launch& launch, Desk<Actor::kInlineReplyBytes>& 
       Message<Actor> message(launch, desk, header, window.row(k), from_host ? reply_cells : nullptr,
                              stamp, bays_taken, k == 0);
       unfinished = !message.handle(envelope, around);
+      if (Tracer::is_on(launch) && threadIdx.x == 0) {
+        const auto kind = unfinished          ? wire::Event::kGaveWay
+                          : message.failure() ? wire::Event::kFailed
+                                              : wire::Event::kHandled;
+        Tracer::note_message(launch, kind, header.tag(), from_host ? 0 : inbox.lane_number(source),
+                             from_host ? next.sequence : inbox.sequence(source));
+      }
       if (!unfinished && from_host)
         next.advance(launch.geometry, header.has(wire::Header::kBacklog));
       if (!unfinished && !from_host && threadIdx.x == 0) inbox.finish(source, message.failure());
@@ -144,6 +151,7 @@ RK_DEVICE void sign_off(const wire::Launch& launch, const Desk<Actor::kInlineRep
   __syncthreads();
   if (unfinished) copy_units<Actor::Shape::kThreads, 1>(&shelf_of(launch), &desk, sizeof desk);
   if (threadIdx.x != 0) return;
+  Tracer::leave(launch);
   ledger.unfinished = unfinished;
   if (unfinished) store_relaxed(&control.unfinished, launch.generation);
   store_relaxed(&control.entered, launch.generation);
@@ -169,6 +177,7 @@ RK_DEVICE void serve(const wire::Launch& launch) {
                                    {Emitter(launch, desk.outcome)},
                                    crew};
 
+  Tracer::enter(launch);
   zero_units<Shape::kThreads>(&desk, sizeof desk);
   if (threadIdx.x == 0) Actor::open(launch, desk.outcome);
   __syncthreads();

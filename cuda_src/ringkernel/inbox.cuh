@@ -19,7 +19,7 @@ class Inbox {
     const u32 lane = threadIdx.x;
     if (lane < count) {
       lanes_[lane] = wiring_of(launch).inlets[lane];
-      taken_[lane] = published_[lane] = load_acquire_device((const u64*)lanes_[lane].queue);
+      taken_[lane] = published_[lane] = load_acquire((const u64*)lanes_[lane].queue);
       failures_[lane] = 0;
     }
     turn_ = first_source == kHost ? 0 : first_source - 1;
@@ -35,13 +35,13 @@ class Inbox {
     const u32 head_stamp = u32(taken_[mine]) + 1;
     for (u32 turn = turn_;;) {
       const u64* const cell_at =
-          slot_of(lanes_[turn], taken_[turn]) + least(lane, lanes_[turn].row_cells - 1);
+          slot_of(lanes_[turn], taken_[turn]) + least(lane, lanes_[turn].row_cells - 1u);
       const u32 stamp = u32(taken_[turn]) + 1;
       u32 others = 0;
       while (!others) {
-        const u64 first = count > 1 ? load_relaxed_device(head) : 0;
+        const u64 first = count > 1 ? load_relaxed(head) : 0;
         // Pairs with the fence in Outbox::deliver.
-        const u64 cell = load_acquire_device(cell_at);
+        const u64 cell = load_acquire(cell_at);
         if (count > 1) {
           const bool is_there = stamp_of(first) == head_stamp && lane < count && lane != turn;
           others = __ballot_sync(kAllLanes, is_there && admits(wire::Header{u32(first)}.tag()));
@@ -72,6 +72,9 @@ class Inbox {
     __syncthreads();
   }
 
+  RK_DEVICE u32 lane_number(u32 source) const { return lanes_[source - 1].number; }
+  RK_DEVICE u64 sequence(u32 source) const { return taken_[source - 1]; }
+
   // For thread 0, when a message has been handled. `failure` is zero, or as Tally::failure.
   RK_DEVICE void finish(u32 source, u64 failure) {
     ++taken_[source - 1];
@@ -92,7 +95,7 @@ class Inbox {
     // Pairs with the acquires in Outbox::blocked_outlets and Channel::survey. Whoever sees a
     // message taken also sees what its handler sent.
     fence_acquire_release();
-    store_relaxed_device((u64*)lanes_[lane].queue, taken_[lane]);
+    store_relaxed((u64*)lanes_[lane].queue, taken_[lane]);
     store_relaxed(&tally.taken, published_[lane] = taken_[lane]);
     failures_[lane] = 0;
   }

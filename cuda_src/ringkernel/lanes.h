@@ -13,6 +13,9 @@
 // Room. The receiver stores how many messages it has finished in `taken`, with release. A sender
 // takes no message unless every lane that its handler may send to has room for `need` more.
 //
+// Far lanes. Between two devices the queue lies with the receiver if the sender has peer access to
+// it, and otherwise in mapped memory. Either way there are only loads and stores, of system scope.
+//
 // Waking. A GPU cannot launch a kernel, so both ends copy their counts to a Tally in mapped memory.
 // The keeper launches a parked receiver whose counts differ. It keeps looking for as long as a
 // sender is on the device, and once more after it has seen that sender leave.
@@ -34,9 +37,11 @@ struct Tally {
 };
 
 struct Lane {
-  u64 queue;  // Device memory.
-  u64 tally;  // Mapped memory.
-  u32 depth, slot_bytes, row_cells;
+  u64 queue;   // The receiver's device memory, or mapped memory.
+  u64 tally;   // Mapped memory.
+  u32 number;  // For traces.
+  u32 depth, slot_bytes;
+  u16 row_cells, is_far;
   u32 need;     // These two for the sender: the most that one message adds,
   u32 outlets;  // and a bit for each outlet with a route here.
 };

@@ -67,11 +67,13 @@ class Message {
     const u8* request;
     if (!stage<typename Handler::Request>(request)) return false;
     void* reply = kOnDesk ? (void*)desk_.reply : (void*)launch_.reply_staging;
+    Tracer::begin_body(launch_);
     if constexpr (kOnGrid) {
       run_on_grid<Handler>(request, around);
     } else {
       run_body<Handler>(request, reply, around);
     }
+    Tracer::end_body(launch_);
     if constexpr (Handler::kBudget != 0) {
       if (threadIdx.x < kWarp)
         Outbox<Shape>::get().flush(launch_, desk_.outcome, Handler::kWritesTensors);

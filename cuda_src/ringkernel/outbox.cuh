@@ -3,6 +3,7 @@
 #pragma once
 
 #include "desk.cuh"
+#include "tracer.cuh"
 
 namespace rk {
 
@@ -65,7 +66,7 @@ class Outbox {
     lanes_[lane] = wiring.lanes[lane];
     if (lane < wiring.lane_count) {
       sent_[lane] = load_relaxed(&((const wire::Tally*)lanes_[lane].tally)->sent);
-      taken_[lane] = load_acquire_device((const u64*)lanes_[lane].queue);
+      taken_[lane] = load_acquire((const u64*)lanes_[lane].queue);
     }
     __syncwarp();
   }
@@ -79,7 +80,7 @@ class Outbox {
     };
     if (!__any_sync(kAllLanes, is_full())) return 0;
     // Pairs with the fence in Inbox::publish: the receiver has finished with these slots.
-    if (is_full()) taken_[lane] = load_acquire_device((const u64*)lanes_[lane].queue);
+    if (is_full()) taken_[lane] = load_acquire((const u64*)lanes_[lane].queue);
     u32 outlets = is_full() ? lanes_[lane].outlets : 0;
     for (u32 by = 1; by < kWarp; by *= 2) outlets |= __shfl_xor_sync(kAllLanes, outlets, by);
     return outlets;
@@ -95,6 +96,8 @@ class Outbox {
         const wire::Route& route = routes_[r];
         if (!route.carries(letter.outlet, outcome.instance)) continue;
         deliver(letter, route, outcome.clock, must_release);
+        if (Tracer::is_on(launch))
+          Tracer::note_send(launch, route.tag, lanes_[route.lane].number, sent_[route.lane] - 1);
         is_routed = true;
       }
       if (!is_routed && threadIdx.x == 0) atomicAdd(&ledger_of(launch).dropped, 1ull);
@@ -132,11 +135,11 @@ class Outbox {
       __syncwarp();
     }
     // Pairs with the acquire in Inbox::look.
-    if (is_long || must_release) fence_device();
+    if (is_long || must_release) to.is_far ? fence_acquire_release() : fence_device();
     const u32 instance = route.to == wire::kAnyInstance ? letter.instance : route.to;
     const u32 head = lane == 0 ? header.bits : lane == 1 ? instance : u32(clock >> lane % 2 * 32);
     const u32 data = lane < wire::kRowHead ? head : letter.words[lane - wire::kRowHead];
-    if (lane < to.row_cells) store_relaxed_device(slot + lane, stamped(data, u32(sequence + 1)));
+    if (lane < to.row_cells) store_relaxed(slot + lane, stamped(data, u32(sequence + 1)));
     __syncwarp();
     if (lane == 0) store_relaxed(&((wire::Tally*)to.tally)->sent, sent_[route.lane] = sequence + 1);
     __syncwarp();

@@ -50,6 +50,7 @@
 namespace rk {
 
 using u8 = unsigned char;
+using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;
 static_assert(sizeof(u32) == 4 && sizeof(u64) == 8);
@@ -192,9 +193,10 @@ struct Launch {
   u32 renewal;            // Set if this launch only carries on from the last: idle time runs on.
   Geometry geometry;
   u32 finish_only;  // Set if this launch is to finish the message in hand and start no other.
+  u64 trace;        // Where to record what happens, as trace.h says, or zero.
 };
 
-static_assert(sizeof(Control) == 384 && sizeof(Ledger) == 96 && sizeof(Launch) == 128);
+static_assert(sizeof(Control) == 384 && sizeof(Ledger) == 96 && sizeof(Launch) == 136);
 
 }  // namespace wire
 }  // namespace rk

@@ -3,10 +3,11 @@
 import abc
 import contextlib
 import math
+import mmap
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +19,12 @@ from .._errors import KernelTimeoutError, LaunchError
 from .._native import Channel
 from .._plan import Plan, Sync, nanoseconds
 from .._types import round_up
+from .activity import Activity, Work
+from .blueprint import Blueprint
 from .image import Image
 from .queue import Queue
 from .stock import Resource, Stock
+from .stopwatch import Stopwatch
 from .tenants import Deadline, Tenant, Tenants
 
 MAX_KERNELS = 128  # As many as a GPU runs at once; one more would wait for ever.
@@ -44,20 +48,29 @@ class Program:
 class Placement:
     channel: Channel
     addresses: dict[str, int]  # Of the parts that the plan has offsets for.
-    resources: list[Resource]
+    resources: list[Resource]  # Its device memory, and then its region.
     code: list[Resource]  # What the program took.
 
 
 class Backend(abc.ABC):
-    name: ClassVar[str]
+    name: str
     multiprocessors: int
     room: Room
     automatic_sync: Sync
     dlpack_device: tuple[int, int]
+    shares_arrays = True  # Whether other libraries of this process can reach the device.
+    has_successor = False  # Whether a fault is answered with a new process.
 
     def __init__(self) -> None:
         self.tenants = Tenants()
+        self.activity = Activity()
         self._stock = Stock()
+        self._routines: dict[str, int] = {}
+
+    @property
+    def loss(self) -> str | None:
+        """Why the device is no more, if it is of a kind that gets replaced."""
+        return None
 
     @abc.abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -71,38 +84,60 @@ class Backend(abc.ABC):
     def explain_fault(self, error: int) -> str:
         """Words for an error number from this backend's stream."""
 
-    @abc.abstractmethod
     def write(self, address: int, data: Array) -> None:
         """Copies a C-contiguous array."""
+        with self.activity.during(Work("copy", "host to device", data.nbytes)):
+            self._write(address, data)
+
+    def read(self, address: int, size: int) -> memoryview:
+        with self.activity.during(Work("copy", "device to host", size)):
+            return self._read(address, size)
 
     @abc.abstractmethod
-    def read(self, address: int, size: int) -> memoryview: ...
+    def _write(self, address: int, data: Array) -> None: ...
+
+    @abc.abstractmethod
+    def _read(self, address: int, size: int) -> memoryview: ...
 
     @abc.abstractmethod
     def zero(self, address: int, size: int) -> None: ...
 
     @abc.abstractmethod
+    def reaches(self, other: "Backend") -> bool:
+        """Whether this device's kernels can use the other's memory. If so, they now may."""
+
+    # The next five are for other libraries' streams and arrays. By default there are no streams.
+
     def spare_stream(self) -> AbstractContextManager[int | None]:
         """A stream with nothing in it, for another library to order behind its own work."""
+        return contextlib.nullcontext()
 
-    @abc.abstractmethod
     def is_idle(self, stream: int) -> bool:
         """A quick look at any library's stream. It is False on an error too."""
+        return True
 
-    @abc.abstractmethod
     def await_stream(self, stream: int, deadline: Deadline) -> bool:
         """Waits for what is in any library's stream now. False if time ran out."""
+        return True
 
-    @abc.abstractmethod
+    def stopwatch(self, stream: int) -> Stopwatch:
+        return Stopwatch()
+
     def cuda_device_of(self, address: int) -> int:
         """The GPU that an address from the CUDA array interface is on."""
+        return 0  # Any GPU is the wrong device.
 
     @abc.abstractmethod
     def load_image(self, parts: Sequence[Code | Binary], debug: bool) -> Image: ...
 
-    @abc.abstractmethod
     def load_routine(self, unit: Unit) -> int:
-        """The RK_ENTRY of a unit, for a Queue. It stays for as long as the process."""
+        """The RK_ENTRY of a unit, for a Queue. It stays for as long as the backend."""
+        if unit.text not in self._routines:
+            self._routines[unit.text] = self._load_routine(unit)
+        return self._routines[unit.text]
+
+    @abc.abstractmethod
+    def _load_routine(self, unit: Unit) -> int: ...
 
     @abc.abstractmethod
     def queue(self) -> Queue: ...
@@ -111,76 +146,95 @@ class Backend(abc.ABC):
     def _new_memory(self, size: int) -> Resource: ...
 
     @abc.abstractmethod
-    def _new_mapped(self, kind: str, size: int) -> Resource:
-        """A ring's "region" or a "buffer", in host memory. Its handle is the device's address."""
+    def _new_mapped(self, kind: str, size: int, file: int | None = None) -> Resource:
+        """A ring's "region" or a "buffer", in host memory. Its handle is the device's address.
 
-    @abc.abstractmethod
+        It is the memory of `file`, which it takes over, or else zeroes.
+        """
+
+    def adopt(self, memory: Resource) -> Resource:
+        """Mapped memory of a backend that has been lost, as this one's."""
+        raise NotImplementedError
+
     def load(self, plan: Plan, resources: list[Resource]) -> Program:
         """Compiles and loads. Whatever it takes goes into `resources` at once."""
+        with self.activity.span("compile and load"):
+            return self._load(Blueprint.of(plan), resources)
 
-    def allocate(self, size: int, *, mapped: bool = False) -> Resource:
+    @abc.abstractmethod
+    def _load(self, blueprint: Blueprint, resources: list[Resource]) -> Program: ...
+
+    def allocate(self, size: int, kind: str, *, mapped: bool = False) -> Resource:
+        """`kind` is what a profile counts it as."""
         # Sizes are rounded to three significant bits, so that a spare is likely to fit.
         size = round_up(size or 1, 1 << max(12, size.bit_length() - 3))
-        if spare := self._stock.take(("buffer" if mapped else "memory", size)):
-            return spare
-        if self._stock.is_overfull():
-            self.trim()
-        return self._new_mapped("buffer", size) if mapped else self._new_memory(size)
+        if not (memory := self._stock.take(("buffer" if mapped else "memory", size))):
+            if self._stock.is_overfull():
+                self.trim()
+            memory = self._new_mapped("buffer", size) if mapped else self._new_memory(size)
+        self.activity.allocated(memory, kind)
+        return memory
 
     def shelve(self, resource: Resource) -> None:
         """Unlike `give_back`, this never frees anything."""
+        self.activity.released(resource)
         self._stock.put(resource)
 
     def spare_bytes(self) -> int:
         return self._stock.bytes()
 
+    def furnish(
+        self, plan: Plan, state: list[tuple[int, Array]], resources: list[Resource]
+    ) -> dict[str, int]:
+        """A kernel's device memory. `state` is offsets, and the bytes to put at each."""
+        resources.append(memory := self.allocate(plan.memory_bytes, "kernel"))
+        addresses = {part: memory.handle + offset for part, offset in plan.offsets.items()}
+        self.zero(memory.handle, plan.memory_bytes)
+        for offset, data in state:
+            self.write(addresses["state"] + offset, data)
+        return addresses
+
     def place(
         self, name: str, plan: Plan, state: list[tuple[int, Array]], replacing: Channel | None
     ) -> Placement:
-        """Makes a kernel that is held. `state` is offsets, and the bytes to put at each."""
+        """Makes a kernel that is held."""
         resources: list[Resource] = []
         code: list[Resource] = []
         channel = None
         try:
             program = self.load(plan, code)
-            resources.append(memory := self.allocate(plan.memory_bytes))
-            addresses = {part: memory.handle + offset for part, offset in plan.offsets.items()}
-            self.zero(memory.handle, plan.memory_bytes)
-            for offset, data in state:
-                self.write(addresses["state"] + offset, data)
-
+            addresses = self.furnish(plan, state, resources)
             spare = self._stock.take(("region", plan.region_bytes))
             resources.append(region := spare or self._new_mapped("region", plan.region_bytes))
+            self.activity.allocated(region, "ring")
             assert region.mapping is not None
             if spare:
                 np.frombuffer(region.mapping, "u1").fill(0)
-            channel = Channel(
-                region=region.mapping,
-                geometry=plan.geometry,
-                format=(plan.inline_request_bytes, plan.instances > 1, plan.clock),
-                stream=program.stream,
-                address=region.handle,
-                lease_ns=nanoseconds(plan.lease),
-                idle_ns=nanoseconds(plan.idle),
-                **{part: at for part, at in addresses.items() if part != "console"},
-            )
-            tenant = _tenant(name, channel, plan, program)
-            self.tenants.add(tenant, lambda others: self._admit(tenant, others, replacing))
+            channel = channel_for(plan, region.mapping)
+            placement = Placement(channel, addresses, resources, code)
+            attach(placement, program)
+            self.admit(name, channel, plan, program, replacing)
         except BaseException:
             if channel:  # It must not touch its region once another kernel has that.
                 channel.retire()
                 self.tenants.remove(channel)
             self.give_back(resources + code)
             raise
-        return Placement(channel, addresses, resources, code)
+        return placement
+
+    def admit(
+        self, name: str, channel: Channel, plan: Plan, program: Program, replacing: Channel | None
+    ) -> None:
+        """Raises unless there is room for the kernel beside all but the one that it replaces."""
+        tenant = _tenant(name, channel, plan, program)
+        self.tenants.add(tenant, lambda others: self._admit(tenant, others, replacing))
 
     def swap(
         self, placement: Placement, name: str, plan: Plan, program: Program, code: list[Resource]
     ) -> None:
         """For a kernel that is held and quiet. `code` goes in as the new, and comes out the old."""
         channel, old = placement.channel, list(placement.code)
-        tenant = _tenant(name, channel, plan, program)
-        self.tenants.add(tenant, lambda others: self._admit(tenant, others, channel))
+        self.admit(name, channel, plan, program, channel)
         # In between the kernel has both, so an interrupt frees neither too soon.
         new = list(code)
         code.clear()
@@ -219,7 +273,7 @@ class Backend(abc.ABC):
 
     def give_back(self, resources: list[Resource]) -> None:
         while resources:
-            self._stock.put(resources.pop())
+            self.shelve(resources.pop())
         if self._stock.is_overfull():
             self.trim()
 
@@ -234,6 +288,25 @@ class Backend(abc.ABC):
             return
         with contextlib.suppress(KernelTimeoutError), self.tenants.paused(0.1):
             self._stock.free_all()
+
+
+def channel_for(plan: Plan, region: mmap.mmap) -> Channel:
+    return Channel(
+        region=region,
+        geometry=plan.geometry,
+        format=(plan.inline_request_bytes, plan.instances > 1, plan.clock),
+        lease_ns=nanoseconds(plan.lease),
+        idle_ns=nanoseconds(plan.idle),
+    )
+
+
+def attach(placement: Placement, program: Program) -> None:
+    """Tells a channel, which is held and quiet, what to launch."""
+    parts = ("ledger", "state", "request_staging", "reply_staging")
+    placement.channel.relocate(
+        placement.resources[1].handle, *map(placement.addresses.__getitem__, parts)
+    )
+    placement.channel.replace_stream(program.stream)
 
 
 def _tenant(name: str, channel: Channel, plan: Plan, program: Program) -> Tenant:

@@ -1,7 +1,6 @@
 """The CPU backend: the same device code, with a host thread for a block and fibers for threads."""
 
 import _ctypes
-import contextlib
 import ctypes
 import mmap
 import os
@@ -14,18 +13,18 @@ import numpy as np
 from .. import _native
 from .._code import Binary, Code
 from .._compiler import host
-from .._compiler.source import ENTRY, Unit, generate
+from .._compiler.source import ENTRY, Unit
 from .._convert import Array
 from .._definitions import Room
 from .._errors import BackendUnavailableError, LaunchError
-from .._plan import Plan
 from .base import CPU_DEVICE, MAX_KERNELS, Backend, Program, TooManyBlocksError
+from .blueprint import Blueprint
 from .cpu_module import CpuImage, CpuQueue, address_of
 from .stock import Resource, check_host_has, new_mapping
-from .tenants import Deadline
 
 # The most that any GPU gives, so that what is refused here could not have run there.
 MAX_SHARED_BYTES = 227 << 10
+DEVICES = 8
 MAX_BLOCKS = 64
 MAX_RELAY_BLOCKS = 256  # Each is a host thread, even if they need not run together.
 
@@ -49,8 +48,8 @@ class CpuBackend(Backend):
     dlpack_device = CPU_DEVICE
 
     def __init__(self, device: int) -> None:
-        if device != 0:
-            raise BackendUnavailableError(f"the CPU backend has device 0 only, not {device}")
+        if device >= DEVICES:
+            raise BackendUnavailableError(f"the CPU backend has {DEVICES} devices, and no {device}")
         super().__init__()
         _, self._compiler = host.compiler()
 
@@ -63,10 +62,10 @@ class CpuBackend(Backend):
     def explain_fault(self, error: int) -> str:
         return _FAULTS[error]
 
-    def write(self, address: int, data: Array) -> None:
+    def _write(self, address: int, data: Array) -> None:
         ctypes.memmove(address, data.ctypes.data, data.nbytes)
 
-    def read(self, address: int, size: int) -> memoryview:
+    def _read(self, address: int, size: int) -> memoryview:
         data = np.empty(size, "u1")
         ctypes.memmove(data.ctypes.data, address, size)
         return data.data
@@ -74,17 +73,8 @@ class CpuBackend(Backend):
     def zero(self, address: int, size: int) -> None:
         ctypes.memset(address, 0, size)
 
-    def spare_stream(self) -> contextlib.nullcontext[None]:
-        return contextlib.nullcontext()
-
-    def is_idle(self, stream: int) -> bool:
-        return True  # Arrays on the CPU have no streams.
-
-    def await_stream(self, stream: int, deadline: Deadline) -> bool:
+    def reaches(self, other: Backend) -> bool:
         return True
-
-    def cuda_device_of(self, address: int) -> int:
-        return 0  # Any GPU is the wrong device.
 
     def _new_memory(self, size: int) -> Resource:
         check_host_has(size)
@@ -92,30 +82,31 @@ class CpuBackend(Backend):
         address = np.frombuffer(memory, "u1").ctypes.data
         return Resource(("memory", size), address, size, memory.close)
 
-    def _new_mapped(self, kind: str, size: int) -> Resource:
-        mapping, address = new_mapping(size, with_file=kind == "region")
+    def _new_mapped(self, kind: str, size: int, file: int | None = None) -> Resource:
+        mapping, address = new_mapping(kind, size, file)
         return Resource(
             (kind, size), address, size, lambda: mapping.madvise(mmap.MADV_REMOVE), mapping
         )
 
-    def load(self, plan: Plan, resources: list[Resource]) -> Program:
-        if plan.ptx:
+    def _load(self, blueprint: Blueprint, resources: list[Resource]) -> Program:
+        if isinstance(blueprint.code, str):
             raise LaunchError("PTX needs a GPU; on the CPU backend launch 'echo'")
-        if plan.blocks > (limit := MAX_RELAY_BLOCKS if plan.sync == "launches" else MAX_BLOCKS):
+        limit = MAX_RELAY_BLOCKS if blueprint.sync == "launches" else MAX_BLOCKS
+        if blueprint.blocks > limit:
             raise TooManyBlocksError(
-                f"the CPU backend runs up to {limit} blocks, not {plan.blocks:,}"
+                f"the CPU backend runs up to {limit} blocks, not {blueprint.blocks:,}"
             )
-        self.check_shared(plan.shared_bytes)
-        image = host.compile_library(generate(plan), *host.units_of(plan.actor._link))
+        self.check_shared(blueprint.shared_bytes)
+        image = host.compile_library(blueprint.code, *host.units_of(blueprint.link))
         library, resource = self.open_library(image)
         resources.append(resource)
-        shape = (plan.blocks, plan.threads, plan.shared_bytes)
-        return Program(_native.cpu_stream(address_of(library, ENTRY), shape, self.seed()), 1)
+        entry = address_of(library, ENTRY)
+        return Program(_native.cpu_stream(entry, blueprint.shape, self.seed()), 1)
 
     def load_image(self, parts: Sequence[Code | Binary], debug: bool) -> CpuImage:
         return CpuImage(self, parts)
 
-    def load_routine(self, unit: Unit) -> int:
+    def _load_routine(self, unit: Unit) -> int:
         return address_of(self.open_library(host.compile_library(unit))[0], ENTRY)
 
     def queue(self) -> CpuQueue:

@@ -8,8 +8,9 @@ import itertools
 import math
 import re
 import threading
+import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .. import _native
@@ -88,8 +89,14 @@ class CpuImage(Image):
         return None
 
     def _start(
-        self, name: str, described: ctypes.CDLL, config: LaunchConfig, arguments: list[bytes]
-    ) -> Callable[[], bool]:
+        self,
+        name: str,
+        described: ctypes.CDLL,
+        queue: Queue,
+        config: LaunchConfig,
+        arguments: list[bytes],
+    ) -> None:
+        assert isinstance(queue, CpuQueue)
         self._backend.check_shared(config.shared_bytes)
         if (blocks := math.prod(config.grid)) >= 2**32:
             raise LaunchError(f"the CPU backend cannot run {blocks:,} blocks")
@@ -101,10 +108,8 @@ class CpuImage(Image):
             b"".join(data.ljust(16, b"\0") for data in arguments),
         )
         shape = blocks, round_up(math.prod(config.block), 32), config.shared_bytes
-        queue = CpuQueue(self._backend)
+        queue.kept.append(call)
         queue.launch(address_of(self._library, "rk_enter"), shape, bytes(call))
-        # The default keeps alive the arguments that the call points at.
-        return lambda _=call: queue.wait(Deadline(0.001))  # type: ignore[misc]
 
 
 class CpuQueue(Queue):
@@ -113,6 +118,10 @@ class CpuQueue(Queue):
         self._finished = threading.Event()  # For the latest launch.
         self._finished.set()
         self._fault = 0
+        self.kept: list[object] = []  # What its launches' parameters point at.
+
+    def start_timing(self) -> None:
+        self.seconds = 0.0
 
     def launch(self, routine: int, shape: tuple[int, int, int], parameter: bytes) -> None:
         earlier, finished = self._finished, threading.Event()
@@ -121,7 +130,10 @@ class CpuQueue(Queue):
         def run() -> None:
             earlier.wait()
             at, seed = ctypes.addressof(copy), self._backend.seed()
+            began = time.perf_counter()
             self._fault = self._fault or _native.cpu_launch(routine, shape, at, seed)
+            if self.seconds is not None:
+                self.seconds += time.perf_counter() - began
             finished.set()
 
         # Unlike Thread.start, this leaves no gap for Ctrl-C between the record and the launch.

@@ -14,12 +14,12 @@ from .._code import Binary, Code
 from .._compiler import nvrtc
 from .._compiler.elf import Symbol, own_variables
 from .._compiler.link import link
-from .._compiler.source import ENTRY, Unit, generate
+from .._compiler.source import ENTRY, Unit
 from .._convert import Array
 from .._definitions import Room
 from .._errors import BackendUnavailableError, DeviceFaultError, KernelTimeoutError, LaunchError
-from .._plan import Plan
 from .base import Backend, Program, TooManyBlocksError
+from .blueprint import Blueprint
 from .cublas import Cublas
 from .cuda_device import query_device
 from .cuda_driver import (
@@ -35,6 +35,7 @@ from .cuda_driver import (
 from .cuda_module import CudaImage
 from .cuda_queue import CudaQueue
 from .stock import Resource, new_mapping
+from .stopwatch import CudaStopwatch
 from .tenants import Deadline
 
 OLDEST_ARCHITECTURE = 70
@@ -83,6 +84,8 @@ class CudaBackend(Backend):
         self.room = Room(device.grid_blocks(), device.max_shared_bytes)
         self.automatic_sync = device.automatic_sync()
         self.dlpack_device = (2, ordinal)
+        self.spare_events: list[Any] = []
+        self._peers: set[Backend] = set()
         self.cublas = Cublas(self)
         self._asker = _native.cuda_stream(
             self._functions, int(self._context), 0, 0, (0, 0, 0), False
@@ -100,7 +103,7 @@ class CudaBackend(Backend):
 
     def explain_fault(self, error: int) -> str:
         lasting = "; any kernel of this process may be the cause, and CUDA needs a new process"
-        return explain(error) + (lasting if error in _FATAL else "")
+        return explain(error) + lasting * (error in _FATAL and not self.has_successor)
 
     @contextlib.contextmanager
     def driver(self) -> Iterator[None]:
@@ -125,19 +128,38 @@ class CudaBackend(Backend):
             call(name, *arguments, self._copy_stream)
             call("cuStreamSynchronize", self._copy_stream)
 
-    def write(self, address: int, data: Array) -> None:
+    def _write(self, address: int, data: Array) -> None:
         start = data.ctypes.data
         for at in range(0, data.nbytes, COPY_BYTES):
             size = min(COPY_BYTES, data.nbytes - at)
             self._transfer("cuMemcpyHtoDAsync", address + at, start + at, size)
 
-    def read(self, address: int, size: int) -> memoryview:
+    def _read(self, address: int, size: int) -> memoryview:
         data = np.empty(size, "u1")
         self._transfer("cuMemcpyDtoHAsync", data.ctypes.data, address, size)
         return data.data
 
     def zero(self, address: int, size: int) -> None:
         self._transfer("cuMemsetD8Async", address, 0, size)
+
+    def reaches(self, other: Backend) -> bool:
+        assert isinstance(other, CudaBackend)
+        if other is self:
+            return True
+        ordinals = self.dlpack_device[1], other.dlpack_device[1]
+        with self.driver():
+            if not call("cuDeviceCanAccessPeer", *(call("cuDeviceGet", n) for n in ordinals)):
+                return False
+        if other not in self._peers:
+            with self.loading(), other.loading(), self.driver():
+                (result,) = api().cuCtxEnablePeerAccess(other._context, 0)
+            if result and result != api().CUresult.CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED:
+                return False
+            self._peers.add(other)
+        return True
+
+    def stopwatch(self, stream: int) -> CudaStopwatch:
+        return CudaStopwatch(self, stream)
 
     @contextlib.contextmanager
     def spare_stream(self) -> Iterator[int]:
@@ -160,8 +182,6 @@ class CudaBackend(Backend):
         return _native.stream_is_idle(self._asker, stream)
 
     def await_stream(self, stream: int, deadline: Deadline) -> bool:
-        if self.is_done("cuStreamQuery", stream):
-            return True
         # The stream itself might never be idle, if other threads keep it busy.
         with self.driver():
             event = call("cuEventCreate", api().CUevent_flags.CU_EVENT_DISABLE_TIMING)
@@ -196,8 +216,8 @@ class CudaBackend(Backend):
                 raise DriverError("cuMemAlloc", int(failed))
         return Resource(("memory", size), int(address), size, self._freeing("cuMemFree", address))
 
-    def _new_mapped(self, kind: str, size: int) -> Resource:
-        mapping, address = new_mapping(size, with_file=kind == "region")
+    def _new_mapped(self, kind: str, size: int, file: int | None = None) -> Resource:
+        mapping, address = new_mapping(kind, size, file)
         flags = api().CU_MEMHOSTREGISTER_DEVICEMAP | api().CU_MEMHOSTREGISTER_PORTABLE
         with self.driver():
             call("cuMemHostRegister", address, size, flags)
@@ -219,16 +239,17 @@ class CudaBackend(Backend):
             stream = call("cuStreamCreateWithPriority", flags, highest if urgent else lowest)
         return Resource(key, int(stream), 0, self._freeing("cuStreamDestroy", stream))
 
-    def load(self, plan: Plan, resources: list[Resource]) -> Program:
-        device = self.device
-        device.check(plan)
-        if plan.ptx:
-            image = plan.ptx.encode() + b"\0"
-        elif plan.actor._link:
-            image = link([generate(plan), *plan.actor._link], device.architecture)[0].data
+    def _load(self, blueprint: Blueprint, resources: list[Resource]) -> Program:
+        device, source = self.device, blueprint.code
+        device.check(blueprint)
+        if isinstance(source, str):
+            image = source.encode() + b"\0"
+        elif blueprint.link:
+            image = link([source, *blueprint.link], device.architecture)[0].data
         else:
-            image = nvrtc.compile_cubin(generate(plan), device.architecture)
-        key, variables = hashlib.sha256(image).digest(), [] if plan.ptx else own_variables(image)
+            image = nvrtc.compile_cubin(source, device.architecture)
+        key = hashlib.sha256(image).digest()
+        variables = [] if isinstance(source, str) else own_variables(image)
         with self.driver():
             resources.append(
                 code := self._stock.take(key) or self._new_function(image, key, variables)
@@ -236,9 +257,11 @@ class CudaBackend(Backend):
             for address, data in code.initial if code.reused else ():
                 self.write(address, np.frombuffer(data, "u1"))
             resources.append(stream := self.take_stream())
-            blocks_per_multiprocessor = self._fit(api().CUfunction(code.handle), plan)
-        shape = (plan.blocks, plan.threads, plan.shared_bytes)
-        cooperative = plan.sync == "cooperative" and (plan.persistent or plan.blocks > 1)
+            blocks_per_multiprocessor = self._fit(api().CUfunction(code.handle), blueprint)
+        shape = blueprint.shape
+        cooperative = blueprint.sync == "cooperative" and (
+            blueprint.persistent or blueprint.blocks > 1
+        )
         native = _native.cuda_stream(
             self._functions, int(self._context), stream.handle, code.handle, shape, cooperative
         )
@@ -247,7 +270,7 @@ class CudaBackend(Backend):
     def load_image(self, parts: Sequence[Code | Binary], debug: bool) -> CudaImage:
         return CudaImage(self, parts, debug)
 
-    def load_routine(self, unit: Unit) -> int:
+    def _load_routine(self, unit: Unit) -> int:
         handle = self._new_function(
             nvrtc.compile_cubin(unit, self.device.architecture), None
         ).handle
@@ -303,19 +326,19 @@ class CudaBackend(Backend):
             code.key, code.size = key, code.size + size
         return code
 
-    def _fit(self, function: Any, plan: Plan) -> int:
-        """How many of the plan's blocks a multiprocessor holds. Raises unless all of them fit."""
-        shared = plan.shared_bytes + function_attribute(function, "SHARED_SIZE_BYTES")
+    def _fit(self, function: Any, blueprint: Blueprint) -> int:
+        """How many of the blocks a multiprocessor holds. Raises unless all of them fit."""
+        shared = blueprint.shared_bytes + function_attribute(function, "SHARED_SIZE_BYTES")
         self.device.check_shared(shared)
         which = api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        call("cuFuncSetAttribute", function, which, plan.shared_bytes)
+        call("cuFuncSetAttribute", function, which, blueprint.shared_bytes)
         occupancy = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
-        each = int(call(occupancy, function, plan.threads, plan.shared_bytes))
-        if (1 if plan.sync == "launches" else plan.blocks) > each * self.multiprocessors:
+        each = int(call(occupancy, function, blueprint.threads, blueprint.shared_bytes))
+        if (1 if blueprint.sync == "launches" else blueprint.blocks) > each * self.multiprocessors:
             registers = function_attribute(function, "NUM_REGS")
             raise TooManyBlocksError(
                 f"{self.device.name} holds {each * self.multiprocessors:,} blocks of "
-                f"{plan.threads} threads with {registers} registers each "
-                f"and {shared:,} bytes of shared memory, not {plan.blocks:,}"
+                f"{blueprint.threads} threads with {registers} registers each "
+                f"and {shared:,} bytes of shared memory, not {blueprint.blocks:,}"
             )
         return each

@@ -4,7 +4,8 @@ import os
 from dataclasses import dataclass
 
 from .._errors import LaunchError
-from .._plan import Plan, Sync
+from .._plan import Sync
+from .blueprint import Blueprint
 from .cuda_driver import api, call
 
 
@@ -33,17 +34,17 @@ class Device:
         """A block on each multiprocessor but a few, which are left for everything else."""
         return max(1, self.multiprocessors - max(2, self.multiprocessors // 32))
 
-    def check(self, plan: Plan) -> None:
-        if plan.persistent and not self.cooperative_launch:
+    def check(self, blueprint: Blueprint) -> None:
+        if blueprint.persistent and not self.cooperative_launch:
             raise LaunchError(f"{self.name} has no cooperative launch: use mode='event'")
-        if plan.sync == "cooperative" and not self.cooperative_launch:
+        if blueprint.sync == "cooperative" and not self.cooperative_launch:
             raise LaunchError(f"{self.name} has no cooperative launch: use sync='software'")
-        if plan.lease is None and self.display_watchdog:
+        if blueprint.lease is None and self.display_watchdog:
             raise LaunchError(
                 f"a display watchdog on {self.name} kills a kernel that runs for seconds: "
                 "lease=None cannot be used"
             )
-        self.check_shared(plan.shared_bytes)
+        self.check_shared(blueprint.shared_bytes)
 
     def check_shared(self, size: int) -> None:
         if size > self.max_shared_bytes:

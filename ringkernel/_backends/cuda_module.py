@@ -8,7 +8,7 @@ import functools
 import math
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +18,9 @@ from .._compiler.link import core, link, object_code
 from .._errors import CompileError, LaunchError
 from .._launch_config import LaunchConfig
 from .cuda_driver import api, function_attribute
+from .cuda_queue import CudaQueue
 from .image import Entry, Image
+from .queue import Queue
 from .stock import Resource
 
 if TYPE_CHECKING:
@@ -62,8 +64,15 @@ class CudaImage(Image):
         return None if failed else (int(address), size, True)
 
     def _start(
-        self, name: str, threads: int, shared: int, config: LaunchConfig, arguments: list[bytes]
-    ) -> Callable[[], bool]:
+        self,
+        name: str,
+        threads: int,
+        shared: int,
+        queue: Queue,
+        config: LaunchConfig,
+        arguments: list[bytes],
+    ) -> None:
+        assert isinstance(queue, CudaQueue)
         if math.prod(config.block) > threads or config.shared_bytes > shared:
             raise LaunchError(
                 f"a block of it can have {threads:,} threads and {shared:,} bytes of dynamic "
@@ -75,22 +84,12 @@ class CudaImage(Image):
         )
         values = [np.frombuffer(data, _CARRIERS[len(data)])[0] for data in arguments]
         with backend.driver():
-            stream = backend.take_stream(urgent=False)
             try:
-                queue = core().Stream.from_handle(stream.handle)
-                core().launch(queue, shape, self._objects[name], *values)
+                stream = core().Stream.from_handle(queue.stream)
+                core().launch(stream, shape, self._objects[name], *values)
             except Exception as error:
-                backend.is_done("cuStreamQuery", stream.handle)  # Raises if CUDA has faulted.
-                backend.shelve(stream)
+                backend.is_done("cuStreamQuery", queue.stream)  # Raises if CUDA has faulted.
                 raise LaunchError(str(error)) from None
-        in_use = [stream]
-
-        def has_finished() -> bool:
-            if in_use and backend.is_done("cuStreamQuery", stream.handle):
-                backend.shelve(in_use.pop())
-            return not in_use
-
-        return has_finished
 
 
 def _shelve(backend: "CudaBackend", resource: Resource, process: int) -> None:

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .._launch_config import LaunchConfig
+from .queue import Queue
 
 
 class Entry(NamedTuple):
     """A __global__ function."""
 
     sizes: list[int]  # Of its parameters.
-    # Takes the bytes of each argument. Its result says whether the launch has finished, or raises.
-    start: Callable[[LaunchConfig, list[bytes]], Callable[[], bool]]
+    start: Callable[[Queue, LaunchConfig, list[bytes]], None]  # Takes the bytes of each argument.
 
 
 class Image(abc.ABC):

@@ -1,4 +1,4 @@
-"""What a backend provides for the library's own ordinary launches."""
+"""What a backend provides for ordinary launches."""
 
 import abc
 from typing import NamedTuple
@@ -16,6 +16,12 @@ class BlasCall(NamedTuple):
 
 class Queue(abc.ABC):
     """Launches that run in order. It is finished with once `wait` has returned True."""
+
+    seconds: float | None = None  # On the device, once it has finished, if it was timed.
+
+    @abc.abstractmethod
+    def start_timing(self) -> None:
+        """Before the first launch."""
 
     @abc.abstractmethod
     def launch(self, routine: int, shape: tuple[int, int, int], parameter: bytes) -> None:

@@ -1,6 +1,8 @@
 """Resources kept for reuse. Freeing one waits for the GPU to be idle, so it is done seldom."""
 
+import contextlib
 import ctypes
+import fcntl
 import mmap
 import os
 import threading
@@ -13,6 +15,7 @@ import numpy as np
 MAX_SPARE_BYTES = 256 << 20
 MAX_SPARES = 64
 
+_SHARED = mmap.MAP_SHARED | mmap.MAP_POPULATE
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
@@ -23,6 +26,7 @@ class Resource:
     size: int
     free: Callable[[], None]
     mapping: mmap.mmap | None = None
+    file: int | None = None  # That of the mapping, where it is kept open.
     reused: bool = False
     initial: Sequence[tuple[int, memoryview]] = ()  # The address and first value of each variable.
 
@@ -80,19 +84,39 @@ def check_host_has(size: int) -> None:
         raise MemoryError(f"{size:,} bytes were asked for, and the host has {total:,}")
 
 
-def new_mapping(size: int, *, with_file: bool) -> tuple[mmap.mmap, int]:
-    """Zeroed memory and its address. With a file, another process could map it too."""
+def new_file(size: int) -> int:
+    """Zeroed memory that another process could map too, and none can make shorter."""
     check_host_has(size)
-    flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-    if with_file:
-        with open(os.memfd_create("ringkernel"), "rb+", buffering=0) as file:
-            file.truncate(size)
-            mapping = mmap.mmap(file.fileno(), size, flags=flags)
-    else:
-        mapping = mmap.mmap(-1, size, flags=flags)
-    if with_file:  # A buffer stays, since a child may have inherited a NumPy view of it.
+    file = os.memfd_create("ringkernel", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    try:
+        os.ftruncate(file, size)
+        fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_SEAL)
+    except BaseException:
+        os.close(file)
+        raise
+    return file
+
+
+def map_file(file: int, size: int, *, keeps_file: bool = False, forks: bool = False) -> mmap.mmap:
+    """Takes the file over. Only with `forks` does a forked child get the pages."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, file)
+        mapping = mmap.mmap(file, size, flags=_SHARED)
+        if keeps_file:
+            weakref.finalize(mapping, stack.pop_all().close).atexit = False
+    if not forks:
         _mappings.add(mapping)
         mapping.madvise(mmap.MADV_DONTFORK)
+    return mapping
+
+
+def new_mapping(kind: str, size: int, file: int | None) -> tuple[mmap.mmap, int]:
+    """The memory of a file, or else zeroed memory, and its address."""
+    if file is not None or kind == "region":
+        mapping = map_file(new_file(size) if file is None else file, size)
+    else:  # A buffer forks, since a child may have inherited a NumPy view of it.
+        check_host_has(size)
+        mapping = mmap.mmap(-1, size, flags=_SHARED)
     return mapping, np.frombuffer(mapping, "u1").ctypes.data
 
 

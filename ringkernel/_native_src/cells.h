@@ -13,6 +13,8 @@
 
 namespace rk {
 
+constexpr u32 kCellsPerLine = 64 / sizeof(wire::Cell);
+
 inline void write_cells(wire::Cell* cells, const u8* bytes, u32 size, wire::Header header) {
   const auto write_one = [&] {
     u32 word = 0;

@@ -4,11 +4,10 @@
 
 namespace rk {
 
-Channel::Channel(u8* region, const wire::Launch& launch, Format format,
-                 std::unique_ptr<Stream> stream, Keeper& keeper)
+Channel::Channel(u8* region, const wire::Launch& launch, Format format, Keeper& keeper)
     : ring(region, launch.geometry, format, [this] { ring_bell(); }),
       emits(region, launch.geometry),
-      residency(*(wire::Control*)region, launch, std::move(stream)),
+      residency(*(wire::Control*)region, launch),
       keeper_(keeper),
       lease_ns_(launch.lease_ns),
       idle_ns_(launch.idle_ns),
@@ -18,7 +17,7 @@ bool Channel::is_local() const { return keeper_.is_local(); }
 
 void Channel::advance(bool has_work) {
   const bool launched = residency.advance(has_work);
-  if (residency.error()) {
+  if (is_doomed()) {
     end();
   } else if (launched) {
     constexpr u64 kLatestVisitNs = 100'000'000;
@@ -94,7 +93,7 @@ u64 Channel::tend() {
   const bool has_work = ring.has_unfinished() || mail.is_waiting, sends = sends_.load();
   const bool launched = residency.advance(has_work);
   const u64 next = residency.watch(has_work, ring.finished() + mail.taken);
-  if (residency.error()) end();
+  if (is_doomed()) end();
   if (launched && sends) return now_ns();  // Its receivers may have had their visit in this round.
   if (!(mail.is_expected || mail.is_waiting || (sends && (has_work || !was_gone))) ||
       residency.is_held())

@@ -24,8 +24,7 @@ struct Feed {
 class Channel {
  public:
   // `region` must be zeroed, and stay mapped for as long as the channel lives.
-  Channel(u8* region, const wire::Launch& launch, Format format, std::unique_ptr<Stream> stream,
-          Keeper& keeper);
+  Channel(u8* region, const wire::Launch& launch, Format format, Keeper& keeper);
 
   // After an accepted message the sender must call `wake` if `residency.needs_waking()`.
   Ring::Answer send(const Request& request, Ticket* ticket) {
@@ -48,6 +47,8 @@ class Channel {
   void release(Hold kind, bool warm);
   // Fails every unfinished message, and refuses new ones.
   void end();
+  // After this an error does not end the channel: a supervisor is to replace the device.
+  void supervise() { supervised_.store(true); }
   bool ended() const { return ended_.load(); }
   // False in a forked child, which has neither the region nor the keeper.
   bool is_local() const;
@@ -74,12 +75,13 @@ class Channel {
   };
 
   void advance(bool has_work);
+  bool is_doomed() const { return residency.error() && !supervised_.load(); }
   Mail survey();
 
   Keeper& keeper_;
   const u64 lease_ns_, idle_ns_;
   const bool has_bays_;
-  std::atomic<bool> ended_{false};
+  std::atomic<bool> ended_{false}, supervised_{false};
   u64 finished_at_last_visit_ = 0;
 
   std::mutex feeds_mutex_;

@@ -1,6 +1,7 @@
 // The host's end of the ring of emitted values.
 #pragma once
 
+#include <cstring>
 #include <deque>
 #include <mutex>
 #include <vector>
@@ -20,8 +21,7 @@ class EmitRing {
 
   bool receive(Emitted& value) {
     std::lock_guard lock(mutex_);
-    if (!ended_) return take(value);
-    if (leftovers_.empty()) return false;
+    if (leftovers_.empty()) return !ended_ && take(value);
     value = std::move(leftovers_.front());
     leftovers_.pop_front();
     return true;
@@ -30,26 +30,41 @@ class EmitRing {
   // Whether `receive` would find a value.
   bool has_any() {
     std::lock_guard lock(mutex_);
-    return ended_ ? !leftovers_.empty() : next() != nullptr;
+    return !leftovers_.empty() || (!ended_ && next());
   }
 
   u64 dropped() {
     std::lock_guard lock(mutex_);
-    return ended_ ? dropped_ : load_relaxed(&control().dropped);
+    return dropped_ + (ended_ ? 0 : load_relaxed(&control().dropped));
   }
 
   // Moves what is unread out of the region, so that it outlives the kernel.
   void end() {
     std::lock_guard lock(mutex_);
     if (ended_) return;
-    // A handler that never returns may never stop emitting.
-    for (Emitted value; leftovers_.size() < geometry_.emit_capacity && take(value);)
-      leftovers_.push_back(std::move(value));
-    dropped_ = load_relaxed(&control().dropped);
+    empty_region();
     ended_ = true;
   }
 
+  // Once nothing writes the region: keeps what is unread, and makes the ring as new.
+  void reset() {
+    std::lock_guard lock(mutex_);
+    if (ended_) return;
+    empty_region();
+    std::memset(region_ + geometry_.emits, 0, geometry_.emit_capacity * geometry_.emit_bytes);
+    store_relaxed(&control().dropped, 0);
+    store_relaxed(&control().emits_read, read_ = 0);
+  }
+
  private:
+  void empty_region() {
+    Emitted value;
+    // A handler that never returns may never stop emitting.
+    for (u32 count = 0; count < geometry_.emit_capacity && take(value); ++count)
+      leftovers_.push_back(std::move(value));
+    dropped_ += load_relaxed(&control().dropped);
+  }
+
   wire::Control& control() const { return *(wire::Control*)region_; }
 
   // The slot of the next value, if that has arrived.

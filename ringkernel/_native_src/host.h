@@ -5,8 +5,10 @@
 #include <time.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "ringkernel/lanes.h"
+#include "ringkernel/trace.h"
 
 namespace rk {
 

@@ -20,12 +20,13 @@ u64 Residency::renewal_ns() const {
 template <class Call>
 int Residency::call_stream(std::unique_lock<std::mutex>& lock, Call call) {
   const std::shared_ptr<Stream> stream = stream_;
+  if (!stream) return 0;
   ++calls_in_flight_;
   lock.unlock();
   const int result = call(*stream);
   lock.lock();
   --calls_in_flight_;
-  if (result > 0 && !error()) error_.store(result);
+  if (result > 0 && !error() && stream == stream_) error_.store(result);
   return result;
 }
 
@@ -139,13 +140,37 @@ bool Residency::is_idle(void* other) {
 bool Residency::quiet() {
   std::unique_lock lock(mutex_);
   if (calls_in_flight_) return false;
-  if (!stream_) return true;
   return call_stream(lock, [](Stream& stream) { return stream.query(); }) != Stream::kBusy;
 }
 
 void Residency::replace_stream(std::unique_ptr<Stream> stream) {
   std::lock_guard lock(mutex_);
   stream_ = std::move(stream);
+}
+
+void Residency::relocate(const wire::Launch& to) {
+  std::lock_guard lock(mutex_);
+  launch_.region = to.region;
+  launch_.ledger = to.ledger;
+  launch_.state = to.state;
+  launch_.request_staging = to.request_staging;
+  launch_.reply_staging = to.reply_staging;
+}
+
+void Residency::reset() {
+  std::lock_guard lock(mutex_);
+  stream_ = nullptr;
+  if (ended_) return;
+  for (u64* word : {&control_.entered, &control_.parked, &control_.left})
+    store_release(word, launched());
+  store_relaxed(&control_.unfinished, 0);
+  error_.store(0);
+  stalled_ns_.store(0);
+}
+
+void Residency::trace(u64 address) {
+  std::lock_guard lock(mutex_);
+  launch_.trace = address;
 }
 
 }  // namespace rk

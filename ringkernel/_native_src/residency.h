@@ -29,8 +29,8 @@ enum class Hold { kBetweenMessages, kUrgent };
 
 class Residency {
  public:
-  Residency(wire::Control& control, const wire::Launch& launch, std::unique_ptr<Stream> stream)
-      : control_(control), launch_(launch), stream_(std::move(stream)) {}
+  Residency(wire::Control& control, const wire::Launch& launch)
+      : control_(control), launch_(launch) {}
 
   bool needs_waking() const {
     return load_relaxed(&control_.parked) == launched() && holds_.load() == 0;
@@ -51,6 +51,12 @@ class Residency {
   bool is_idle(void* other);
   // For once the stream is quiet, with a hold or after `end`.
   void replace_stream(std::unique_ptr<Stream> stream);
+  // Likewise. Later launches get the addresses in `to`.
+  void relocate(const wire::Launch& to);
+  // For a held kernel whose device is no more: it counts as parked, with no stream and no error.
+  void reset();
+  // For the launches from the next one on.
+  void trace(u64 address);
 
   // True if no generation is running or queued. Pairs with the release at the end of serve().
   bool gone() const { return load_acquire(&control_.left) == launched(); }
@@ -82,9 +88,9 @@ class Residency {
   int call_stream(std::unique_lock<std::mutex>& lock, Call call);
 
   wire::Control& control_;
-  const wire::Launch launch_;
 
-  std::mutex mutex_;                // Never held across a call to the stream.
+  std::mutex mutex_;  // Never held across a call to the stream.
+  wire::Launch launch_;
   std::shared_ptr<Stream> stream_;  // Whoever is calling it holds a copy.
   std::atomic<u64> launched_{0};
   std::atomic<u32> holds_{1};  // A kernel is born held.

@@ -9,7 +9,6 @@ namespace rk {
 namespace {
 
 constexpr size_t kFailuresKept = 16;
-constexpr u32 kCellsPerLine = 64 / sizeof(wire::Cell);
 
 // Behind a backlog, slots are fetched this far ahead. The kernel polls the next 16.
 constexpr u32 kWritesAhead = 24, kReadsAhead = 4;
@@ -62,6 +61,8 @@ Ring::Answer Ring::send(const Request& request, Ticket* ticket) {
   const u32 arena_bytes = outside ? round_up(request.payload_bytes(), 128) : 0;
   std::lock_guard lock(mutex_);
   if (closed_ || ended_) return kClosed;
+  if (bar_ == kAll || (bar_ == kLoans && request.epoch)) return kFull;
+  if (request.epoch && request.epoch != epoch()) return kStale;
   u32 offset = 0, taken = 0;
   while (!find_room(arena_bytes, offset, taken))
     if (!take_reply()) return kFull;
@@ -71,6 +72,9 @@ Ring::Answer Ring::send(const Request& request, Ticket* ticket) {
     ticket->handler = request.handler;
     ticket->sequence = head_.sequence;
   }
+  if (request.epoch) lent_until_ = head_.sequence + 1;
+  if (wire::Passage* const passage = passage_of(head_.sequence))
+    *passage = {now_ns(), 0, request.handler, kPending};
   const bool backlog = head_.sequence != tail_.sequence;
   const u32 flags =
       request.flags | outside * wire::Header::kOutside | backlog * wire::Header::kBacklog;
@@ -210,10 +214,15 @@ void Ring::settle(u32 verdict, int code, const void* payload, u32 bytes) {
       verdict = wire::kMalformed;
     }
   }
-  handled_ += verdict != kUnhandled;
+  if (wire::Passage* const passage = passage_of(tail_.sequence)) {
+    passage->collected = now_ns();
+    passage->verdict = verdict;
+  }
+  handled_ += verdict < kUnhandled;
+  spent_ += verdict != kUnhandled;
   failed_ += verdict != wire::kOk;
   arena_used_ -= claim.arena_bytes;
-  if (geometry_.scrubs(tail_.stamp()) && verdict != kUnhandled) {
+  if (geometry_.scrubs(tail_.stamp()) && !abandoning_) {
     wire::Cell* const cells = request_cells(tail_.slot());
     for (u32 k = 0; k < geometry_.slot_cells(); ++k) store_relaxed(cells + k, 0);
   }
@@ -250,9 +259,53 @@ void Ring::set_closed(bool closed) {
 void Ring::end() {
   std::lock_guard lock(mutex_);
   ended_ = true;
+  abandon(kUnhandled, 0);
+}
+
+void Ring::abandon(u32 verdict, int code) {
   while (take_reply()) {
   }
-  while (tail_.sequence < head_.sequence) settle(kUnhandled, 0, nullptr, 0);
+  abandoning_ = true;
+  while (tail_.sequence < head_.sequence) settle(verdict, code, nullptr, 0);
+}
+
+u64 Ring::bar(Bar bar) {
+  std::lock_guard lock(mutex_);
+  // Only `reset` makes a ring that has lost its kernel fit for requests again.
+  if (!abandoning_) bar_ = bar;
+  return lent_until_;
+}
+
+void Ring::lose(int code) {
+  std::lock_guard lock(mutex_);
+  bar_ = kAll;
+  abandon(kLost, code);
+}
+
+void Ring::reset() {
+  std::lock_guard lock(mutex_);
+  if (ended_) return;
+  const u32 cells = (wire::kFrontSlots + geometry_.capacity) * geometry_.slot_cells();
+  for (u32 k = 0; k < cells; ++k) store_relaxed(slots_ + k, 0);
+  store_relaxed(&((wire::Control*)region_)->bays_freed, bays_freed_ = 0);
+  head_ = tail_ = {head_.sequence, 0, 0, 0, 0};
+  oldest_.store({tail_.slot(), tail_.stamp()}, std::memory_order_relaxed);
+  words_read_ = 0;
+  abandoning_ = false;
+}
+
+u64 Ring::trace(wire::Passage* passages, u64 count) {
+  std::lock_guard lock(mutex_);
+  while (take_reply()) {
+  }
+  passages_ = passages;
+  traced_ = count;
+  return first_traced_ = head_.sequence;
+}
+
+u64 Ring::spent() {
+  std::lock_guard lock(mutex_);
+  return spent_;
 }
 
 Ring::Counts Ring::counts() {

@@ -16,8 +16,9 @@
 
 namespace rk {
 
-// A wire::Status, or what the host knows instead.
-enum Verdict : u32 { kUnhandled = 16, kPending };
+// A wire::Status, or what the host knows instead. A message is kLost with a device that is
+// replaced.
+enum Verdict : u32 { kUnhandled = 16, kLost, kPending };
 
 // Bytes that need no allocation if they are few.
 class Payload {
@@ -57,6 +58,7 @@ struct Request {
   u32 bytes = 0;
   bool is_vector = false;  // If so `data` is the elements alone, and the ring adds the head.
   u32 length = 0;
+  u32 epoch = 0;  // If it refers to arrays: the ring's, from before they were checked.
 
   u32 payload_bytes() const {
     return is_vector ? wire::kUnitBytes + round_up(bytes, wire::kUnitBytes) : bytes;
@@ -77,7 +79,9 @@ struct Failure {
 
 class Ring {
  public:
-  enum Answer { kAccepted, kFull, kClosed };
+  enum Answer { kAccepted, kFull, kClosed, kStale };
+  // Which requests are told that there is no room, while the kernel moves to another device.
+  enum Bar { kNone, kLoans, kAll };
   struct Counts {
     u64 queued, handled, failed;
   };
@@ -97,9 +101,24 @@ class Ring {
   // Fails whatever is unfinished. After this the region is never written again.
   void end();
 
+  // Returns the count of messages up to the last that refers to arrays.
+  u64 bar(Bar bar);
+  // Makes kStale of every request whose arrays have been checked so far.
+  void next_epoch() { ++epoch_; }
+  u32 epoch() const { return epoch_.load(); }
+  // Fails whatever is unfinished as kLost with this code, and bars all requests.
+  void lose(int code);
+  // After that, once nothing writes the region: makes it as new but for the sequence number.
+  void reset();
+
+  // Records messages from the next one on, whose sequence number this returns. Null stops it.
+  u64 trace(wire::Passage* passages, u64 count);
+
   u64 accepted() const { return accepted_.load(std::memory_order_acquire); }
   u64 finished() const { return finished_.load(std::memory_order_acquire); }
   bool has_unfinished() const { return finished() < accepted(); }
+  // The count of messages up to the last whose arrays no device can still be using.
+  u64 spent();
   Counts counts();
   // Returns how many there were since the last call; only the first few are kept.
   u64 take_failures(std::vector<Failure>& failures);
@@ -124,7 +143,11 @@ class Ring {
   void write_with_trailer(const Request& request, u32 flags, u32 arena_offset);
   void write_outside(const Request& request, u32 arena_offset);
   Claim& claim_of(u64 sequence) { return claims_[sequence & (claims_.size() - 1)]; }
+  wire::Passage* passage_of(u64 sequence) const {
+    return sequence - first_traced_ < traced_ ? passages_ + (sequence - first_traced_) : nullptr;
+  }
   bool take_reply();
+  void abandon(u32 verdict, int code);
   void settle(u32 verdict, int code, const void* payload, u32 bytes);
 
   u8* const region_;
@@ -141,8 +164,13 @@ class Ring {
   std::vector<u32> request_words_;  // Where a request and its trailer are put together.
   std::vector<u32> reply_words_;    // The oldest reply, as far as `words_read_`.
   u32 words_read_ = 0;
-  bool closed_ = false, ended_ = false;
-  u64 handled_ = 0, failed_ = 0, unreported_ = 0;
+  bool closed_ = false, ended_ = false, abandoning_ = false;
+  Bar bar_ = kNone;
+  std::atomic<u32> epoch_{1};
+  u64 lent_until_ = 0;
+  wire::Passage* passages_ = nullptr;
+  u64 first_traced_ = 0, traced_ = 0;
+  u64 spent_ = 0, handled_ = 0, failed_ = 0, unreported_ = 0;
   std::vector<Failure> failures_;
 
   // Copies for readers without the mutex.

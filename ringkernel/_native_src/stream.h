@@ -11,6 +11,7 @@ namespace rk {
 class Stream {
  public:
   static constexpr int kBusy = -1;
+  static constexpr int kGone = 1 << 20;  // The error of a stream whose process has gone.
 
   virtual ~Stream() = default;
   virtual int launch(const wire::Launch& launch) = 0;
@@ -40,6 +41,11 @@ std::unique_ptr<Stream> make_cuda_stream(const CudaDriver& driver, void* context
                                          void* function, Shape shape, bool cooperative);
 
 std::unique_ptr<Stream> make_cpu_stream(cpu::Entry entry, Shape shape, u64 seed);
+
+// The two ends of a stream in another process. The first owns its socket, and the second returns
+// when that is closed.
+std::unique_ptr<Stream> make_remote_stream(int socket);
+void serve_stream(Stream& stream, int socket);
 
 // An ordinary launch: its blocks run in turn on the calling thread. Returns a cpu::Fault, or 0.
 int run_on_cpu(cpu::Entry entry, Shape shape, const void* parameter, u64 seed);

@@ -7,20 +7,26 @@ from typing import Any
 import numpy as np
 
 from .._backends.base import Backend
+from .._backends.queue import Queue
 from .._backends.tenants import Deadline
 from .._compiler.source import Unit
 from .._convert import Array
-from .._modules import see_through
+from .._modules import recorded, see_through
 from .._runtime import Runtime
 from ._claims import claim
-from ._op import ready
+from ._op import Bound, ready
 from ._routines import ROUTINES, STATIC_BYTES, THREADS, Routine
 
 _MOST_ARGUMENTS = 16
 
 
 def launch(
-    runtime: Runtime, ops: Any, *, cublas: bool | None = None, timeout: float | None = None
+    runtime: Runtime,
+    ops: Any,
+    *,
+    device: int | None = None,
+    cublas: bool | None = None,
+    timeout: float | None = None,
 ) -> Array:
     """Run an Op, or a list of them in order, and return when they have finished.
 
@@ -30,8 +36,9 @@ def launch(
     """
     if not isinstance(runtime, Runtime):
         raise TypeError(f"launch takes a Runtime first, not {type(runtime).__name__}")
-    runtime._check_open()
-    deadline, pool, backend = Deadline(timeout), runtime._pool, runtime._backend
+    deadline = Deadline(timeout)
+    pool = runtime._site.pool(device, deadline)
+    backend = pool.backend
     chain = ready(ops, pool, timeout, "launch")
     room = backend.room.shared_bytes - STATIC_BYTES
     for bound in chain:
@@ -51,20 +58,29 @@ def launch(
             writing.release()
         return has_finished
 
-    try:
-        for bound in chain:
-            program = bound.program
-            wants_blas = program.is_blas_faster if cublas is None else cublas
-            if wants_blas and program.by_blas and queue.launch_blas(program.by_blas):
-                continue
-            for step, words in zip(program.steps, bound.words.arguments, strict=True):
-                shared = max(step.workspace, min(step.routine.best_bytes, room))
-                order = struct.pack(f"Q{8 * _MOST_ARGUMENTS}s", total, words)
-                queue.launch(_load(backend, step.routine.tag), (step.parts, THREADS, shared), order)
-                total += 4 * step.has_total
-    finally:
-        see_through(wait, deadline, "the launch of ops", (chain, totals))
+    with recorded(backend, queue, " + ".join(bound.program.name for bound in chain)):
+        try:
+            _enqueue(backend, queue, chain, total, cublas)
+        finally:
+            see_through(wait, deadline, "the launch of ops", (chain, totals))
     return totals.read() if totals else np.empty(0, "f4")
+
+
+def _enqueue(
+    backend: Backend, queue: Queue, chain: list[Bound], total: int, cublas: bool | None
+) -> None:
+    room = backend.room.shared_bytes - STATIC_BYTES
+    for bound in chain:
+        program = bound.program
+        wants_blas = program.is_blas_faster if cublas is None else cublas
+        if wants_blas and program.by_blas and queue.launch_blas(program.by_blas):
+            continue
+        for step, words in zip(program.steps, bound.words.arguments, strict=True):
+            routine = backend.load_routine(_unit(step.routine.tag, room))
+            shared = max(step.workspace, min(step.routine.best_bytes, room))
+            order = struct.pack(f"Q{8 * _MOST_ARGUMENTS}s", total, words)
+            queue.launch(routine, (step.parts, THREADS, shared), order)
+            total += 4 * step.has_total
 
 
 def unit_for(routine: Routine, room: int) -> Unit:
@@ -82,5 +98,5 @@ def unit_for(routine: Routine, room: int) -> Unit:
 
 
 @functools.cache
-def _load(backend: Backend, tag: int) -> int:
-    return backend.load_routine(unit_for(ROUTINES[tag], backend.room.shared_bytes - STATIC_BYTES))
+def _unit(tag: int, room: int) -> Unit:
+    return unit_for(ROUTINES[tag], room)

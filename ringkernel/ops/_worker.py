@@ -25,7 +25,7 @@ _FOLDER = CUDA_SRC / "ops"
 
 class _Run(Handler):
     def _encoder(self, life: Lifecycle, what: str) -> Callable[[Any, float | None], Any]:
-        pool, channel, worker = life.pool, life.channel, life.plan.actor
+        channel, worker = life.channel, life.plan.actor
         if not isinstance(worker, Worker):
             raise LaunchError(f"{what} belongs to a Worker, and cannot be part of another actor")
         room, names = life.plan.shared_bytes, worker._ops
@@ -39,13 +39,13 @@ class _Run(Handler):
 
         def encode(ops: Any, timeout: float | None) -> tuple[bytes, Claim]:
             if type(ops) is Op:
-                program = (bound := ops._ready(pool, timeout)).program
+                program = (bound := ops._ready(life.pool, timeout)).program
                 if program.name not in names or program.workspace > room:
                     check(program)
                 return bound.words.payload, (claim if program.is_exclusive else Claim)(
                     [bound], channel
                 )
-            chain = ready(ops, pool, timeout, what)
+            chain = ready(ops, life.pool, timeout, what)
             steps = b"".join([bound.words.steps for bound in chain])
             _check_length(len(chain), len(steps) // 8, what)
             for bound in chain:

@@ -112,6 +112,10 @@ struct ChannelObject {
   bool active;      // If not, that is one hold.
   PyObject* loans;  // A list of (a count of messages, what must live until they are handled).
   PyObject* feeds;  // What keeps the channel's feeds alive.
+  PyObject* pool;   // That of the Buffers which a request may refer to, and their DLPack device.
+  int device_type, device_id;
+  Py_buffer passages;  // While it is traced.
+  PyObject* ranges;    // Null, or for each handler the functions that open and close a range.
 };
 
 inline Channel& channel_of(PyObject* self) { return *((ChannelObject*)self)->channel; }
@@ -125,10 +129,15 @@ struct ClaimObject {
 };
 
 extern PyTypeObject *channel_type, *claim_type;
-extern PyType_Spec channel_spec, claim_spec, holds_spec, port_spec, ticket_spec;
+extern PyType_Spec channel_spec, claim_spec, holds_spec, port_spec, switchboard_spec, ticket_spec;
 
 // The name of a capsule that holds a std::unique_ptr<Stream>.
 constexpr const char* kStreamCapsule = "ringkernel.stream";
+
+// Null, with an exception set, unless it is such a capsule.
+inline std::unique_ptr<Stream>* stream_in(PyObject* capsule) {
+  return (std::unique_ptr<Stream>*)PyCapsule_GetPointer(capsule, kStreamCapsule);
+}
 
 template <class Function>
 PyCFunction method(Function function) {

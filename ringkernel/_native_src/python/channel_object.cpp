@@ -10,9 +10,7 @@ namespace {
 constexpr Hold kHold = Hold::kBetweenMessages;
 
 PyObject* create(PyTypeObject* type, PyObject* args, PyObject* keywords) {
-  static const char* names[] = {"region",        "geometry", "format",  "stream",
-                                "address",       "ledger",   "state",   "request_staging",
-                                "reply_staging", "lease_ns", "idle_ns", nullptr};
+  static const char* names[] = {"region", "geometry", "format", "lease_ns", "idle_ns", nullptr};
   Ref self(type->tp_alloc(type, 0));
   if (!self) return nullptr;
   ChannelObject& object = *(ChannelObject*)self.get();
@@ -21,23 +19,18 @@ PyObject* create(PyTypeObject* type, PyObject* args, PyObject* keywords) {
   const char* geometry;
   Py_ssize_t geometry_bytes;
   Format format;
-  PyObject* capsule;
-  if (!PyArg_ParseTupleAndKeywords(
-          args, keywords, "w*y#(Ipp)OKKKKKKK", (char**)names, &object.region, &geometry,
-          &geometry_bytes, &format.inline_request_bytes, &format.has_instances, &format.has_clock,
-          &capsule, &launch.region, &launch.ledger, &launch.state, &launch.request_staging,
-          &launch.reply_staging, &launch.lease_ns, &launch.idle_ns))
+  if (!PyArg_ParseTupleAndKeywords(args, keywords, "w*y#(Ipp)KK", (char**)names, &object.region,
+                                   &geometry, &geometry_bytes, &format.inline_request_bytes,
+                                   &format.has_instances, &format.has_clock, &launch.lease_ns,
+                                   &launch.idle_ns))
     return nullptr;
-  auto* const stream = (std::unique_ptr<Stream>*)PyCapsule_GetPointer(capsule, kStreamCapsule);
-  if (!stream) return nullptr;
   if (geometry_bytes == sizeof launch.geometry)
     std::memcpy(&launch.geometry, geometry, geometry_bytes);
-  if (!*stream || !launch.geometry.bytes || launch.geometry.bytes > object.region.len)
-    return PyErr_Format(PyExc_ValueError, "a channel needs an unused stream and a whole region");
+  if (!launch.geometry.bytes || launch.geometry.bytes > object.region.len)
+    return PyErr_Format(PyExc_ValueError, "a channel needs a whole region");
   try {
     Keeper& keeper = Keeper::of_this_process();
-    object.channel =
-        new Channel((u8*)object.region.buf, launch, format, std::move(*stream), keeper);
+    object.channel = new Channel((u8*)object.region.buf, launch, format, keeper);
     keeper.adopt(*object.channel);
   } catch (const std::exception& error) {
     return PyErr_Format(PyExc_OSError, "cannot make a channel: %s", error.what());
@@ -64,6 +57,9 @@ void dealloc(PyObject* self) {
   }
   Py_XDECREF(object.loans);
   Py_XDECREF(object.feeds);
+  Py_XDECREF(object.pool);
+  Py_XDECREF(object.ranges);
+  PyBuffer_Release(&object.passages);
   PyBuffer_Release(&object.region);
   type->tp_free(self);
   Py_DECREF(type);
@@ -121,9 +117,78 @@ PyObject* wait_finished(PyObject* self, PyObject* args) {
 }
 
 PyObject* replace_stream(PyObject* self, PyObject* capsule) {
-  auto* const stream = (std::unique_ptr<Stream>*)PyCapsule_GetPointer(capsule, kStreamCapsule);
+  auto* const stream = stream_in(capsule);
   if (!stream) return nullptr;
   channel_of(self).residency.replace_stream(std::move(*stream));
+  Py_RETURN_NONE;
+}
+
+PyObject* relocate(PyObject* self, PyObject* args) {
+  wire::Launch to{};
+  if (!PyArg_ParseTuple(args, "KKKKK", &to.region, &to.ledger, &to.state, &to.request_staging,
+                        &to.reply_staging))
+    return nullptr;
+  channel_of(self).residency.relocate(to);
+  Py_RETURN_NONE;
+}
+
+PyObject* lend_from(PyObject* self, PyObject* args) {
+  ChannelObject& object = *(ChannelObject*)self;
+  PyObject* pool;
+  if (!PyArg_ParseTuple(args, "O(ii)", &pool, &object.device_type, &object.device_id))
+    return nullptr;
+  object.channel->ring.next_epoch();
+  Py_XSETREF(object.pool, Py_NewRef(pool));
+  Py_RETURN_NONE;
+}
+
+PyObject* bar_loans(PyObject* self, PyObject* barred) {
+  return PyLong_FromUnsignedLongLong(
+      channel_of(self).ring.bar(barred == Py_True ? Ring::kLoans : Ring::kNone));
+}
+
+PyObject* supervise(PyObject* self, PyObject*) {
+  channel_of(self).supervise();
+  Py_RETURN_NONE;
+}
+
+PyObject* lose(PyObject* self, PyObject* args) {
+  int code;
+  if (!PyArg_ParseTuple(args, "i", &code)) return nullptr;
+  channel_of(self).ring.lose(code);
+  Py_RETURN_NONE;
+}
+
+PyObject* reset(PyObject* self, PyObject*) {
+  Channel& channel = channel_of(self);
+  channel.ring.reset();
+  channel.emits.reset();
+  channel.residency.reset();
+  Py_RETURN_NONE;
+}
+
+PyObject* trace_ring(PyObject* self, PyObject* array) {
+  ChannelObject& object = *(ChannelObject*)self;
+  Py_buffer passages{};
+  if (array != Py_None && PyObject_GetBuffer(array, &passages, PyBUF_WRITABLE) < 0) return nullptr;
+  const u64 first = object.channel->ring.trace((wire::Passage*)passages.buf,
+                                               passages.len / sizeof(wire::Passage));
+  std::swap(passages, object.passages);
+  PyBuffer_Release(&passages);
+  return PyLong_FromUnsignedLongLong(first);
+}
+
+PyObject* trace_device(PyObject* self, PyObject* args) {
+  u64 address;
+  if (!PyArg_ParseTuple(args, "K", &address)) return nullptr;
+  channel_of(self).residency.trace(address);
+  Py_RETURN_NONE;
+}
+
+PyObject* mark_calls(PyObject* self, PyObject* ranges) {
+  if (ranges != Py_None && !PyTuple_CheckExact(ranges))
+    return PyErr_Format(PyExc_TypeError, "ranges are a tuple, or None");
+  Py_XSETREF(((ChannelObject*)self)->ranges, ranges == Py_None ? nullptr : Py_NewRef(ranges));
   Py_RETURN_NONE;
 }
 
@@ -237,6 +302,15 @@ PyMethodDef methods[] = {
     {"wait_still", wait_until<&Residency::still>, METH_O, nullptr},
     {"wait_finished", wait_finished, METH_VARARGS, nullptr},
     {"replace_stream", replace_stream, METH_O, nullptr},
+    {"relocate", relocate, METH_VARARGS, nullptr},
+    {"lend_from", lend_from, METH_VARARGS, nullptr},
+    {"bar_loans", bar_loans, METH_O, nullptr},
+    {"supervise", supervise, METH_NOARGS, nullptr},
+    {"lose", lose, METH_VARARGS, nullptr},
+    {"reset", reset, METH_NOARGS, nullptr},
+    {"trace_ring", trace_ring, METH_O, nullptr},
+    {"trace_device", trace_device, METH_VARARGS, nullptr},
+    {"mark_calls", mark_calls, METH_O, nullptr},
     {"connect", connect, METH_VARARGS, nullptr},
     {"wake_soon", wake_soon, METH_NOARGS, nullptr},
     {"is_quiet", is_quiet, METH_NOARGS, nullptr},
@@ -268,6 +342,7 @@ PyGetSetDef getters[] = {
     RK_GETTER("entered", PyLong_FromUnsignedLongLong, channel.residency.entered()),
     RK_GETTER("accepted", PyLong_FromUnsignedLongLong, channel.ring.accepted()),
     RK_GETTER("finished", PyLong_FromUnsignedLongLong, channel.ring.finished()),
+    RK_GETTER("spent", PyLong_FromUnsignedLongLong, channel.ring.spent()),
     {},
 };
 

@@ -19,12 +19,10 @@ Ref attribute(PyObject* object, const char* name) {
 }  // namespace
 
 bool Lending::init(PyObject* shortcut) {
-  PyObject *fields, *buffer_type, *pool;
-  if (!PyArg_ParseTuple(shortcut, "O!IOO(ii)", &PyList_Type, &fields, &bytes_, &buffer_type, &pool,
-                        &device_type_, &device_id_))
+  PyObject *fields, *buffer_type;
+  if (!PyArg_ParseTuple(shortcut, "O!IO", &PyList_Type, &fields, &bytes_, &buffer_type))
     return false;
   buffer_type_ = Ref::borrow(buffer_type);
-  pool_ = Ref::borrow(pool);
   for (Py_ssize_t i = 0; i < PyList_GET_SIZE(fields); ++i) {
     Field& field = fields_.emplace_back();
     PyObject *name, *codec;
@@ -56,12 +54,13 @@ bool Lending::put_plain(const Field& field, PyObject* value, u8* to) const {
 }
 
 // These two return what keeps the array alive.
-Ref Lending::put_buffer(const Field& field, PyObject* buffer, u8* to) const {
+Ref Lending::put_buffer(const Field& field, PyObject* buffer, u8* to,
+                        const ChannelObject& channel) const {
   Ref block = RK_ATTRIBUTE(buffer, "_block");
   const Ref pool = RK_ATTRIBUTE(buffer, "_pool");
   const Ref dtype = RK_ATTRIBUTE(buffer, "_dtype");
   const Ref view = RK_ATTRIBUTE(buffer, "_view");
-  if (block.get() == Py_None || pool.get() != pool_.get() || !view ||
+  if (block.get() == Py_None || pool.get() != channel.pool || !view ||
       dtype.get() != (PyObject*)field.plain.dtype() ||
       PyBytes_Size(view.get()) != Py_ssize_t(sizeof(u64)) * (1 + field.axes))
     return Ref();
@@ -69,7 +68,7 @@ Ref Lending::put_buffer(const Field& field, PyObject* buffer, u8* to) const {
   return block;
 }
 
-Ref Lending::put_foreign(const Field& field, PyObject* array, u8* to,
+Ref Lending::put_foreign(const Field& field, PyObject* array, u8* to, const ChannelObject& channel,
                          std::vector<void*>& streams) const {
   const Ref table = RK_ATTRIBUTE((PyObject*)Py_TYPE(array), "__dlpack_c_exchange_api__");
   if (!table || field.code == dlpack::kComplex) return Ref();
@@ -88,7 +87,7 @@ Ref Lending::put_foreign(const Field& field, PyObject* array, u8* to,
   const dlpack::Tensor& tensor = managed->tensor;
   const u32 element_bytes = field.plain.fixed_bytes();
   const u64 address = u64(tensor.data) + tensor.byte_offset;
-  if (tensor.device_type != device_type_ || tensor.device_id != device_id_ ||
+  if (tensor.device_type != channel.device_type || tensor.device_id != channel.device_id ||
       tensor.ndim != field.axes || tensor.code != field.code || tensor.bits != 8 * element_bytes ||
       tensor.lanes != 1 || address % element_bytes || !tensor.is_contiguous() ||
       (managed->flags & dlpack::Versioned::kReadOnly && !field.readonly))
@@ -99,7 +98,7 @@ Ref Lending::put_foreign(const Field& field, PyObject* array, u8* to,
   return capsule;
 }
 
-bool Lending::encode(PyObject* value, Residency& residency, Encoded& encoded) const {
+bool Lending::encode(PyObject* value, const ChannelObject& channel, Encoded& encoded) const {
   const auto give_up = [] { return PyErr_Clear(), false; };
   const Ref payload(PyBytes_FromStringAndSize(nullptr, bytes_));
   Ref kept(PyList_New(0));
@@ -116,12 +115,12 @@ bool Lending::encode(PyObject* value, Residency& residency, Encoded& encoded) co
       return give_up();
     }
     const Ref keeper = (PyObject*)Py_TYPE(part.get()) == buffer_type_.get()
-                           ? put_buffer(field, part.get(), to)
-                           : put_foreign(field, part.get(), to, streams);
+                           ? put_buffer(field, part.get(), to, channel)
+                           : put_foreign(field, part.get(), to, channel, streams);
     if (!keeper || PyList_Append(kept.get(), keeper.get()) < 0) return give_up();
   }
   for (void* const stream : streams)
-    if (!without_gil([&] { return residency.is_idle(stream); })) return false;
+    if (!without_gil([&] { return channel.channel->residency.is_idle(stream); })) return false;
   encoded.request.data = bytes;
   encoded.request.bytes = bytes_;
   encoded.owner = std::move(kept);

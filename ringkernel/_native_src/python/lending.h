@@ -12,7 +12,7 @@ class Lending {
   bool init(PyObject* shortcut);
 
   // False, with no exception set, unless this is the usual case.
-  bool encode(PyObject* value, Residency& residency, Encoded& encoded) const;
+  bool encode(PyObject* value, const ChannelObject& channel, Encoded& encoded) const;
 
  private:
   struct Field {
@@ -25,13 +25,13 @@ class Lending {
 
   PyObject* part_of(PyObject* value, size_t index) const;
   bool put_plain(const Field& field, PyObject* value, u8* to) const;
-  Ref put_buffer(const Field& field, PyObject* buffer, u8* to) const;
-  Ref put_foreign(const Field& field, PyObject* array, u8* to, std::vector<void*>& streams) const;
+  Ref put_buffer(const Field& field, PyObject* buffer, u8* to, const ChannelObject& channel) const;
+  Ref put_foreign(const Field& field, PyObject* array, u8* to, const ChannelObject& channel,
+                  std::vector<void*>& streams) const;
 
   std::vector<Field> fields_;
   u32 bytes_ = 0;
-  Ref buffer_type_, pool_;
-  int device_type_ = 0, device_id_ = 0;
+  Ref buffer_type_;
 };
 
 }  // namespace rk::python

@@ -60,11 +60,27 @@ PyObject* cpu_stream(PyObject*, PyObject* args) {
   return wrap(make_cpu_stream((cpu::Entry)entry, shape, seed));
 }
 
+PyObject* remote_stream(PyObject*, PyObject* args) {
+  int socket;
+  return PyArg_ParseTuple(args, "i", &socket) ? wrap(make_remote_stream(socket)) : nullptr;
+}
+
+PyObject* serve_remote_stream(PyObject*, PyObject* args) {
+  PyObject* capsule;
+  int socket;
+  if (!PyArg_ParseTuple(args, "Oi", &capsule, &socket)) return nullptr;
+  auto* const held = stream_in(capsule);
+  if (!held) return nullptr;
+  if (const std::unique_ptr<Stream> stream = std::move(*held))
+    without_gil([&] { return serve_stream(*stream, socket), true; });
+  Py_RETURN_NONE;
+}
+
 PyObject* stream_is_idle(PyObject*, PyObject* args) {
   PyObject* capsule;
   u64 other;
   if (!PyArg_ParseTuple(args, "OK", &capsule, &other)) return nullptr;
-  auto* const stream = (std::unique_ptr<Stream>*)PyCapsule_GetPointer(capsule, kStreamCapsule);
+  auto* const stream = stream_in(capsule);
   if (!stream) return nullptr;
   return PyBool_FromLong(without_gil([&] { return *stream && (*stream)->is_idle((void*)other); }));
 }
@@ -112,6 +128,29 @@ PyObject* wire_constants() {
       {"kBoardBytes", wire::kBoardBytes},
       {"kBoardBytesPerBlock", wire::kBoardBytesPerBlock},
       {"kUnhandled", kUnhandled},
+      {"kLost", kLost},
+      {"kGone", Stream::kGone},
+      {"sizeof(Trace)", sizeof(wire::Trace)},
+      {"sizeof(Event)", sizeof(wire::Event)},
+      {"sizeof(Passage)", sizeof(wire::Passage)},
+      RK_OFFSET(Trace, count),
+      RK_OFFSET(Trace, limit),
+      RK_OFFSET(Event, begin),
+      RK_OFFSET(Event, end),
+      RK_OFFSET(Event, sequence),
+      RK_OFFSET(Event, lane),
+      RK_OFFSET(Event, kind),
+      RK_OFFSET(Event, tag),
+      RK_OFFSET(Passage, sent),
+      RK_OFFSET(Passage, collected),
+      RK_OFFSET(Passage, tag),
+      RK_OFFSET(Passage, verdict),
+      {"Event.kHandled", wire::Event::kHandled},
+      {"Event.kFailed", wire::Event::kFailed},
+      {"Event.kGaveWay", wire::Event::kGaveWay},
+      {"Event.kSent", wire::Event::kSent},
+      {"Event.kLease", wire::Event::kLease},
+      {"Event.kParked", wire::Event::kParked},
       {"kOutside", wire::Header::kOutside},
       {"kOneWay", wire::Header::kOneWay},
       {"kBacklog", wire::Header::kBacklog},
@@ -165,6 +204,8 @@ PyMethodDef functions[] = {
      METH_NOARGS, nullptr},
     {"stream_is_idle", stream_is_idle, METH_VARARGS, nullptr},
     {"cpu_launch", cpu_launch, METH_VARARGS, nullptr},
+    {"remote_stream", remote_stream, METH_VARARGS, nullptr},
+    {"serve_stream", serve_remote_stream, METH_VARARGS, nullptr},
     {"cpu_stream", cpu_stream, METH_VARARGS, nullptr},
     {},
 };
@@ -187,7 +228,8 @@ PyMODINIT_FUNC PyInit__native() {
   import_array();
   Ref module(PyModule_Create(&definition));
   if (!module) return nullptr;
-  for (PyType_Spec* spec : {&channel_spec, &claim_spec, &holds_spec, &port_spec, &ticket_spec}) {
+  for (PyType_Spec* spec :
+       {&channel_spec, &claim_spec, &holds_spec, &port_spec, &switchboard_spec, &ticket_spec}) {
     const Ref type(PyType_FromSpec(spec));
     if (!type || PyModule_AddType(module.get(), (PyTypeObject*)type.get()) < 0) return nullptr;
     if (spec == &channel_spec) channel_type = (PyTypeObject*)type.get();

@@ -23,12 +23,12 @@ Route* prepare(PyObject* self, PyObject* handler, PyObject* value, const Deadlin
   encoded.request.handler = u32(PyLong_AsLong(index));
   Route& route = port.routes[encoded.request.handler];
   if (!value) value = Py_None;
-  if (route.lending && route.lending->encode(value, port.channel->residency, encoded))
-    return &route;
+  if (route.request.kind() == Codec::kLending) encoded.request.epoch = port.channel->ring.epoch();
+  if (route.lending && route.lending->encode(value, port.object(), encoded)) return &route;
   return route.request.encode(value, deadline, encoded) ? &route : nullptr;
 }
 
-// True if the message was accepted. If not, an exception is set.
+// True if the message was accepted. If not, an exception is set unless it is to be made again.
 bool post(PyObject* self, const Request& request, Ticket* ticket, const Deadline& deadline) {
   Channel& channel = *port_of(self).channel;
   Ring::Answer answer = channel.send(request, ticket);
@@ -42,6 +42,7 @@ bool post(PyObject* self, const Request& request, Ticket* ticket, const Deadline
       return raise_from(self, "_no_room", "IO", request.handler, deadline.seconds);
   }
   if (answer == Ring::kClosed) return raise_from(self, "_refusal", nullptr);
+  if (answer == Ring::kStale) return false;
   if (channel.residency.needs_waking()) without_gil([&] { return channel.wake(), true; });
   return true;
 }
@@ -50,7 +51,7 @@ bool post(PyObject* self, const Request& request, Ticket* ticket, const Deadline
 // native so that no KeyboardInterrupt can come between the two.
 void keep_loans(PyObject* self, Encoded& encoded, const Ticket* ticket) {
   if (!encoded.lends) return;
-  const ChannelObject& object = *(ChannelObject*)port_of(self).channel_object.get();
+  const ChannelObject& object = port_of(self).object();
   PyObject *kind, *error, *traceback;
   PyErr_Fetch(&kind, &error, &traceback);
   const u64 accepted = object.channel->ring.accepted();
@@ -76,6 +77,42 @@ bool give_up(PyObject* self, Ticket& ticket, Waited waited, const Deadline& dead
   raise_from(self, "_no_reply", "IOO", ticket.handler, deadline.seconds, future.get());
   return true;
 }
+
+// A profile's NVTX range.
+class CallRange {
+ public:
+  CallRange(PyObject* ranges, u32 handler)
+      : ranges_(Ref::borrow(ranges ? PyTuple_GetItem(ranges, handler) : nullptr)) {
+    if (ranges_) run(0);
+  }
+  ~CallRange() {
+    if (!ranges_) return;
+    PyObject *kind, *error, *traceback;
+    PyErr_Fetch(&kind, &error, &traceback);
+    run(1);
+    PyErr_Restore(kind, error, traceback);
+  }
+
+ private:
+  void run(int which) const {
+    PyObject* const function = PyTuple_GetItem(ranges_.get(), which);
+    if (!function || !Ref(PyObject_CallNoArgs(function))) PyErr_WriteUnraisable(ranges_.get());
+  }
+
+  const Ref ranges_;
+};
+
+// If the kernel moves to another device while a request is on its way to the ring, the request's
+// arrays have to be checked again.
+template <auto kSend, class... Arguments>
+PyObject* until_fresh(PyObject* self, Arguments... arguments) {
+  PyObject* result;
+  while (!(result = kSend(self, arguments...)) && !PyErr_Occurred()) {
+  }
+  return result;
+}
+template <auto kSend>
+constexpr auto kWithKeywords = until_fresh<kSend, PyObject* const*, Py_ssize_t, PyObject*>;
 
 PyObject* call(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
   PyObject* given[4] = {};
@@ -103,6 +140,7 @@ PyObject* call(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject
     ticket.destination_bytes = route->reply.fixed_bytes();
   }
 
+  const CallRange range(port_of(self).object().ranges, encoded.request.handler);
   if (!post(self, encoded.request, &ticket, deadline)) return nullptr;
   if (fixed && !out && !route->spare && !(route->spare = route->reply.new_array())) PyErr_Clear();
   const Waited waited = await_ticket(*port_of(self).channel, ticket, deadline);
@@ -151,7 +189,7 @@ PyObject* offer(PyObject* self, PyObject* const* args, Py_ssize_t count) {
   if (!future) return nullptr;
   Channel& channel = *port_of(self).channel;
   const Ring::Answer answer = channel.send(encoded.request, &ticket_of(future));
-  if (answer == Ring::kFull) Py_RETURN_NONE;
+  if (answer == Ring::kFull || answer == Ring::kStale) Py_RETURN_NONE;
   if (answer == Ring::kClosed) return raise_from(self, "_refusal", nullptr);
   attach(future, self);
   keep_loans(self, encoded, &ticket_of(future));
@@ -245,16 +283,16 @@ void dealloc(PyObject* self) {
 
 constexpr int kFast = METH_FASTCALL | METH_KEYWORDS;
 PyMethodDef methods[] = {
-    {"call", method(call), kFast,
+    {"call", method(kWithKeywords<call>), kFast,
      "call($self, handler, request=None, *, out=None, timeout=None)\n--\n\n"
      "Send a request and wait for its reply, which is the caller's own copy.\n\n"
      "`out` is an array to put the reply in. A timeout does not withdraw an accepted message:\n"
      "KernelTimeoutError.future gets its reply."},
-    {"submit", method(submit<true>), kFast,
+    {"submit", method(kWithKeywords<submit<true>>), kFast,
      "submit($self, handler, request=None, *, timeout=None)\n--\n\n"
      "Send a request and return a future of its reply.\n\n"
      "`timeout` bounds the wait for room in the ring; 0 raises QueueFullError at once."},
-    {"send", method(submit<false>), kFast,
+    {"send", method(kWithKeywords<submit<false>>), kFast,
      "send($self, handler, request=None, *, timeout=None)\n--\n\n"
      "As `submit`, with no reply. A failure is counted in `status()` and logged."},
     {"_receive", method(receive), kFast, nullptr},

@@ -20,6 +20,8 @@ struct Port {
   Channel* channel = nullptr;
   std::vector<Route> routes;
   std::vector<Codec> emits;
+
+  ChannelObject& object() const { return *(ChannelObject*)channel_object.get(); }
 };
 
 struct PortObject {

@@ -1,0 +1,29 @@
+"""All that a backend needs of a plan to load it. Unlike an actor, it holds no class of a user's."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from .._code import Binary, Code
+from .._compiler.source import Unit, generate
+from .._plan import Plan, Sync
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    code: Unit | str  # A str is PTX.
+    link: tuple[Code | Binary, ...]
+    threads: int
+    blocks: int
+    shared_bytes: int
+    persistent: bool
+    sync: Sync
+    lease: float | None
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        code, shape = plan.ptx or generate(plan), (plan.threads, plan.blocks, plan.shared_bytes)
+        return cls(code, plan.actor._link, *shape, plan.persistent, plan.sync, plan.lease)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.blocks, self.threads, self.shared_bytes

@@ -1,0 +1,171 @@
+"""Watches the child process of an isolated runtime, and replaces it when it is lost."""
+
+import collections
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ._backends.child import Child
+from ._backends.remote import open_backends
+from ._errors import RingKernelError
+from ._lifecycle import Lifecycle, log
+from ._moves import revive
+from ._native import WIRE, Channel, Holds
+from ._site import Site
+
+_LOOK_SECONDS = 0.005
+_PULSE_SECONDS = 0.25
+
+
+class Policy(NamedTuple):
+    max_restarts: int
+    restart_window: float | None
+    stall_timeout: float | None
+
+    def check(self) -> None:
+        if type(self.max_restarts) is not int or self.max_restarts < 0:
+            raise ValueError(f"max_restarts must be a number from 0, not {self.max_restarts!r}")
+        for name in ("restart_window", "stall_timeout"):
+            seconds = getattr(self, name)
+            if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
+                raise ValueError(f"{name} must be None or over 0 seconds, not {seconds!r}")
+
+
+class Supervisor:
+    def __init__(
+        self, backend: str | None, devices: Sequence[int], policy: Policy, *, peer_access: bool
+    ) -> None:
+        self._policy, self._devices = policy, devices
+        self._restarted_at: collections.deque[float] = collections.deque()
+        self._overdue: dict[Channel, float] = {}  # Ended kernels that have not left, since when.
+        self._is_abandoned = False
+        self.child = Child()
+        self._spare: Child | None = None
+        try:
+            backends = open_backends(self.child, backend, devices)
+        except BaseException:
+            self.child.kill("the runtime could not be made")
+            raise
+        self.site = Site(
+            dict(zip(devices, backends, strict=True)), peer_access=peer_access, is_supervised=True
+        )
+        self._name, self._pulse_at = backends[0].name, time.monotonic()
+        self._thread = threading.Thread(target=self._run, name="ringkernel supervisor", daemon=True)
+        self._thread.start()
+
+    def abandon(self) -> None:
+        """The child ends with the last kernel. The garbage collector may call this anywhere."""
+        self._is_abandoned = True
+
+    def stop(self) -> None:
+        """For a site that has been closed."""
+        self.abandon()
+        self.child.kill("the runtime has been shut down")
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def _run(self) -> None:
+        site = self.site
+        try:
+            while not site.doom and not (self._is_abandoned and not self._running()):
+                # Python takes longer to start than CUDA does. A spare has not touched the device.
+                if self._policy.max_restarts and not self._spare:
+                    with contextlib.suppress(OSError):
+                        self._spare = Child()
+                if cause := self._find_loss():
+                    self._recover(cause)
+                time.sleep(_LOOK_SECONDS)
+        except Exception as error:  # Senders would wait for ever.
+            log.exception("the supervisor failed")
+            self._give_up(f"the supervisor failed: {error!r}")
+        finally:
+            for child in filter(None, (self.child, self._spare)):
+                child.kill("the runtime has been shut down")
+
+    def _running(self) -> list[Lifecycle]:
+        return [life for life in self.site.lives() if not life.channel.ended]
+
+    def _find_loss(self) -> str | None:
+        child, now, limit = self.child, time.monotonic(), self._policy.stall_timeout or math.inf
+        if child.has_exited() or child.loss:
+            return child.loss
+        for life in self._running():
+            if (error := life.channel.error) and error != WIRE["kGone"]:
+                return f"{life.about()} faulted: {life.backend.explain_fault(error)}"
+            if error:
+                child.await_exit()
+                return child.loss
+            if life.channel.stalled_for > limit:
+                return f"{life.about()} stalled for {limit:g} s"
+        # Such a kernel would keep all new code off the device.
+        tenants = [tenant for backend in self.site.backends() for tenant in backend.tenants.all()]
+        ended = {tenant.channel: tenant.name for tenant in tenants if tenant.channel.ended}
+        self._overdue = {channel: self._overdue.get(channel, now) for channel in ended}
+        for channel, since in self._overdue.items():
+            if now - since > limit:
+                return f"kernel {ended[channel]!r} was still running {limit:g} s after its end"
+        if now - self._pulse_at > _PULSE_SECONDS and child.has_pulse(0):
+            self._pulse_at = now
+        # It gets a last second, since it may have been this process that was stopped.
+        if now - self._pulse_at > limit + _PULSE_SECONDS and not child.has_pulse(1):
+            return f"the process that owns the device stalled for {limit:g} s"
+        return None
+
+    def _recover(self, cause: str) -> None:
+        site = self.site
+        with site.lock:  # No kernel joins a lost device after this.
+            self.child.lose(cause)
+            lives = self._running()
+        if site.is_closed:
+            return self._give_up(cause)
+        with Holds([life.channel for life in lives], lambda: None, urgent=True):
+            while self._may_restart():
+                lost = {life.name: life.lose(cause) for life in lives}
+                log.error("restarting, because %s; handled messages that are lost: %s", cause, lost)
+                self.child.kill(cause)
+                for life in lives:
+                    life.channel.reset()
+                try:
+                    return self._restart(lives)
+                except (MemoryError, OSError, RingKernelError) as error:
+                    self.child.lose(cause := f"a restart failed: {error}")
+            count, window = self._policy.max_restarts, self._policy.restart_window
+            within = "" if window is None else f" within {window:g} s"
+            self._give_up(f"{cause}, and the runtime has used its {count} restarts{within}")
+        return None
+
+    def _may_restart(self) -> bool:
+        now, times = time.monotonic(), self._restarted_at
+        while times and now - times[0] > (self._policy.restart_window or math.inf):
+            times.popleft()
+        times.append(now)
+        return len(times) <= self._policy.max_restarts and not self.site.is_closed
+
+    def _restart(self, lives: list[Lifecycle]) -> None:
+        site, spare, self._spare = self.site, self._spare, None
+        self.child = spare if spare and not spare.has_exited() else Child()
+        earlier = [pool.backend for pool in site.pools.values()]
+        backends = open_backends(self.child, self._name, self._devices, earlier)
+        pools = site.pools_for(dict(zip(self._devices, backends, strict=True)))
+        with site.network.changing():
+            for life in lives:
+                with life.memory_lock:
+                    if not life.channel.ended:
+                        revive(life, site, pools[life.pool.device])
+            site.network.renew()
+        site.pools = pools
+        for life in lives:
+            life.channel.bar_loans(False)
+        self._pulse_at, self._overdue = time.monotonic(), {}
+        log.info("restarted, with %d kernels restored", len(lives))
+
+    def _give_up(self, cause: str) -> None:
+        with self.site.lock:
+            self.site.doom = cause
+            self.child.lose(cause)
+        for life in self._running():
+            life.doom = cause
+            life.channel.end()
