@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import multiprocessing
+import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
@@ -72,6 +73,21 @@ def latency(runtime: rk.Runtime, workers: Pool, scale: float) -> dict[str, Any]:
     return rows
 
 
+def between_cores() -> list[float]:
+    """The p50 of each run, since each may get another pair of cores."""
+    source = Path(__file__).resolve().with_name("cores.cpp")
+    folders = [
+        f"-I{source.parent.parent / name}" for name in ("cuda_src", "ringkernel/_native_src")
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        program = f"{scratch}/cores"
+        flags = ["-O3", "-std=c++17", "-pthread", *folders]
+        subprocess.run(["c++", *flags, source, "-o", program], check=True)
+        medians = sorted(int(subprocess.check_output(program)) / 1e3 for _ in range(RUNS))
+    print(f"  C++, the same message to another thread and back, in µs: {medians}")
+    return medians
+
+
 def rates(runtime: rk.Runtime, workers: Pool) -> dict[int, float]:
     def rate(path: str, clients: int) -> float:
         start = time.monotonic() + 0.1
@@ -122,5 +138,6 @@ def run(scale: float, out: Path) -> dict[str, Any]:
             "device": device,
             "recovery": recovered,
             "latency": latency(runtime, workers, scale),
+            "between cores": between_cores(),
             "rates": rates(runtime, workers),
         }

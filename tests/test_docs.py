@@ -18,6 +18,8 @@ def test_an_example_in_the_docs_runs_and_its_assertions_hold(backend, name, tmp_
     assert "assert " in EXAMPLES[name]
     if "import torch" in EXAMPLES[name]:
         import_torch()
+    if "import prometheus_client" in EXAMPLES[name]:
+        pytest.importorskip("prometheus_client")
     (file := tmp_path / "example.py").write_text(EXAMPLES[name])
     run_python(f"import runpy; runpy.run_path({str(file)!r}, run_name='__main__')", backend)
 
