@@ -2,7 +2,7 @@
 
 from ._definitions import Actor, Handler
 from ._native import WIRE
-from ._types import Tensor, is_plain
+from ._types import Tensor, fields_of, is_plain, resolve
 
 IN_ORDER, SPREAD = "(a batch in order)", "(a concurrent batch)"
 # The largest request or reply that a tile takes, as in batch.cuh.
@@ -17,6 +17,7 @@ _ORDER = [
     ("to_all", "u4"),
     ("first_instance", "u4"),
 ]
+COUNT_AT = next(at for name, _, at in fields_of(resolve(_ORDER, "a batch")) if name == "count")
 _RESULT = [("first_failure", "u8"), ("failed", "u4"), ("claimed", "u4")]
 RUNNERS = {
     IN_ORDER: Handler("", request=_ORDER, reply=_RESULT, scope="block"),

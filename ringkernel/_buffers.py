@@ -213,7 +213,7 @@ class Buffer:
 
     def write(self, values: Any) -> None:
         """Replace the contents. The values are converted as a request's are."""
-        block = self._hold()
+        block = self._hold(even_if_mapped=True)
         array = to_array(self._dtype, values, "a buffer's values", self._shape)
         if self._mapped:
             np.asarray(self)[...] = array
@@ -224,12 +224,13 @@ class Buffer:
         """Give the memory back, once no message, state or view uses it. It never waits."""
         self._block = None
 
-    def _hold(self) -> Block:
+    def _hold(self, *, even_if_mapped: bool = False) -> Block:
+        """A mapped buffer outlasts its device, but what is written to it then reaches nobody."""
         if os.getpid() != self._pool.process:
             raise MessageError("this buffer belongs to the process that this one was forked from")
         if (block := self._block) is None:
             raise MessageError("this buffer has been freed")
-        if not self._mapped and (cause := self._pool.backend.loss):
+        if (even_if_mapped or not self._mapped) and (cause := self._pool.backend.loss):
             raise MessageError(f"this buffer is from before a restart or a shutdown: {cause}")
         return block
 

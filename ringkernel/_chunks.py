@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import os
 import threading
 import time
@@ -13,7 +14,7 @@ import numpy as np
 from ._batches import SPREAD
 from ._buffers import Buffer
 from ._convert import Array, to_array
-from ._errors import KernelTimeoutError, MessageError
+from ._errors import DeviceFaultError, KernelTimeoutError, MessageError
 from ._lifecycle import SLICE, Lifecycle
 from ._loans import Lender
 from ._types import UNIT, DType, round_up
@@ -205,7 +206,7 @@ class Streamer:
                     report(self._finished)
         finally:
             for chunk in pending:
-                chunk.future.add_done_callback(_counter_for(self._life, chunk.end - chunk.first))
+                chunk.future.add_done_callback(functools.partial(_count_failures, self._life))
 
     def _claim(self) -> tuple[int, int] | None:
         with self._lock:
@@ -232,9 +233,16 @@ class Streamer:
             int(self._to_all),
             first,
         )
-        future = self._endpoint.submit(self._runner, order, timeout=self._timeout)
-        if note_batch := self._life.note_batch:
-            note_batch(future._origin()[1], self._name, count)
+        try:
+            future = self._endpoint.submit(self._runner, order, timeout=self._timeout)
+        except MessageError:
+            if not (cause := self._pool.backend.loss):
+                raise
+            raise DeviceFaultError(
+                f"{self._life.about()}: the map has ended, because {cause}"
+            ) from None
+        if tap := self._life.tap:
+            tap.note_batch(future._origin()[1], self._name, count)
         with self._lock:
             self.accepted += count
         return _Chunk(first, end, future, room)
@@ -266,7 +274,7 @@ class Streamer:
     def _take(self, chunk: _Chunk) -> None:
         first_failure, failed, _ = chunk.future.result().item()
         replies, count = self._replies, chunk.end - chunk.first
-        _counter_for(self._life, count)(chunk.future)
+        _count_failures(self._life, chunk.future)
         if replies.dtype is not None and not replies.direct:
             values = np.frombuffer(self._staged, replies.dtype, count, chunk.room + self._starts[1])
             replies.array[chunk.first : chunk.end] = values
@@ -279,11 +287,7 @@ class Streamer:
                 self.first_failure = min(failure, self.first_failure or failure)
 
 
-def _counter_for(life: Lifecycle, count: int) -> Callable[[Any], None]:
-    """The ring takes a batch for one message."""
-
-    def add(future: Any) -> None:
-        if future.exception() is None:
-            life.add_to_counts(count - 1, int(future.result()["failed"]))
-
-    return add
+def _count_failures(life: Lifecycle, future: Any) -> None:
+    """To the ring, a batch succeeds whatever becomes of its messages."""
+    if future.exception() is None:
+        life.add_to_counts(0, int(future.result()["failed"]))

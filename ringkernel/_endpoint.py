@@ -9,6 +9,7 @@ import numpy as np
 
 from . import _aio, _state
 from ._backends.tenants import Deadline
+from ._batches import COUNT_AT, RUNNERS
 from ._buffers import Pool
 from ._codec import Kind, codec_for, shortcut_for
 from ._courier import Courier
@@ -37,7 +38,8 @@ class Sender(Port):
             if encoder := handler._encoder(life, about):
                 request = request._replace(kind=Kind.LENDING, encode=encoder)
             reply = codec_for(name, handler._reply, f"{about}: the reply", pool)
-            routes.append((request, reply, shortcut_for(handler._request, pool)))
+            weight_at = COUNT_AT if name in RUNNERS else -1
+            routes.append((request, reply, shortcut_for(handler._request, pool), weight_at))
         emits = [codec_for(name, t, f"the emit {name!r}", pool) for name, t in plan.actor._emits]
         indices = {name: index for index, name in enumerate(plan.handlers)}
         Port.__init__(

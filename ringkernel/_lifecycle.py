@@ -3,9 +3,9 @@
 import functools
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from ._backends.base import STALL_SECONDS, Backend, Placement
 from ._backends.stock import Resource
@@ -57,6 +57,13 @@ class Status:
     lost: int  # Handled messages that those checkpoints lacked.
 
 
+class Tap(Protocol):
+    """What a profile wants to hear of a kernel."""
+
+    def note_batch(self, sequence: int, handler: str, count: int) -> None: ...
+    def finish(self, has_left: bool) -> None: ...
+
+
 class Lifecycle:
     def __init__(
         self,
@@ -94,12 +101,12 @@ class Lifecycle:
         self.console: Console | None = None
         self.kept: list[object] = []  # Other memory that the device may write until it has left.
         self.updates = 0
-        self.note_batch: Callable[[int, str, int], None] | None = None  # For a profile.
+        self.tap: Tap | None = None
         self._sites: tuple[Plan, Sequence[str]] | None = None
         # Under a supervisor: what it is restored from, and the handled messages that that covers.
         self.is_supervised = False
         self.fallback: Checkpoint | None = None
-        self._covered = self._lost = 0
+        self._covered = self._covered_updates = self._lost = 0
         self._losses: list[str] = []  # The cause of each, and what it cost.
         self.doom: str | None = None  # Why the supervisor has given up on it.
 
@@ -119,17 +126,27 @@ class Lifecycle:
         with self._lock:
             if not self.backend.loss:
                 self.fallback, self._covered = checkpoint, checkpoint.handled
+                self._covered_updates = self.updates
 
-    def lose(self, cause: str) -> int:
-        """Fails what is in flight. Returns how many handled messages its fallback lacks."""
+    def lose(self, cause: str) -> None:
+        """Fails what is in flight, and counts what its fallback lacks."""
         with self._lock:
             self.channel.lose(len(self._losses))
             handled = self.counts()[1]
             lost, self._covered = handled - self._covered, handled
             self._lost += lost
-            lacks = f"its checkpoint lacks {lost:,} handled message{'s' * (lost != 1)}"
-            self._losses.append(f"{cause}; the kernel is being restarted, and {lacks}")
-        return lost
+            updates, self._covered_updates = self.updates - self._covered_updates, self.updates
+            lacks = f"{lost:,} handled message{'s' * (lost != 1)}"
+            lacks += f" and {updates:,} update{'s' * (updates != 1)}" * bool(updates)
+            self._losses.append(
+                f"{cause}; the kernel is being restarted, and its checkpoint lacks {lacks}"
+            )
+        log.error("%s: %s", self.about(), self._losses[-1])
+
+    def give_up(self, cause: str) -> None:
+        self.doom = cause
+        self.channel.lose(-1)
+        self.channel.end()
 
     def is_away(self) -> bool:
         """Whether it has lost its device, and is to get another."""
@@ -205,7 +222,8 @@ class Lifecycle:
             )
         if verdict == WIRE["kLost"]:
             with self._lock:
-                return DeviceFaultError(f"{about}: no reply, because {self._losses[code]}")
+                cause = self.doom if code < 0 else self._losses[code]
+            return DeviceFaultError(f"{about}: no reply, because {cause}")
         if verdict != WIRE["kUnhandled"]:
             return HandlerError(f"{about}: the message was damaged; has a handler written astray?")
         if fault := self.fault():
@@ -356,6 +374,8 @@ class Lifecycle:
         with self.memory_lock:
             if not self.vacated:
                 self.vacated = True
+                if tap := self.tap:
+                    tap.finish(True)
                 self.placement.resources.extend(staging for _, staging in self.stagings)
                 self.stagings.clear()
                 self.loans, self.offers, self.wired, self.offered_lanes = {}, {}, [], []

@@ -13,13 +13,13 @@ import numpy as np
 from . import _checkpoints
 from ._backends.base import Placement, Program, attach
 from ._backends.stock import Resource
-from ._backends.tenants import Deadline
+from ._backends.tenants import Deadline, wait_until_away
 from ._buffers import Pool
 from ._errors import KernelTimeoutError, LaunchError
 from ._lifecycle import SLICE, Lifecycle, Loans, log
 from ._native import WIRE
 from ._site import Site
-from ._state import at_home, between_messages, wait_for_copies
+from ._state import MovedError, at_home, between_messages, wait_for_copies
 
 _WHAT = "no migration"
 
@@ -44,23 +44,30 @@ def migrate(life: Lifecycle, site: Site, device: int, timeout: float | None) -> 
 
 
 def _migrate(life: Lifecycle, site: Site, pool: Pool, deadline: Deadline) -> None:
-    plan, backend, channel = life.plan, pool.backend, life.channel
+    with life.memory_lock:
+        plan, blueprint = life.plan, life.placement.blueprint
+    backend, channel = pool.backend, life.channel
     code: list[Resource] = []
     memory: list[Resource] = []
     with contextlib.ExitStack() as stack:
         stack.callback(backend.give_back, code)
         stack.callback(backend.give_back, memory)
         # The slow part comes first, while the kernel goes on working.
-        program, addresses = backend.load(plan, code), backend.furnish(plan, [], memory)
+        program = backend.load(plan, code, blueprint)
+        addresses = backend.furnish(plan, [], memory)
         stack.callback(channel.bar_loans, False)
         _await_loans(life, channel.bar_loans(True), deadline)
         neighbours = site.network.neighbours(life)
         for each in (life, *neighbours):
             stack.enter_context(between_messages(each, deadline, _WHAT, after_earlier=False))
-        stack.enter_context(life.memory_lock)
+        for each in neighbours:  # One that has ended may still have a handler at work.
+            if each.channel.ended and not wait_until_away(each.channel, deadline):
+                raise KernelTimeoutError(f"{life.about()}: {_WHAT}: {each.about()} has not left")
+        for each in (life, *neighbours):
+            stack.enter_context(each.memory_lock)
         wait_for_copies(life)
         if life.plan is not plan:
-            raise LaunchError("it was reloaded meanwhile")
+            raise MovedError
 
         # All that comes before the state says where the kernel is in its rings.
         ledger = life.backend.read(life.placement.addresses["ledger"], plan.offsets["state"])
@@ -93,33 +100,39 @@ def _await_loans(life: Lifecycle, count: int, deadline: Deadline) -> None:
     while not life.channel.wait_finished(count, deadline.remaining(SLICE)):
         if life.is_kept_waiting():
             raise LaunchError(
-                "messages with Tensors are queued, and can be handled only on their own device: "
-                "let it run first"
+                "messages with Tensors, or a map's batches, must be handled before it moves, and "
+                "it is deactivated or paused"
             )
         if deadline.remaining() == 0:
             raise KernelTimeoutError(life.timed_out(f"{life.about()}: {_WHAT}", deadline.timeout))
 
 
 def revive(life: Lifecycle, site: Site, pool: Pool) -> None:
-    """With its memory lock, for a kernel that is held and whose channel has been reset."""
-    plan, backend, channel = life.plan, pool.backend, life.channel
+    """For a kernel that is held and whose channel has been reset."""
+    plan, backend, channel, fallback = life.plan, pool.backend, life.channel, life.fallback
+    if channel.ended or not fallback:
+        return
     code: list[Resource] = []
     resources: list[Resource] = []
-    assert life.fallback
     try:
-        program = backend.load(plan, code)
-        state, loans = _checkpoints.unpack(life.fallback, plan.actor, pool)
+        # Not with the memory lock: loading waits until every kernel that has ended is vacated.
+        program = backend.load(plan, code, life.placement.blueprint)
+        state, loans = _checkpoints.unpack(fallback, plan.actor, pool)
         addresses = backend.furnish(plan, state, resources)
         next_message = np.array([channel.accepted], "u8")
         backend.write(addresses["ledger"] + WIRE["Ledger.next.sequence"], next_message)
-        resources.append(backend.adopt(life.placement.resources[1]))
-    except BaseException:
+        with life.memory_lock:
+            if channel.ended:
+                return
+            region = backend.adopt(life.placement.resources[1])
+            placement = Placement(channel, addresses, [resources.pop(), region], code[:])
+            code.clear()
+            life.flush_console()
+            life.console, life.kept = None, []
+            _settle(life, site, pool, placement, program, loans)
+            life.open_console(plan)
+    finally:
         backend.give_back(resources + code)
-        raise
-    life.flush_console()
-    life.console, life.kept = None, []
-    _settle(life, site, pool, Placement(channel, addresses, resources, code), program, loans)
-    life.open_console(plan)
 
 
 def _settle(

@@ -138,11 +138,12 @@ class Channel:
         """From now on an error does not end it."""
 
     def lose(self, code: int, /) -> None:
-        """Fail the unfinished messages as kLost. No request finds room until it has been reset."""
+        """Fail the unfinished messages as kLost. No request finds room until `reopen`."""
 
     def reset(self) -> None:
-        """For a held kernel whose device is no more. `bar_loans(False)` then lets requests in."""
+        """For a held kernel whose device is no more."""
 
+    def reopen(self) -> None: ...
     def trace_ring(self, passages: Any, /) -> int:
         """An array of wire::Passage, or None. Returns the sequence number of the first."""
 
@@ -230,7 +231,7 @@ class Port:
         self,
         channel: Channel,
         indices: dict[str, int],
-        routes: list[tuple[Any, Any, Any]],
+        routes: list[tuple[Any, Any, Any, int]],
         emits: list[Any],
         future_type: type[Ticket],
         instance_type: type[Port],

@@ -6,7 +6,7 @@ import functools
 import graphlib
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 from . import _state
@@ -107,17 +107,16 @@ class Network:
         with self._burying:
             queues = {}
             for lane in dict.fromkeys([*life.inlets, *life.outlets]):
-                ends = (pool if end is life else end.pool for end in (lane.sender, lane.receiver))
-                queues[lane] = lane.new_queue(*ends)
+                ends = lane.sender, lane.receiver
+                pools = (pool if end is life or end.channel.ended else end.pool for end in ends)
+                queues[lane] = lane.new_queue(*pools)
                 queues[lane].write(lane.queue.read())
 
             def relay() -> None:
                 for lane, queue in queues.items():
-                    for end in (lane.sender, lane.receiver):
-                        if end.channel.ended and not end.vacated:
-                            end.kept.append(lane.queue)
                     lane.queue = queue
-                self._wire_still([life, *self.neighbours(life)])
+                for each in (life, *self.neighbours(life)):
+                    self._wire_still(each)
 
             yield relay
 
@@ -133,13 +132,15 @@ class Network:
                 else:
                     receiver = lane.sender if lane.receiver.channel.ended else lane.receiver
                     lane.renew(lane.sender.pool, receiver.pool)
-            self._wire_still({end for lane in self._lanes for end in (lane.sender, lane.receiver)})
+            for life in {end for lane in self._lanes for end in (lane.sender, lane.receiver)}:
+                with life.memory_lock:
+                    self._wire_still(life)
 
-    def _wire_still(self, lives: Iterable[Lifecycle]) -> None:
-        for life in lives:
-            if not life.channel.ended:
-                with self._wiring_of(life) as data:
-                    life.backend.write(life.placement.addresses["ledger"] + _WIRING_AT, data)
+    def _wire_still(self, life: Lifecycle) -> None:
+        """With its memory lock."""
+        if not life.channel.ended:
+            with self._wiring_of(life) as data:
+                life.backend.write(life.placement.addresses["ledger"] + _WIRING_AT, data)
 
     @contextlib.contextmanager
     def _routes_of(self, lane: Lane, routes: list[Route]) -> Iterator[None]:
@@ -177,7 +178,7 @@ class Network:
     def _rewire(self, life: Lifecycle, deadline: Deadline, *, after_earlier: bool) -> None:
         with self._wiring_of(life) as data:
             pieces = [([_WIRING_AT], data)]
-            _state.write(life, life.pool, pieces, {}, deadline, "no route", after_earlier)
+            _state.write(life, life.pool, pieces, {}, deadline, "route", after_earlier)
 
     @contextlib.contextmanager
     def _wiring_of(self, life: Lifecycle) -> Iterator[Array]:
@@ -232,9 +233,12 @@ class Network:
             for lane in self._lanes:
                 is_closed = lane.sender.vacated or not lane.may_grow
                 _log_failures(lane)
+                if lane.sender.is_away():
+                    continue
                 if lane.counts()[0] and (lane.receiver.vacated or lane.receiver.fault()):
                     found = True
-                    if not self._bury(lane, "terminated"):
+                    # A sender that is to be restarted keeps its routes.
+                    if not self._bury(lane, "terminated") and not lane.sender.is_away():
                         self._forget(lane)
                 elif lane.counts()[0] and lane.sender.channel.ended:
                     lane.receiver.channel.wake_soon()  # The keeper watches no ended sender.

@@ -4,11 +4,10 @@ Both make the kernel leave between two messages, which runs `suspend`, and let i
 runs `resume`. The device's copy engines move the bytes, so neither needs room in the ring.
 """
 
-import contextlib
 import math
 import struct
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from ._buffers import Pool
 from ._codec import packer_for, unpack
 from ._convert import Array, to_array
 from ._definitions import Actor, Occasion
-from ._errors import KernelTimeoutError, MessageError
+from ._errors import DeviceFaultError, KernelTimeoutError, MessageError
 from ._jobs import Job
 from ._lifecycle import SLICE, Lifecycle, Loans
 from ._loans import Lender, Loan
@@ -30,15 +29,21 @@ T = TypeVar("T")
 
 
 class MovedError(Exception):
-    """The kernel has changed device under an operation, which has done nothing."""
+    """The kernel has changed device or code under an operation, which has done nothing."""
 
 
 def at_home(life: Lifecycle, deadline: Deadline, what: str, operation: Callable[[], T]) -> T:
     """Runs it once the kernel has a device, and again if that changes meanwhile."""
     while True:
         life.await_home(deadline, what)
-        with contextlib.suppress(MovedError):
+        backend = life.backend
+        try:
             return operation()
+        except MovedError:
+            pass
+        except DeviceFaultError:
+            if not (life.is_supervised and backend.loss):
+                raise
 
 
 def _fields(
@@ -216,8 +221,7 @@ def update(life: Lifecycle, index: int | None, values: Any, timeout: float | Non
         pieces, loans = encode_state(actor, values, life.about(), pool, occasion, timeout)
         placed = [([start + offset for start in starts], data) for offset, data in pieces]
         with pool.backend.activity.span(f"update of {life.name}"):
-            write(life, pool, placed, for_instances(loans, instances), deadline, "no update", True)
-        life.updates += 1
+            write(life, pool, placed, for_instances(loans, instances), deadline, "update", True)
 
     at_home(life, deadline, "no update", attempt)
 
@@ -232,11 +236,11 @@ def write(
     pieces: list[tuple[list[int], Array]],
     loans: Loans,
     deadline: Deadline,
-    what: str,
+    kind: Literal["update", "route"],
     after_earlier: bool,
 ) -> None:
     """Puts each array at its offsets on the pool's device, all between the same two messages."""
-    backend = pool.backend
+    backend, what = pool.backend, f"no {kind}"
     staging = backend.allocate(sum(round_up(data.nbytes, UNIT) for _, data in pieces), "staging")
     before, offer = None, object()
     try:
@@ -262,6 +266,7 @@ def write(
                     before = life.channel.copy_between_messages(placed, deadline.remaining(SLICE))
                     if before is not None:
                         life.stagings.append((before, staging))
+                        life.updates += kind == "update"
                         if not life.channel.ended:
                             life.loans.update(loans)
                     del life.offers[offer]
@@ -304,7 +309,7 @@ def await_earlier_messages(life: Lifecycle, deadline: Deadline, what: str) -> No
     def has_emptied_inbox() -> bool:
         return life.channel.ended or all(lane.count("taken") >= sent for lane, sent in lanes)
 
-    while not life.is_kept_waiting():
+    while not life.is_kept_waiting() and not life.is_away():
         patience = Deadline(deadline.remaining(SLICE))
         if life.channel.wait_finished(earlier, patience.timeout) and patience.poll(
             has_emptied_inbox

@@ -17,7 +17,6 @@ from ._native import WIRE, Channel, Holds
 from ._site import Site
 
 _LOOK_SECONDS = 0.005
-_PULSE_SECONDS = 0.25
 
 
 class Policy(NamedTuple):
@@ -42,8 +41,8 @@ class Supervisor:
         self._restarted_at: collections.deque[float] = collections.deque()
         self._overdue: dict[Channel, float] = {}  # Ended kernels that have not left, since when.
         self._is_abandoned = False
-        self.child = Child()
         self._spare: Child | None = None
+        self.child = self._next_child()
         try:
             backends = open_backends(self.child, backend, devices)
         except BaseException:
@@ -52,9 +51,16 @@ class Supervisor:
         self.site = Site(
             dict(zip(devices, backends, strict=True)), peer_access=peer_access, is_supervised=True
         )
-        self._name, self._pulse_at = backends[0].name, time.monotonic()
+        self._name = backends[0].name
         self._thread = threading.Thread(target=self._run, name="ringkernel supervisor", daemon=True)
         self._thread.start()
+
+    def _next_child(self) -> Child:
+        spare, self._spare = self._spare, None
+        child = spare if spare and not spare.has_exited() else Child()
+        if patience := self._policy.stall_timeout:
+            child.watch(min(patience, 1e6))
+        return child
 
     def abandon(self) -> None:
         """The child ends with the last kernel. The garbage collector may call this anywhere."""
@@ -107,11 +113,6 @@ class Supervisor:
         for channel, since in self._overdue.items():
             if now - since > limit:
                 return f"kernel {ended[channel]!r} was still running {limit:g} s after its end"
-        if now - self._pulse_at > _PULSE_SECONDS and child.has_pulse(0):
-            self._pulse_at = now
-        # It gets a last second, since it may have been this process that was stopped.
-        if now - self._pulse_at > limit + _PULSE_SECONDS and not child.has_pulse(1):
-            return f"the process that owns the device stalled for {limit:g} s"
         return None
 
     def _recover(self, cause: str) -> None:
@@ -123,8 +124,8 @@ class Supervisor:
             return self._give_up(cause)
         with Holds([life.channel for life in lives], lambda: None, urgent=True):
             while self._may_restart():
-                lost = {life.name: life.lose(cause) for life in lives}
-                log.error("restarting, because %s; handled messages that are lost: %s", cause, lost)
+                for life in lives:
+                    life.lose(cause)
                 self.child.kill(cause)
                 for life in lives:
                     life.channel.reset()
@@ -145,27 +146,28 @@ class Supervisor:
         return len(times) <= self._policy.max_restarts and not self.site.is_closed
 
     def _restart(self, lives: list[Lifecycle]) -> None:
-        site, spare, self._spare = self.site, self._spare, None
-        self.child = spare if spare and not spare.has_exited() else Child()
+        site, self.child = self.site, self._next_child()
         earlier = [pool.backend for pool in site.pools.values()]
         backends = open_backends(self.child, self._name, self._devices, earlier)
         pools = site.pools_for(dict(zip(self._devices, backends, strict=True)))
         with site.network.changing():
             for life in lives:
-                with life.memory_lock:
-                    if not life.channel.ended:
-                        revive(life, site, pools[life.pool.device])
+                try:
+                    revive(life, site, pools[life.pool.device])
+                except (MemoryError, RingKernelError) as error:
+                    if self.child.loss:
+                        raise
+                    life.give_up(f"it could not be restored: {error}")
             site.network.renew()
         site.pools = pools
         for life in lives:
-            life.channel.bar_loans(False)
-        self._pulse_at, self._overdue = time.monotonic(), {}
-        log.info("restarted, with %d kernels restored", len(lives))
+            life.channel.reopen()
+        self._overdue = {}
+        log.warning("the process that owns the devices has been replaced")
 
     def _give_up(self, cause: str) -> None:
         with self.site.lock:
             self.site.doom = cause
             self.child.lose(cause)
         for life in self._running():
-            life.doom = cause
-            life.channel.end()
+            life.give_up(cause)

@@ -2,6 +2,8 @@
 
 import contextlib
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -164,7 +166,7 @@ def test_no_request_takes_an_array_to_the_wrong_device(pair):
     kernel = runtime.launch(summer, device=0, active=False)
     buffers = [runtime.array([device], "f4", device=device) for device in runtime.devices]
     future = kernel.submit("sum", buffers[0])
-    with pytest.raises(rk.LaunchError, match="messages with Tensors are queued"):
+    with pytest.raises(rk.LaunchError, match="messages with Tensors"):
         kernel.migrate(1)
     kernel.activate()
     assert (future.result(PATIENCE), kernel.device) == (0, 0)
@@ -215,3 +217,58 @@ def test_a_pause_covers_every_device(pair):
         futures = [kernel.submit("add", 1) for kernel in kernels]
         assert not any(kernel.status().resident for kernel in kernels)
     assert [future.result(PATIENCE) for future in futures] == [1, 1]
+
+
+def test_a_migration_waits_for_a_terminated_sender_that_is_still_at_work(pair):
+    runtime = pair()
+    source, sink = runtime.launch(spinner, device=0), runtime.launch(spinner, device=0)
+    runtime.connect(source, "out", sink, "spin")
+    sink.migrate(1), sink.migrate(0)  # On a GPU, loading its code would wait for the sender.
+    source.call("spin", 0)
+    source.send("pass_on", 300_000_000)
+    time.sleep(0.1)
+    source.terminate(drain=False, timeout=0)
+    sink.migrate(1)
+    runtime.drain(timeout=PATIENCE)
+    eventually(lambda: source._life.vacated)
+    assert sink.status().queued == 0
+
+
+def test_a_restart_in_a_migration_lets_no_old_address_through(pair):
+    runtime = pair(isolation="process")
+    actor = rk.Actor({**summer.handlers, "spin": spinner.handlers["spin"]})
+    kernel, buffer = runtime.launch(actor, device=0), runtime.array([1], "f4")
+    kernel.submit("spin", 10**12)
+    with ThreadPoolExecutor() as pool:
+        moving = pool.submit(kernel.migrate, 1)
+        time.sleep(0.3)
+        calling = pool.submit(kernel.call, "sum", buffer)
+        time.sleep(0.05)
+        kill(runtime, kernel)
+    assert isinstance(calling.exception(), rk.MessageError | rk.DeviceFaultError)
+    assert moving.exception() is None or isinstance(moving.exception(), rk.DeviceFaultError)
+    assert kernel.call("sum", runtime.array([2], "f4", mapped=True)) == 2
+    assert (kernel.status().restarts, kernel.status().handled) == (1, 1)
+
+
+def test_a_kernel_with_a_route_to_a_terminated_one_can_migrate_after_a_restart(pair):
+    runtime = pair(isolation="process")
+    source, sink = runtime.launch(forwarder, device=0), runtime.launch(counter)
+    runtime.connect(source, "out", sink, "add")
+    sink.terminate()
+    kill(runtime, source)
+    source.migrate(1)
+    source.call("on", 3)
+    assert [letter.value for letter in runtime.dead_letters()] == [3]
+
+
+def test_a_profile_gives_back_the_memory_of_kernels_that_move_or_end(pair):
+    runtime = pair()
+    with runtime.profile(max_events=5) as profile:
+        kernel = runtime.launch(counter, device=0)
+        for _ in range(10):
+            kernel.migrate(1 - kernel.device)
+            kernel.call("add", 1)
+        kernel.terminate()
+        assert [pool.scratch.usage().buffers for pool in runtime._site.pools.values()] == [0, 0]
+    assert len(profile._result.timeline.runs) + len(profile.leases) == 5

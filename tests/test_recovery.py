@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import gc
+import io
 import os
 import signal
 import threading
@@ -12,7 +13,7 @@ import pytest
 from helpers import PATIENCE, counter, eventually, finish, run_python, shared_array, start_python
 from test_checkpoints import TABLE, archive
 from test_nn import assert_close, mlp, mlp_weights, run_mlp
-from test_profile import FILL
+from test_profile import FILL, spinner
 
 import ringkernel as rk
 
@@ -303,3 +304,83 @@ def test_bad_options_are_refused(runtime, tmp_path):
             rk.Runtime(runtime.backend, **options)
     with pytest.raises(rk.BackendUnavailableError, match="99"):
         rk.Runtime(runtime.backend, isolation="process", device=99)
+
+
+def test_a_restart_does_not_wait_for_a_connect_that_waits_for_it(isolate):
+    runtime = isolate()
+    source, middle, sink = map(runtime.launch, (spinner, spinner, spinner))
+    runtime.connect(source, "out", middle, "spin")
+    middle.send("spin", 1)
+    source.call("pass_on", 1_000_000_000)
+    connecting = threading.Thread(target=runtime.connect, args=(middle, "out", sink, "spin"))
+    connecting.start()
+    eventually(lambda: middle._life.outlets)
+    kill(runtime, sink)
+    connecting.join(PATIENCE)
+    middle.call("pass_on", 1, timeout=PATIENCE)
+    eventually(lambda: sink.status().handled == 1)
+
+
+def test_a_route_to_a_terminated_kernel_still_gives_dead_letters_after_a_restart(isolate):
+    runtime = isolate()
+    source, sink = runtime.launch(forwarder), runtime.launch(counter)
+    runtime.connect(source, "out", sink, "add")
+    sink.terminate()
+    source.call("on", 1)
+    kill(runtime, source)
+    source.call("on", 2)
+    assert runtime.dead_letters()[-1].value == 2
+
+
+def test_a_restart_keeps_the_code_and_leaks_no_files(isolate, tmp_path):
+    (header := tmp_path / "answer.h").write_text("#define ANSWER 2")
+    handlers = {"ask": rk.Handler("reply = ANSWER;", reply="i4")}
+    runtime, files = isolate(max_restarts=9), []
+    kernel = runtime.launch(
+        rk.Actor(handlers, preamble='#include "answer.h"', include_dirs=tmp_path)
+    )
+    header.unlink()
+    for _ in range(5):
+        kill(runtime, kernel)
+        assert kernel.call("ask") == 2
+        eventually(lambda: runtime._supervisor._spare)
+        gc.collect()
+        files.append(len(os.listdir("/proc/self/fd")))
+    assert files[-1] <= files[0] + 4  # A watchdog may not have seen its child's end yet.
+
+
+def test_a_kernel_that_cannot_be_restored_takes_no_other_with_it(isolate):
+    runtime = isolate()
+    kernel, other = (
+        runtime.launch(archive, state={"table": runtime.array(TABLE)}),
+        runtime.launch(counter),
+    )
+    kernel._life.fallback.stretches.clear()
+    kill(runtime, other)
+    assert other.call("add", 1) == 1
+    with pytest.raises(rk.DeviceFaultError, match="could not be restored"):
+        kernel.call("sum")
+
+
+def test_what_is_lost_is_counted_through_a_map_and_updates(isolate):
+    runtime = isolate()
+    kernel, covered = runtime.launch(counter), []
+
+    def save(_):
+        covered.append((kernel.checkpoint(io.BytesIO()), kernel.snapshot()["total"]))
+
+    kernel.map("add", np.ones(1000, "i8"), progress=save)
+    assert [handled for handled, _ in covered] == [total for _, total in covered]
+    kernel.update({"total": 0})
+    with pytest.raises(rk.DeviceFaultError, match="lacks 0 handled messages and 1 update"):
+        kernel.call("trap")
+    with pytest.raises(rk.DeviceFaultError, match="was killed"):
+        kernel.map("add", np.ones(10**6, "i8"), progress=lambda _: kill(runtime, kernel))
+
+
+def test_at_exit_an_isolated_kernel_finishes_what_it_has_accepted(backend):
+    code = """
+        kernel = rk.Runtime(isolation="process").launch(counter)
+        kernel.send("sleep", 0.1), kernel.send("add", 1)
+    """
+    assert finish(start_python(code, backend)) == ("", "")

@@ -310,3 +310,11 @@ def test_the_http_examples_workers_share_one_model(backend):
         process.terminate()
         finish(process)
     eventually(lambda: not any(is_running(worker) for _, worker in workers))
+
+
+def test_a_client_that_gives_up_on_its_replies_disconnects(runtime, path):
+    with runtime.launch(service, active=False).serve(path) as server:
+        future = (client := rk.connect(path)).submit("add", 1)
+        client.close(timeout=0.01)
+        assert "has been closed" in str(future.exception(0))
+        eventually(lambda: server.clients == 0)

@@ -42,14 +42,16 @@ class Program:
 
     stream: object  # For a Channel.
     blocks_per_multiprocessor: int
+    blueprint: Blueprint
 
 
-@dataclass(frozen=True)
+@dataclass
 class Placement:
     channel: Channel
     addresses: dict[str, int]  # Of the parts that the plan has offsets for.
     resources: list[Resource]  # Its device memory, and then its region.
     code: list[Resource]  # What the program took.
+    blueprint: Blueprint | None = None
 
 
 class Backend(abc.ABC):
@@ -152,14 +154,19 @@ class Backend(abc.ABC):
         It is the memory of `file`, which it takes over, or else zeroes.
         """
 
-    def adopt(self, memory: Resource) -> Resource:
-        """Mapped memory of a backend that has been lost, as this one's."""
+    def adopt(self, region: Resource) -> Resource:
+        """A region of a backend that has been lost, as this one's."""
         raise NotImplementedError
 
-    def load(self, plan: Plan, resources: list[Resource]) -> Program:
-        """Compiles and loads. Whatever it takes goes into `resources` at once."""
+    def load(
+        self, plan: Plan, resources: list[Resource], earlier: Blueprint | None = None
+    ) -> Program:
+        """Compiles, unless the plan has an `earlier` blueprint, and loads.
+
+        Whatever it takes goes into `resources` at once.
+        """
         with self.activity.span("compile and load"):
-            return self._load(Blueprint.of(plan), resources)
+            return self._load(earlier or Blueprint.of(plan), resources)
 
     @abc.abstractmethod
     def _load(self, blueprint: Blueprint, resources: list[Resource]) -> Program: ...
@@ -240,7 +247,7 @@ class Backend(abc.ABC):
         code.clear()
         placement.code.extend(new)
         channel.replace_stream(program.stream)
-        placement.code[:] = new
+        placement.code[:], placement.blueprint = new, program.blueprint
         code.extend(old)
 
     def _admit(self, tenant: Tenant, others: list[Tenant], replacing: Channel | None) -> None:
@@ -307,6 +314,7 @@ def attach(placement: Placement, program: Program) -> None:
         placement.resources[1].handle, *map(placement.addresses.__getitem__, parts)
     )
     placement.channel.replace_stream(program.stream)
+    placement.blueprint = program.blueprint
 
 
 def _tenant(name: str, channel: Channel, plan: Plan, program: Program) -> Tenant:

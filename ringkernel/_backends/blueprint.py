@@ -1,6 +1,6 @@
 """All that a backend needs of a plan to load it. Unlike an actor, it holds no class of a user's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from .._code import Binary, Code
@@ -18,6 +18,8 @@ class Blueprint:
     persistent: bool
     sync: Sync
     lease: float | None
+    # By target. A kernel that moves keeps its code, whatever has become of the files it included.
+    images: dict[str, bytes] = field(default_factory=dict)
 
     @classmethod
     def of(cls, plan: Plan) -> Self:

@@ -12,6 +12,8 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
+import time
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -25,6 +27,8 @@ _MAIN = (
     "from ringkernel._backends.service import main; main(*map(int, sys.argv[2:]))"
 )
 
+_PULSE_SECONDS, _START_SECONDS, _SETTLING_SECONDS = 0.25, 30, 1
+
 Pauser = Callable[[float], AbstractContextManager[object]]
 
 
@@ -32,7 +36,7 @@ class Child:
     def __init__(self) -> None:
         self.loss: str | None = None  # Why it is no more use.
         self._door, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        weakref.finalize(self, self._door.close)
+        weakref.finalize(self, self._door.close).atexit = False  # Kernels still drain at exit.
         path = json.dumps([os.fspath(entry) for entry in sys.path])
         flags = ["-S"] * sys.flags.no_site
         with theirs:
@@ -44,7 +48,6 @@ class Child:
             )
         self._idle: list[Connection] = []
         self._dropped: collections.deque[int] = collections.deque()
-        self._pulse: Connection | None = None
 
     @property
     def pid(self) -> int:
@@ -73,19 +76,25 @@ class Child:
         self._process.wait()
         self._idle.clear()
 
-    def has_pulse(self, patience: float) -> bool:
-        """Whether it has answered since this was last true."""
-        try:
-            if self._pulse is None:
-                self._pulse = self._connect()
-            elif self._pulse.poll(patience):
-                self._pulse.recv()
-            else:
-                return False
-            self._pulse.send(("pulse", (), [], False))
-        except (EOFError, OSError):
-            return False
-        return True
+    def watch(self, patience: float) -> None:
+        """Kills it if it ever takes this long to answer, which ends every wait for it."""
+
+        def run() -> None:
+            limit = max(patience, _START_SECONDS)
+            with contextlib.suppress(EOFError, OSError), self._connect() as pulse:
+                while not self.loss:
+                    pulse.send(("pulse", (), [], False))
+                    # It gets a last look, since it may have been this process that was stopped.
+                    if not pulse.poll(limit) and not pulse.poll(_PULSE_SECONDS):
+                        return self.kill(
+                            f"the process that owns the device stalled for {limit:g} s"
+                        )
+                    pulse.recv()
+                    time.sleep(_PULSE_SECONDS)
+                    limit = patience
+            return None
+
+        threading.Thread(target=run, name="ringkernel watchdog", daemon=True).start()
 
     def forget_with(self, owner: object, handle: int) -> None:
         """The child drops the object that it keeps as `handle`, some time after `owner` goes."""
@@ -103,6 +112,8 @@ class Child:
             connection = self._take_connection()
             with contextlib.ExitStack() as stack:
                 stack.callback(connection.close)  # After an interrupt it has an answer in it.
+                if method in ("write", "zero"):  # Nor may its memory be reused too soon.
+                    stack.callback(connection.poll, _SETTLING_SECONDS)
                 connection.send((method, arguments, dropped, file is not None))
                 if file is not None:
                     with socket.fromfd(

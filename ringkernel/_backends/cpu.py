@@ -97,11 +97,13 @@ class CpuBackend(Backend):
                 f"the CPU backend runs up to {limit} blocks, not {blueprint.blocks:,}"
             )
         self.check_shared(blueprint.shared_bytes)
-        image = host.compile_library(blueprint.code, *host.units_of(blueprint.link))
+        if not (image := blueprint.images.get("cpu")):
+            image = host.compile_library(blueprint.code, *host.units_of(blueprint.link))
+            blueprint.images["cpu"] = image
         library, resource = self.open_library(image)
         resources.append(resource)
         entry = address_of(library, ENTRY)
-        return Program(_native.cpu_stream(entry, blueprint.shape, self.seed()), 1)
+        return Program(_native.cpu_stream(entry, blueprint.shape, self.seed()), 1, blueprint)
 
     def load_image(self, parts: Sequence[Code | Binary], debug: bool) -> CpuImage:
         return CpuImage(self, parts)

@@ -242,12 +242,15 @@ class CudaBackend(Backend):
     def _load(self, blueprint: Blueprint, resources: list[Resource]) -> Program:
         device, source = self.device, blueprint.code
         device.check(blueprint)
-        if isinstance(source, str):
+        if (target := f"sm_{device.architecture}") in blueprint.images:
+            image = blueprint.images[target]
+        elif isinstance(source, str):
             image = source.encode() + b"\0"
         elif blueprint.link:
             image = link([source, *blueprint.link], device.architecture)[0].data
         else:
             image = nvrtc.compile_cubin(source, device.architecture)
+        blueprint.images[target] = image
         key = hashlib.sha256(image).digest()
         variables = [] if isinstance(source, str) else own_variables(image)
         with self.driver():
@@ -265,7 +268,7 @@ class CudaBackend(Backend):
         native = _native.cuda_stream(
             self._functions, int(self._context), stream.handle, code.handle, shape, cooperative
         )
-        return Program(native, blocks_per_multiprocessor)
+        return Program(native, blocks_per_multiprocessor, blueprint)
 
     def load_image(self, parts: Sequence[Code | Binary], debug: bool) -> CudaImage:
         return CudaImage(self, parts, debug)

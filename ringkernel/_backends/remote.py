@@ -7,8 +7,10 @@ launches, copies and allocations go by way of the child.
 import contextlib
 import functools
 import mmap
+import os
 import socket
 import warnings
+import weakref
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn, cast
@@ -113,7 +115,7 @@ class RemoteBackend(Backend):
         return memoryview(data)
 
     def zero(self, address: int, size: int) -> None:
-        self._call("zero", address, size)
+        self.ask("zero", self._number, address, size)
 
     def stopwatch(self, stream: int) -> NoReturn:
         raise LaunchError("with isolation='process', this process has no stream to time")
@@ -132,19 +134,24 @@ class RemoteBackend(Backend):
 
     def _new_mapped(self, kind: str, size: int, file: int | None = None) -> Resource:
         file = new_file(size) if file is None else file
-        mapping = map_file(file, size, keeps_file=True, forks=kind != "region")
-        return self.adopt(Resource((kind, size), 0, size, lambda: None, mapping, file=file))
+        is_region = kind == "region"  # Only a region is shared again, after a restart.
+        with contextlib.ExitStack() as stack:
+            stack.callback(os.close, file)
+            mapping = map_file(os.dup(file), size, forks=not is_region)
+            memory = self._share(kind, size, mapping, file)
+            if is_region:
+                weakref.finalize(mapping, stack.pop_all().close).atexit = False
+        return memory
 
-    def adopt(self, memory: Resource) -> Resource:
-        assert isinstance(memory.key, tuple)
-        number, address = self.ask("share", self._number, *memory.key, file=memory.file)
+    def adopt(self, region: Resource) -> Resource:
+        assert region.mapping is not None
+        assert region.file is not None
+        return self._share("region", region.size, region.mapping, region.file)
 
-        def free() -> None:
-            self._free(number)
-            assert memory.mapping is not None
-            memory.mapping.madvise(mmap.MADV_REMOVE)
-
-        return Resource(memory.key, address, memory.size, free, memory.mapping, file=memory.file)
+    def _share(self, kind: str, size: int, mapping: mmap.mmap, file: int) -> Resource:
+        number, address = self.ask("share", self._number, kind, size, file=file)
+        free, kept = functools.partial(self._free, number), file if kind == "region" else None
+        return Resource((kind, size), address, size, free, mapping, kept)
 
     def trim(self) -> None:
         if not self.loss:
@@ -157,8 +164,8 @@ class RemoteBackend(Backend):
         with ours, theirs:
             for end in (ours, theirs):
                 end.setblocking(True)
-            blocks = self.ask("load", self._number, blueprint, file=theirs.fileno())
-            return Program(_native.remote_stream(ours.detach()), blocks)
+            loaded = self.ask("load", self._number, blueprint, file=theirs.fileno())
+            return Program(_native.remote_stream(ours.detach()), *loaded)
 
     def load_image(self, parts: Sequence[Code | Binary], debug: bool) -> Image:
         return RemoteImage(self, parts, debug)

@@ -83,6 +83,9 @@ class Service:
     def write(self, backend: int, address: int, data: bytes) -> None:
         self.objects[backend].write(address, np.frombuffer(data, "u1"))
 
+    def zero(self, backend: int, address: int, size: int) -> None:
+        self.objects[backend].zero(address, size)
+
     def read(self, backend: int, address: int, size: int) -> bytearray:
         return bytearray(self.objects[backend].read(address, size))
 
@@ -97,7 +100,7 @@ class Service:
     def free(self, number: int) -> None:
         self.objects.pop(number).free()
 
-    def load(self, number: int, blueprint: Blueprint, end: int) -> int:
+    def load(self, number: int, blueprint: Blueprint, end: int) -> tuple[int, Blueprint]:
         """Runs the program's stream for as long as the other end of the socket is open."""
         backend: Backend = self.objects[number]
         resources: list[Resource] = []
@@ -118,7 +121,7 @@ class Service:
             finish()
             raise
         threading.Thread(target=run, daemon=True).start()
-        return program.blocks_per_multiprocessor
+        return program.blocks_per_multiprocessor, blueprint
 
     def log_of(self, image: int) -> str:
         return str(self.objects[image].log)

@@ -1,6 +1,5 @@
 """Resources kept for reuse. Freeing one waits for the GPU to be idle, so it is done seldom."""
 
-import contextlib
 import ctypes
 import fcntl
 import mmap
@@ -97,13 +96,12 @@ def new_file(size: int) -> int:
     return file
 
 
-def map_file(file: int, size: int, *, keeps_file: bool = False, forks: bool = False) -> mmap.mmap:
+def map_file(file: int, size: int, *, forks: bool = False) -> mmap.mmap:
     """Takes the file over. Only with `forks` does a forked child get the pages."""
-    with contextlib.ExitStack() as stack:
-        stack.callback(os.close, file)
+    try:
         mapping = mmap.mmap(file, size, flags=_SHARED)
-        if keeps_file:
-            weakref.finalize(mapping, stack.pop_all().close).atexit = False
+    finally:
+        os.close(file)
     if not forks:
         _mappings.add(mapping)
         mapping.madvise(mmap.MADV_DONTFORK)

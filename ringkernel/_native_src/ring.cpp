@@ -61,7 +61,7 @@ Ring::Answer Ring::send(const Request& request, Ticket* ticket) {
   const u32 arena_bytes = outside ? round_up(request.payload_bytes(), 128) : 0;
   std::lock_guard lock(mutex_);
   if (closed_ || ended_) return kClosed;
-  if (bar_ == kAll || (bar_ == kLoans && request.epoch)) return kFull;
+  if (lost_ || (loans_barred_ && request.epoch)) return kFull;
   if (request.epoch && request.epoch != epoch()) return kStale;
   u32 offset = 0, taken = 0;
   while (!find_room(arena_bytes, offset, taken))
@@ -84,7 +84,7 @@ Ring::Answer Ring::send(const Request& request, Ticket* ticket) {
     write_request(request, flags, offset);
   }
   if (backlog) prefetch(request_cells(slot_after(head_, kWritesAhead)), true);
-  claim_of(head_.sequence) = {ticket, request.handler, taken, backlog};
+  claim_of(head_.sequence) = {ticket, request.handler, request.weight, taken, backlog};
   head_.advance(geometry_, backlog);
   accepted_.store(head_.sequence, std::memory_order_release);
   return kAccepted;
@@ -218,11 +218,11 @@ void Ring::settle(u32 verdict, int code, const void* payload, u32 bytes) {
     passage->collected = now_ns();
     passage->verdict = verdict;
   }
-  handled_ += verdict < kUnhandled;
+  handled_ += verdict == wire::kOk ? claim.weight : verdict < kUnhandled;
   spent_ += verdict != kUnhandled;
   failed_ += verdict != wire::kOk;
   arena_used_ -= claim.arena_bytes;
-  if (geometry_.scrubs(tail_.stamp()) && !abandoning_) {
+  if (geometry_.scrubs(tail_.stamp()) && !lost_) {
     wire::Cell* const cells = request_cells(tail_.slot());
     for (u32 k = 0; k < geometry_.slot_cells(); ++k) store_relaxed(cells + k, 0);
   }
@@ -265,21 +265,24 @@ void Ring::end() {
 void Ring::abandon(u32 verdict, int code) {
   while (take_reply()) {
   }
-  abandoning_ = true;
+  lost_ = true;
   while (tail_.sequence < head_.sequence) settle(verdict, code, nullptr, 0);
 }
 
-u64 Ring::bar(Bar bar) {
+u64 Ring::bar_loans(bool barred) {
   std::lock_guard lock(mutex_);
-  // Only `reset` makes a ring that has lost its kernel fit for requests again.
-  if (!abandoning_) bar_ = bar;
+  loans_barred_ = barred;
   return lent_until_;
 }
 
 void Ring::lose(int code) {
   std::lock_guard lock(mutex_);
-  bar_ = kAll;
   abandon(kLost, code);
+}
+
+void Ring::reopen() {
+  std::lock_guard lock(mutex_);
+  lost_ = ended_;
 }
 
 void Ring::reset() {
@@ -291,7 +294,6 @@ void Ring::reset() {
   head_ = tail_ = {head_.sequence, 0, 0, 0, 0};
   oldest_.store({tail_.slot(), tail_.stamp()}, std::memory_order_relaxed);
   words_read_ = 0;
-  abandoning_ = false;
 }
 
 u64 Ring::trace(wire::Passage* passages, u64 count) {

@@ -58,7 +58,8 @@ struct Request {
   u32 bytes = 0;
   bool is_vector = false;  // If so `data` is the elements alone, and the ring adds the head.
   u32 length = 0;
-  u32 epoch = 0;  // If it refers to arrays: the ring's, from before they were checked.
+  u32 weight = 1;  // How many messages it counts as, once handled: a batch is many.
+  u32 epoch = 0;   // If it refers to arrays: the ring's, from before they were checked.
 
   u32 payload_bytes() const {
     return is_vector ? wire::kUnitBytes + round_up(bytes, wire::kUnitBytes) : bytes;
@@ -80,8 +81,6 @@ struct Failure {
 class Ring {
  public:
   enum Answer { kAccepted, kFull, kClosed, kStale };
-  // Which requests are told that there is no room, while the kernel moves to another device.
-  enum Bar { kNone, kLoans, kAll };
   struct Counts {
     u64 queued, handled, failed;
   };
@@ -101,15 +100,17 @@ class Ring {
   // Fails whatever is unfinished. After this the region is never written again.
   void end();
 
-  // Returns the count of messages up to the last that refers to arrays.
-  u64 bar(Bar bar);
+  // While barred, requests that refer to arrays find no room. Returns the count of messages up to
+  // the last of them.
+  u64 bar_loans(bool barred);
   // Makes kStale of every request whose arrays have been checked so far.
   void next_epoch() { ++epoch_; }
   u32 epoch() const { return epoch_.load(); }
-  // Fails whatever is unfinished as kLost with this code, and bars all requests.
+  // Fails whatever is unfinished as kLost with this code. No request finds room until `reopen`.
   void lose(int code);
   // After that, once nothing writes the region: makes it as new but for the sequence number.
   void reset();
+  void reopen();
 
   // Records messages from the next one on, whose sequence number this returns. Null stops it.
   u64 trace(wire::Passage* passages, u64 count);
@@ -126,7 +127,7 @@ class Ring {
  private:
   struct Claim {
     Ticket* ticket;
-    u32 handler;
+    u32 handler, weight;
     u32 arena_bytes;  // With any gap that was skipped before the payload.
     bool backlog;
   };
@@ -164,8 +165,7 @@ class Ring {
   std::vector<u32> request_words_;  // Where a request and its trailer are put together.
   std::vector<u32> reply_words_;    // The oldest reply, as far as `words_read_`.
   u32 words_read_ = 0;
-  bool closed_ = false, ended_ = false, abandoning_ = false;
-  Bar bar_ = kNone;
+  bool closed_ = false, ended_ = false, lost_ = false, loans_barred_ = false;
   std::atomic<u32> epoch_{1};
   u64 lent_until_ = 0;
   wire::Passage* passages_ = nullptr;

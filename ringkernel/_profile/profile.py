@@ -16,7 +16,7 @@ from .._backends.base import Backend
 from .._backends.tenants import Deadline, wait_until_away
 from .._convert import Array
 from .._errors import RingKernelError
-from .._lifecycle import Lifecycle, log
+from .._lifecycle import Lifecycle
 from .._native import Holds
 from .._site import Site
 from .._state import await_earlier_messages
@@ -104,20 +104,15 @@ class Profile:
 
     def follow(self, life: Lifecycle) -> None:
         """With its memory lock, for a kernel that is new to the profile or to its device."""
-        with self._lock, self._recorder.looking_away():
+        with self._lock:
             if not self._is_recording or life.channel.ended:
                 return
-            if not (tap := next((tap for tap in self._taps if tap.life is life), None)):
-                self._taps.append(tap := Tap(life, self._limit))
-                life.note_batch = tap.note_batch
+            if not isinstance(tap := life.tap, Tap):
+                self._taps.append(tap := Tap(life, self._limit, self._recorder))
+                tap.open()
                 if self._domain:
                     life.channel.mark_calls(_ranges(self._domain, tap))
-                tap.open()
-            try:
-                tap.follow()
-            except (MemoryError, RingKernelError) as error:  # The kernel matters more.
-                log.warning("the profile lacks the device's side of %s: %s", life.about(), error)
-                tap.lost_stays += 1
+            tap.follow()
 
     def _probe(self) -> None:
         with self._recorder.looking_away():
@@ -164,21 +159,15 @@ class Profile:
         try:
             with _stepping_aside(lives):
                 gone = {life for life in lives if wait_until_away(life.channel, Deadline(0.01))}
-                self._close_taps()
+                for tap in self._taps:
+                    tap.close()
                 return time.monotonic_ns()
-        except BaseException:
-            self._close_taps()
-            raise
         finally:
+            for tap in self._taps:
+                tap.close()
             self._site.observer = None
             for tap in self._taps:
-                tap.read(tap.life in gone)
-
-    def _close_taps(self) -> None:
-        for tap in self._taps:
-            if tap.life.note_batch:
-                tap.close()
-                tap.life.note_batch = None
+                tap.finish(tap.life in gone)
 
     def span(self, name: str) -> AbstractContextManager[None]:
         """Marks a stretch of the host's time, in the trace and as an NVTX range."""

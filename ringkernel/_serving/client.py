@@ -52,6 +52,11 @@ class _Connection(Lifecycle):
     def sites(self) -> list[str]:
         return list(self.terms["sites"])
 
+    def vacate(self, deadline: Deadline) -> bool:
+        """The server has a mapping of its own, so there is nothing to wait for."""
+        self.channel.retire()
+        return True
+
     def fault(self) -> None:
         return None
 

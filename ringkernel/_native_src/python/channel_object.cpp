@@ -143,8 +143,7 @@ PyObject* lend_from(PyObject* self, PyObject* args) {
 }
 
 PyObject* bar_loans(PyObject* self, PyObject* barred) {
-  return PyLong_FromUnsignedLongLong(
-      channel_of(self).ring.bar(barred == Py_True ? Ring::kLoans : Ring::kNone));
+  return PyLong_FromUnsignedLongLong(channel_of(self).ring.bar_loans(barred == Py_True));
 }
 
 PyObject* supervise(PyObject* self, PyObject*) {
@@ -164,6 +163,11 @@ PyObject* reset(PyObject* self, PyObject*) {
   channel.ring.reset();
   channel.emits.reset();
   channel.residency.reset();
+  Py_RETURN_NONE;
+}
+
+PyObject* reopen(PyObject* self, PyObject*) {
+  channel_of(self).ring.reopen();
   Py_RETURN_NONE;
 }
 
@@ -308,6 +312,7 @@ PyMethodDef methods[] = {
     {"supervise", supervise, METH_NOARGS, nullptr},
     {"lose", lose, METH_VARARGS, nullptr},
     {"reset", reset, METH_NOARGS, nullptr},
+    {"reopen", reopen, METH_NOARGS, nullptr},
     {"trace_ring", trace_ring, METH_O, nullptr},
     {"trace_device", trace_device, METH_VARARGS, nullptr},
     {"mark_calls", mark_calls, METH_O, nullptr},

@@ -24,8 +24,13 @@ Route* prepare(PyObject* self, PyObject* handler, PyObject* value, const Deadlin
   Route& route = port.routes[encoded.request.handler];
   if (!value) value = Py_None;
   if (route.request.kind() == Codec::kLending) encoded.request.epoch = port.channel->ring.epoch();
-  if (route.lending && route.lending->encode(value, port.object(), encoded)) return &route;
-  return route.request.encode(value, deadline, encoded) ? &route : nullptr;
+  if (!(route.lending && route.lending->encode(value, port.object(), encoded)) &&
+      !route.request.encode(value, deadline, encoded))
+    return nullptr;
+  Request& request = encoded.request;
+  if (route.weight_at >= 0)
+    std::memcpy(&request.weight, (const u8*)request.data + route.weight_at, sizeof request.weight);
+  return &route;
 }
 
 // True if the message was accepted. If not, an exception is set unless it is to be made again.
@@ -257,7 +262,8 @@ int init(PyObject* self, PyObject* args, PyObject*) {
   for (Py_ssize_t i = 0; i < PyList_GET_SIZE(routes); ++i) {
     PyObject *request, *reply, *shortcut;
     Route& route = port->routes.emplace_back();
-    if (!PyArg_ParseTuple(PyList_GET_ITEM(routes, i), "OOO", &request, &reply, &shortcut) ||
+    if (!PyArg_ParseTuple(PyList_GET_ITEM(routes, i), "OOOi", &request, &reply, &shortcut,
+                          &route.weight_at) ||
         !route.request.init(request) || !route.reply.init(reply) ||
         (shortcut != Py_None && !route.lending.emplace().init(shortcut)))
       return -1;

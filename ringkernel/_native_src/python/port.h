@@ -11,7 +11,8 @@ namespace rk::python {
 struct Route {
   Codec request, reply;
   std::optional<Lending> lending;
-  Ref spare;  // An array for the next reply, made while the GPU worked on the last.
+  int weight_at;  // Where a batch has its count, or -1.
+  Ref spare;      // An array for the next reply, made while the GPU worked on the last.
 };
 
 struct Port {
