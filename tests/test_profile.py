@@ -128,6 +128,16 @@ def test_a_message_that_gives_way_is_one_message_and_a_map_is_its_batches(runtim
     assert sum(batch["count"] for batch in batches) == 1000
 
 
+@pytest.mark.parametrize("sync", ["cooperative", "launches"])
+def test_a_job_is_handled_for_as_long_as_its_phases_run(runtime, sync):
+    job = rk.Job({"first": SPIN, "second": SPIN}, request="u8")
+    kernel = runtime.launch(rk.Actor({"job": job}), sync=sync, blocks=2, threads=32)
+    with runtime.profile() as profile:
+        kernel.call("job", 200_000)
+    (message,) = profile.messages
+    assert 4e-4 <= message["handled"] < message["total"]
+
+
 def test_launches_copies_and_allocations_are_recorded(runtime):
     kernel, fill = runtime.launch(counter), runtime.load(FILL).function("fill")
     before = runtime.zeros(1024)

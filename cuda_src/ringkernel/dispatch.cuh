@@ -177,7 +177,7 @@ RK_DEVICE void serve(const wire::Launch& launch) {
                                    {Emitter(launch, desk.outcome)},
                                    crew};
 
-  Tracer::enter(launch);
+  if (Shape::kRelay || Shape::kBlocks == 1 || blockIdx.x == 0) Tracer::enter(launch);
   zero_units<Shape::kThreads>(&desk, sizeof desk);
   if (threadIdx.x == 0) Actor::open(launch, desk.outcome);
   __syncthreads();

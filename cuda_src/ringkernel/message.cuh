@@ -67,7 +67,7 @@ class Message {
     const u8* request;
     if (!stage<typename Handler::Request>(request)) return false;
     void* reply = kOnDesk ? (void*)desk_.reply : (void*)launch_.reply_staging;
-    Tracer::begin_body(launch_);
+    Tracer::begin_body(launch_, Shape::kRelay && desk_.outcome.leg);
     if constexpr (kOnGrid) {
       run_on_grid<Handler>(request, around);
     } else {

@@ -18,6 +18,7 @@ class Tracer {
     return __builtin_expect(launch.trace != 0, 0);
   }
 
+  // For any block that may lead.
   static RK_DEVICE void enter(const wire::Launch& launch) {
     if (!writes(launch)) return;
     get().entered_ = clock_ns();
@@ -27,10 +28,10 @@ class Tracer {
     get().count_ = ((const wire::Trace*)launch.trace)->count;
   }
 
-  // For the whole block.
-  static RK_DEVICE void begin_body(const wire::Launch& launch) {
+  // For the whole block. A relay's leg has run already, since the start of the launch.
+  static RK_DEVICE void begin_body(const wire::Launch& launch, bool is_leg) {
     if (!is_on(launch)) return;
-    if (threadIdx.x == 0) get().began_ = clock_ns();
+    if (threadIdx.x == 0) get().began_ = is_leg ? get().entered_ : clock_ns();
     __syncthreads();
   }
   static RK_DEVICE void end_body(const wire::Launch& launch) {
