@@ -1,0 +1,300 @@
+"""Runtime: launches kernels over the workers of a Ray cluster and keeps track of them."""
+
+import atexit
+import contextlib
+import itertools
+import math
+import numbers
+import os
+import threading
+import warnings
+import weakref
+from collections.abc import Mapping
+from types import TracebackType
+from typing import Any, Literal, Self
+
+import ray
+
+from .._checkpoint_file import Checkpoint, File, load
+from .._checkpoints import check_fits
+from .._definitions import Actor
+from .._errors import BackendUnavailableError, LaunchError
+from .._lifecycle import DRAIN_PATIENCE, Status
+from .._plan import DEFAULT_IDLE, DEFAULT_LEASE, Sync
+from .._runtime import _look_up
+from .._types import tensors_in
+from . import _connection
+from ._checkpoints import part_of
+from ._crew import Crew, resource_of
+from ._kernel import Kernel, pickled
+from ._shard import Shard, Spread
+from ._status import terminate
+
+_MAX_INSTANCES = 65_536
+
+
+class Runtime:
+    """Launches kernels on a Ray cluster. As a context manager it shuts down at the end.
+
+    It uses the Ray that this process is connected to, or the one at RAY_ADDRESS, or else starts one
+    on this machine. There is one worker for each GPU, or on the CPU backend for each node, unless
+    `workers` says how many. A worker is lost if it dies or faults, or if a handler has not returned
+    in `stall_timeout` seconds. Its part of a kernel then restarts, at most `max_restarts` times in
+    `restart_window` seconds.
+    """
+
+    def __init__(
+        self,
+        backend: Literal["auto", "cuda", "cpu"] | None = None,
+        *,
+        workers: int | None = None,
+        max_restarts: int = 3,
+        restart_window: float = 60,
+        stall_timeout: float | None = 10,
+    ) -> None:
+        source = "backend" if backend is not None else "RINGKERNEL_BACKEND"
+        asked = backend if backend is not None else os.environ.get("RINGKERNEL_BACKEND") or "auto"
+        if asked not in ("auto", "cuda", "cpu"):
+            raise ValueError(f"{source} must be 'auto', 'cuda' or 'cpu', not {asked!r}")
+        if workers is not None and not _is_count(workers, 1):
+            raise ValueError(f"workers must be a number from 1, not {workers!r}")
+        if not _is_count(max_restarts, 0):
+            raise ValueError(f"max_restarts must be a number from 0, not {max_restarts!r}")
+        if not _is_time(restart_window):
+            raise ValueError(f"restart_window must be above 0 seconds, not {restart_window!r}")
+        if stall_timeout is not None and not _is_time(stall_timeout):
+            raise ValueError(f"stall_timeout must be above 0 seconds, not {stall_timeout!r}")
+
+        self._lock = threading.RLock()
+        self._numbers = itertools.count(1)
+        self._closed = False
+        self._spreads: list[Spread] = []
+        # A kernel that was given a name stays until terminated. Any other ends with its handle.
+        self._handles: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
+        self._named: dict[str, Kernel] = {}
+        with contextlib.ExitStack() as undo:
+            if _connection.connect(workers or 1, 0 if asked == "cpu" else None):
+                undo.callback(_connection.disconnect)
+            chosen, count = _choose_workers(asked, workers)
+            self._crew = Crew(chosen, count, max_restarts, restart_window, stall_timeout)
+            undo.callback(self._crew.close)
+            atexit.register(self._at_exit)  # After Ray's own, so it runs before that.
+            undo.callback(atexit.unregister, self._at_exit)
+            self._undo = undo.pop_all()
+
+    @property
+    def backend(self) -> str:
+        """Either "cuda" or "cpu"."""
+        return self._crew.backend
+
+    @property
+    def workers(self) -> int:
+        """How many there are now. It falls when one is lost and cannot be replaced."""
+        return len(self._crew.links)
+
+    def launch(
+        self,
+        actor: Actor | str,
+        *,
+        name: str | None = None,
+        replace: bool = False,
+        state: Mapping[str, Any] | None = None,
+        restore: File | None = None,
+        checkpoint_every: float | None = None,
+        mode: Literal["auto", "persistent", "event"] = "auto",
+        sync: Literal["auto"] | Sync = "auto",
+        threads: int | None = None,
+        blocks: int | None = None,
+        instances: int | None = None,
+        clock: bool = False,
+        checked: bool = False,
+        capacity: int | None = None,
+        lease: float | None = DEFAULT_LEASE,
+        idle: float | None = DEFAULT_IDLE,
+    ) -> Kernel:
+        """As the local `launch`, with the instances shared out among the workers.
+
+        With `checkpoint_every`, a state that has changed is saved within that many seconds.
+        """
+        self._check_open()
+        if name is not None and (not isinstance(name, str) or not name):
+            raise LaunchError(f"name must be a string that is not empty, not {name!r}")
+        label = name or self._unused_name(actor if isinstance(actor, str) else "kernel")
+        try:
+            self._find_rival(label, replace)
+            definition = _look_up(actor)[0]
+            _check_launch(definition, instances, checkpoint_every)
+            if restore is not None and state is not None:
+                raise LaunchError("give `state` or `restore`, not both")
+        except LaunchError as error:
+            raise LaunchError(f"cannot launch kernel {label!r}: {error}") from None
+        if saved := None if restore is None else load(restore):
+            check_fits(saved, definition, instances)
+            instances = len(saved.state)
+        options = {"name": label, "mode": mode, "sync": sync, "threads": threads, "blocks": blocks}
+        options |= {"clock": clock, "checked": checked, "capacity": capacity}
+        values = dict(state) if isinstance(state, Mapping) else state
+        launch = (actor, values, {**options, "lease": lease, "idle": idle})
+        data = pickled(launch, f"kernel {label!r}: its actor, state or options")
+        spread = Spread(self._crew, label, definition, data, checkpoint_every)
+        try:
+            self._place(spread, int(instances or 1), saved)
+            orders = [shard.launch_order() for shard in spread.shards]
+            spread.first_status = spread.ask(orders, "no launch", None)[0][0]
+            with self._lock:
+                self._check_open()
+                rival = self._find_rival(label, replace)
+                kernel = self._handles[label] = Kernel(spread)
+                if name:
+                    self._named[name] = kernel
+        except BaseException:
+            with self._crew.lock:
+                spread.end()
+            raise
+        if rival:
+            rival.terminate()
+        return kernel
+
+    def _place(self, spread: Spread, instances: int, saved: Checkpoint | None) -> None:
+        with self._lock, self._crew.lock:
+            self._check_open()
+            if not (links := self._crew.least_loaded()):
+                raise LaunchError(f"cannot launch {spread.about}: every worker has been lost")
+            count = 1 if _asks_its_number(spread.actor) else min(instances, len(links))
+            bounds = [instances * index // count for index in range(count + 1)]
+            for link, (first, end) in zip(links, itertools.pairwise(bounds), strict=False):
+                shard = Shard(spread, range(first, end), link)
+                shard.saved = saved and part_of(saved, shard.instances)
+                spread.shards.append(shard)
+            self._spreads = [other for other in (*self._spreads, spread) if not other.is_gone()]
+
+    def _check_open(self) -> None:
+        if os.getpid() != self._crew.process:
+            raise LaunchError(
+                "this runtime belongs to the parent process; make one in this process"
+            )
+        if self._closed:
+            raise LaunchError("the runtime has been shut down")
+
+    def _unused_name(self, stem: str) -> str:
+        names = (f"{stem}-{number}" for number in self._numbers)
+        return next(name for name in names if name not in self._handles)
+
+    def _find_rival(self, name: str, replace: bool) -> Kernel | None:
+        rival = self._kernels().get(name)
+        if rival and not replace:
+            raise LaunchError("that name is in use; pass replace=True to terminate its kernel")
+        return rival
+
+    def _kernels(self) -> dict[str, Kernel]:
+        with self._lock:
+            for name, kernel in list(self._handles.items()):
+                if kernel._spread.is_terminated or self._closed:
+                    del self._handles[name]
+                    self._named.pop(name, None)
+            return dict(self._handles)
+
+    def get_kernel(self, name: str) -> Kernel:
+        """The kernel with this name. Raises KeyError if there is none."""
+        kernels = self._kernels()
+        if name not in kernels:
+            raise KeyError(f"no kernel is named {name!r}; there are {list(kernels)}")
+        return kernels[name]
+
+    def list_kernels(self) -> list[str]:
+        """The names of the kernels that have not been terminated."""
+        return list(self._kernels())
+
+    def metrics(self) -> dict[str, Status]:
+        """The status of each kernel, by name."""
+        return {name: kernel.status() for name, kernel in self._kernels().items()}
+
+    def shutdown(self, *, drain: bool = True) -> None:
+        """Terminate every kernel and worker, and Ray if it was started for this runtime."""
+        self._shut_down(drain, DRAIN_PATIENCE)
+
+    def _at_exit(self) -> None:
+        self._shut_down(True, 1)
+
+    def _shut_down(self, drain: bool, patience: float) -> None:
+        if os.getpid() != self._crew.process:
+            return
+        with self._lock:
+            self._closed, spreads, self._spreads = True, self._spreads, []
+            undo = self._undo.pop_all()
+        with undo:
+            try:
+                for spread in spreads:
+                    terminate(spread, drain, patience)
+            finally:  # After Ctrl-C the rest end at once.
+                with self._crew.lock:
+                    for spread in spreads:
+                        spread.end()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.shutdown(drain=not isinstance(error, KeyboardInterrupt))
+
+    def __repr__(self) -> str:
+        return f"<Runtime on Ray, {self.workers} × {self.backend}, kernels {self.list_kernels()}>"
+
+
+def _is_count(value: object, least: int, most: float = math.inf) -> bool:
+    is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    return is_integer and least <= int(value) <= most  # type: ignore[call-overload]
+
+
+def _is_time(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value) > 0
+
+
+def _choose_workers(asked: str, workers: int | None) -> tuple[Literal["cuda", "cpu"], int]:
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    has_gpus = any(node.get("GPU", 0) >= 1 for node in nodes)
+    if asked == "auto" and not has_gpus:
+        warnings.warn(
+            "ringkernel found no GPU in Ray's cluster, so kernels run on the CPU backend, which is "
+            "for development and not for speed; choose it with backend='cpu' to silence this",
+            RuntimeWarning,
+            stacklevel=3,
+        )
+    backend: Literal["cuda", "cpu"] = (
+        "cuda" if asked == "cuda" or (asked == "auto" and has_gpus) else "cpu"
+    )
+    resource = resource_of(backend)
+    rooms = [room for node in nodes if (room := int(node.get(resource, 0)))]
+    count = int(workers or (sum(rooms) if backend == "cuda" else len(rooms)))
+    if not 0 < count <= sum(rooms):
+        raise BackendUnavailableError(
+            f"each worker needs a {resource}, and Ray's cluster has {sum(rooms)} for {count or 1}"
+        )
+    return backend, count
+
+
+def _check_launch(actor: Actor, instances: int | None, checkpoint_every: float | None) -> None:
+    for name, handler in actor.handlers.items():
+        if tensors_in(handler._request) or handler._writes_arrays():
+            raise LaunchError(
+                f"handler {name!r} takes a Tensor, which refers to one device's memory and cannot "
+                "travel to a worker; send the values, or keep the Tensor in the state"
+            )
+    if instances is not None and not _is_count(instances, 1, _MAX_INSTANCES):
+        raise LaunchError(f"instances must be from 1 to {_MAX_INSTANCES:,}, not {instances!r}")
+    if checkpoint_every is not None and not _is_time(checkpoint_every):
+        raise LaunchError(f"checkpoint_every must be above 0 seconds, not {checkpoint_every!r}")
+
+
+def _asks_its_number(actor: Actor) -> bool:
+    """`ctx.instance()` counts from 0 on each worker, so it is right only if there is just one.
+
+    The library's own actors use it only to tell one instance from another.
+    """
+    is_the_users = not type(actor).__module__.startswith("ringkernel.") or type(actor) is Actor
+    return is_the_users and actor._mentions(".instance(")

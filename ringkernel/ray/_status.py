@@ -1,0 +1,87 @@
+"""One Status from those of a kernel's shards, and the draining that watches it."""
+
+import concurrent.futures
+import dataclasses
+
+from .._backends.tenants import Deadline
+from .._lifecycle import State, Status
+from ._future import Future
+from ._protocol import STATUS
+from ._shard import Order, Spread
+
+_PATIENCE = 1.0
+_ENDING_PATIENCE = 5.0
+
+
+@dataclasses.dataclass(frozen=True)
+class _Status(Status):
+    restarts: int = 0
+    lost: int = 0
+
+
+def status_of(spread: Spread) -> Status:
+    """It waits for no message, and for no worker that is slow to answer."""
+    crew, futures = spread.crew, []
+    crew.check_local(spread.about)
+    with crew.lock:
+        for shard in spread.shards:
+            if shard.is_up and not spread.is_ended:
+                shard.put(order := Order(shard, STATUS))
+                futures.append(order.watch(Future(spread.about, crew.errands, None)))
+                shard.link.wake.notify()
+    silent = concurrent.futures.wait(futures, _PATIENCE).not_done
+    with crew.lock:
+        shards = spread.shards
+        seen = [shard.seen for shard in shards if shard.seen]
+        is_well = all(shard.is_up for shard in shards) and all(s.state == "active" for s in seen)
+        state: State = "active" if is_well and not silent else "stalled"
+        if spread.is_ended:
+            state = "faulted" if spread.fault else "terminated"
+        return _Status(
+            state=state,
+            mode=spread.first_status.mode,
+            mode_reason=spread.first_status.mode_reason,
+            sync=spread.first_status.sync,
+            resident=not spread.is_ended and any(each.resident for each in seen),
+            queued=sum(shard.queued for shard in shards),
+            handled=sum(shard.handled for shard in shards),
+            failed=sum(shard.failed for shard in shards),
+            dropped=sum(s.dropped for s in seen) + sum(s.earlier_dropped for s in shards),
+            launches=sum(s.launches for s in seen) + sum(s.earlier_launches for s in shards),
+            restarts=sum(shard.restarts for shard in shards),
+            lost=sum(shard.lost for shard in shards),
+        )
+
+
+def terminate(spread: Spread, drain: bool, timeout: float | None) -> None:
+    """If it is interrupted while it drains, the kernel goes on as it was."""
+    crew = spread.crew
+    Deadline(timeout)
+    crew.check_local(spread.about)
+    with crew.lock:
+        spread.closers += 1
+        crew.settled.notify_all()
+    try:
+        if drain:
+            _drain(spread, timeout)
+        with crew.lock:
+            spread.is_terminated = True
+            spread.end()
+            crew.settled.wait_for(spread.is_gone, _ENDING_PATIENCE)
+    finally:
+        with crew.lock:
+            spread.closers -= 1
+
+
+def _drain(spread: Spread, patience: float | None) -> None:
+    deadline, progress = Deadline(patience), None
+    while True:
+        with spread.crew.lock:
+            if spread.crew.settled.wait_for(spread.is_idle, deadline.remaining(0.1)):
+                return
+        status_of(spread)  # A worker's own count moves in the middle of a chunk too.
+        before, progress = progress, [(s.handled, s.seen and s.seen.handled) for s in spread.shards]
+        if before not in (None, progress):
+            deadline = Deadline(patience)
+        elif deadline.remaining() == 0:
+            return
