@@ -25,6 +25,8 @@ from ._protocol import CHECKPOINT, MESSAGE, SNAPSHOT, UPDATE, Format
 from ._shard import Order, Shard, Spread, remaining
 from ._status import status_of, terminate
 
+_FOR_EVER = Deadline(None)
+
 
 class Endpoint:
     """What a kernel and one of its instances have in common: messages and state."""
@@ -37,11 +39,11 @@ class Endpoint:
         self, handler: str, request: Any = None, *, out: Any = None, timeout: float | None = None
     ) -> Any:
         """Send and wait. The reply is the caller's own copy, or is put in `out`."""
-        deadline = None if timeout is None else Deadline(timeout)
+        deadline = _FOR_EVER if timeout is None else Deadline(timeout)
         route, order = self._prepare(handler, request)
         if out is not None:
             _check_out(route, out)
-        order.shard.link.call(order, route.about, deadline and remaining(deadline))
+        order.shard.link.call(order, route.about, remaining(deadline))
         if order.outcome:
             error, reply = order.outcome
             if error:
@@ -49,7 +51,7 @@ class Endpoint:
         else:
             future = order.watch(MessageFuture(route.about, self._spread.crew.errands, self))
             try:
-                reply = future.result(deadline and remaining(deadline))
+                reply = future.result(remaining(deadline))
             except KernelTimeoutError:
                 words = f"{route.about}: no reply within {timeout:g} s"
                 raise KernelTimeoutError(words, future) from None
@@ -197,19 +199,19 @@ class Kernel(Endpoint):
         """Send one request to every instance, and return the array of their replies."""
         return Mapper(self._spread, self._route(handler), out, timeout).broadcast(request)
 
-    def checkpoint(self, file: File | None = None, *, timeout: float | None = None) -> int:
-        """Save the state that a restart comes back to, and write it to `file` if there is one.
+    def checkpoint(self, path: File | None = None, *, timeout: float | None = None) -> int:
+        """Save the state that a restart comes back to, and write it to `path` if there is one.
 
         It comes after every message that has been accepted. Returns how many had been handled.
         """
-        if file is not None:
-            check_file(file, "write")
+        if path is not None:
+            check_file(path, "write")
         spread = self._spread
         orders = [Order(shard, CHECKPOINT) for shard in spread.shards]
         parts = spread.ask(orders, "no checkpoint", timeout)
         handled = sum(part.handled for part in parts)
-        if file is not None:
-            save(joined(parts, spread.actor, handled), file)
+        if path is not None:
+            save(joined(parts, spread.actor, handled), path)
         return int(handled)
 
     def status(self) -> Status:

@@ -47,8 +47,11 @@ class Mapper:
         self._first_failure: HandlerError | None = None
 
     def broadcast(self, request: Any) -> Any:
-        arguments, shards = (self._route.name, self._route.request.pack(request)), self._spread.shards
-        orders = [
+        arguments, shards = (
+            (self._route.name, self._route.request.pack(request)),
+            self._spread.shards,
+        )
+        orders: list[tuple[Order, Places]] = [
             (Order(shard, BROADCAST, arguments, len(shard.instances)), shard.instances)
             for shard in shards
         ]
@@ -145,7 +148,9 @@ class Mapper:
             return np.empty(count, form.plain)
         layout = (form.plain.base, (count, *form.plain.shape))
         if not (isinstance(out, np.ndarray) and (out.dtype, out.shape) == layout):
-            raise MessageError(f"{what} must be a writable array of {count:,} {describe(form.plain)}")
+            raise MessageError(
+                f"{what} must be a writable array of {count:,} {describe(form.plain)}"
+            )
         if not out.flags.writeable:
             raise MessageError(f"{what} must be a writable array, not a read-only one")
         return out

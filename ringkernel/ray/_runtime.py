@@ -20,7 +20,7 @@ from .._checkpoints import check_fits
 from .._definitions import Actor
 from .._errors import BackendUnavailableError, LaunchError
 from .._lifecycle import DRAIN_PATIENCE, Status
-from .._plan import DEFAULT_IDLE, DEFAULT_LEASE, Sync
+from .._plan import DEFAULT_IDLE, DEFAULT_LEASE, MAX_INSTANCES, Sync
 from .._runtime import _look_up
 from .._types import tensors_in
 from . import _connection
@@ -29,8 +29,6 @@ from ._crew import Crew, resource_of
 from ._kernel import Kernel, pickled
 from ._shard import Shard, Spread
 from ._status import terminate
-
-_MAX_INSTANCES = 65_536
 
 
 class Runtime:
@@ -125,7 +123,7 @@ class Runtime:
             definition = _look_up(actor)[0]
             _check_launch(definition, instances, checkpoint_every)
             if restore is not None and state is not None:
-                raise LaunchError("give `state` or `restore`, not both")
+                raise LaunchError("give `state` or `restore`, and `update` the rest afterwards")
         except LaunchError as error:
             raise LaunchError(f"cannot launch kernel {label!r}: {error}") from None
         if saved := None if restore is None else load(restore):
@@ -285,8 +283,8 @@ def _check_launch(actor: Actor, instances: int | None, checkpoint_every: float |
                 f"handler {name!r} takes a Tensor, which refers to one device's memory and cannot "
                 "travel to a worker; send the values, or keep the Tensor in the state"
             )
-    if instances is not None and not _is_count(instances, 1, _MAX_INSTANCES):
-        raise LaunchError(f"instances must be from 1 to {_MAX_INSTANCES:,}, not {instances!r}")
+    if instances is not None and not _is_count(instances, 1, MAX_INSTANCES):
+        raise LaunchError(f"instances must be from 1 to {MAX_INSTANCES:,}, not {instances!r}")
     if checkpoint_every is not None and not _is_time(checkpoint_every):
         raise LaunchError(f"checkpoint_every must be above 0 seconds, not {checkpoint_every!r}")
 

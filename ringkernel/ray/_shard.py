@@ -96,7 +96,9 @@ class Shard:
     def launch_order(self) -> Order:
         arguments = (self.spread.definition, len(self.instances), self.saved)
         saved = self.saved
-        size = saved.state.nbytes + sum(part.data.nbytes for part in saved.stretches) if saved else 0
+        size = (
+            saved.state.nbytes + sum(part.data.nbytes for part in saved.stretches) if saved else 0
+        )
         return Order(self, LAUNCH, arguments, 0, size + len(self.spread.definition))
 
     def has_room(self, order: Order) -> bool:
