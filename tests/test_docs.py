@@ -3,6 +3,7 @@ import re
 import pytest
 from conftest import ROOT
 from helpers import import_torch, run_python
+from ray_helpers import import_ray
 
 import ringkernel as rk
 
@@ -20,6 +21,8 @@ def test_an_example_in_the_docs_runs_and_its_assertions_hold(backend, name, tmp_
         import_torch()
     if "import prometheus_client" in EXAMPLES[name]:
         pytest.importorskip("prometheus_client")
+    if "ringkernel.ray" in EXAMPLES[name]:
+        import_ray()
     (file := tmp_path / "example.py").write_text(EXAMPLES[name])
     run_python(f"import runpy; runpy.run_path({str(file)!r}, run_name='__main__')", backend)
 
