@@ -19,7 +19,7 @@ from .timing import Case, time_doubling
 FLOATS = 16
 ROUNDS = 5
 
-# Of thread scope: the CPU backend takes over 100 µs to run the 256 fibers of a block, Ray or no Ray.
+# Of thread scope: the CPU backend takes over 100 µs to run the 256 fibers of a block.
 DOUBLER = rk.Actor(
     {
         "double": rk.Handler(

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import io
 import os
 import signal
@@ -67,6 +68,18 @@ def test_with_no_cluster_a_local_ray_starts_on_loopback_and_ends_with_its_last_r
             ray_helpers.check_keeps_to_loopback()
         assert not ray.is_initialized()
         eventually(lambda: not ray_helpers.scripts() & {"raylet", "gcs_server"})
+    """)
+
+
+def test_kernels_fault_if_ray_is_shut_down_under_them_and_no_other_ray_starts():
+    run_python("""
+        import ray_helpers, ray, ringkernel.ray
+        kernel = ringkernel.ray.Runtime("cpu").launch(counter)
+        ray.shutdown()
+        with pytest.raises(rk.DeviceFaultError):
+            kernel.call("add", 1)
+        eventually(lambda: kernel.status().state == "faulted")
+        assert not ray.is_initialized()
     """)
 
 
@@ -186,7 +199,7 @@ class TestMessages:
         assert (type(caught.value), caught.value.code) == (rk.HandlerError, 4)
         values, out = np.arange(5000), np.empty(5000, "i4")
         values[[3003, 3004, 4000]] = -7, -8, -9
-        with pytest.raises(rk.HandlerError, match="7, at index 3,003, as did 2 more$") as caught:
+        with pytest.raises(rk.HandlerError, match=r"7, at index 3,003, as did 2 more$") as caught:
             kernel.map("check", values, instances=np.arange(5000) % 4, out=out)
         assert (caught.value.code, caught.value.index) == (7, 3003)
         assert np.array_equal(out[values >= 0], values[values >= 0])
@@ -269,6 +282,13 @@ class TestMessages:
         actor = rk.Actor({"who": rk.Handler("reply = ctx.instance();", reply="i4")})
         assert runtime.launch(actor, instances=5).broadcast("who").tolist() == [0, 1, 2, 3, 4]
 
+    def test_a_network_runs_on_every_worker(self, runtime):
+        weight, x = np.arange(12, dtype="f4").reshape(3, 4), np.ones(4, "f4")
+        kernel = runtime.launch(rk.nn.Network(rk.nn.linear(rk.nn.Input(4), weight)), instances=2)
+        kernel.update(kernel[0].snapshot())
+        assert len(kernel._spread.shards) == 2
+        assert np.allclose(kernel.broadcast("forward", x), weight @ x)
+
     def test_checkpoints_pass_between_a_cluster_and_a_local_runtime(self, runtime):
         rows = np.arange(12, dtype="f4").reshape(3, 4)
         kernel = runtime.launch(table, instances=3, state={"rows": rows[0]})
@@ -294,7 +314,7 @@ class TestRecovery:
         with Runtime("cpu", workers=1, max_restarts=2, stall_timeout=2) as runtime:
             kernel = runtime.launch(counter, state={"total": 100})
             kernel.call("add", 1)
-            with pytest.raises(rk.DeviceFaultError, match="its worker .* was lost"):
+            with pytest.raises(rk.DeviceFaultError, match=r"its worker .* was lost"):
                 kernel.call("trap")
             assert kernel.call("add", 2) == 102
             kernel.checkpoint()
@@ -357,6 +377,18 @@ class TestRecovery:
             assert totals.sum() == sum(map(len, replies)) - status.lost
             assert weights.broadcast("look_up", 99_999).tolist() == [99_999] * 2
         add_node()
+
+    def test_a_worker_that_goes_silent_is_replaced(self, nodes):
+        with Runtime("cpu", workers=1, stall_timeout=1) as runtime:
+            kernel = runtime.launch(counter)
+            os.kill(pid := pid_of(kernel, 0), signal.SIGSTOP)
+            try:
+                with pytest.raises(rk.DeviceFaultError, match="silent"):
+                    kernel.call("add", 1)
+                assert kernel.call("add", 2) == 2
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGCONT)
 
     def test_a_map_fails_when_its_worker_dies_and_none_of_it_is_repeated(self, nodes):
         with Runtime("cpu", workers=1) as runtime:

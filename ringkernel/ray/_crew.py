@@ -9,6 +9,7 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from .._backends.tenants import Deadline
 from .._errors import BackendUnavailableError, KernelTerminatedError
+from .._supervisor import Policy
 from ._future import Errands
 from ._link import Link
 from ._shard import remaining
@@ -23,16 +24,8 @@ def resource_of(backend: str) -> str:
 
 
 class Crew:
-    def __init__(
-        self,
-        backend: Literal["cuda", "cpu"],
-        count: int,
-        max_restarts: int,
-        restart_window: float,
-        stall_timeout: float | None,
-    ) -> None:
-        self.backend, self.stall_timeout = backend, stall_timeout
-        self.max_restarts, self.restart_window = max_restarts, restart_window
+    def __init__(self, backend: Literal["cuda", "cpu"], count: int, policy: Policy) -> None:
+        self.backend, self.policy = backend, policy
         self.lock = threading.Lock()
         self.settled = threading.Condition(self.lock)
         self.is_closed = False
@@ -58,7 +51,7 @@ class Crew:
             max_restarts=0,
             max_task_retries=0,
             enable_task_events=False,
-        ).remote(self.backend, self.stall_timeout)
+        ).remote(self.backend, self.policy.stall_timeout)
 
     def _start_all(self, count: int) -> list[tuple[Any, str]]:
         actors = [self._start() for _ in range(count)]

@@ -141,7 +141,7 @@ class Link:
                     size += order.size
             self._batch = pickle.dumps((next(self._numbers), entries), 5)
         answers, began = self._start(self._batch), time.monotonic()
-        stall = math.inf if self._crew.stall_timeout is None else self._crew.stall_timeout
+        stall = self._crew.policy.stall_timeout or math.inf
         limit = stall + _SILENCE + len(self._batch) / _SLOWEST_BYTES_A_SECOND
         while ray.is_initialized() and not self._crew.is_closed:
             try:

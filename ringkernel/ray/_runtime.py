@@ -15,13 +15,16 @@ from typing import Any, Literal, Self
 
 import ray
 
+from .._autosave import check_autosave
+from .._backends import check_choice
 from .._checkpoint_file import Checkpoint, File, load
 from .._checkpoints import check_fits
 from .._definitions import Actor
 from .._errors import BackendUnavailableError, LaunchError
+from .._launcher import _look_up
 from .._lifecycle import DRAIN_PATIENCE, Status
 from .._plan import DEFAULT_IDLE, DEFAULT_LEASE, MAX_INSTANCES, Sync
-from .._runtime import _look_up
+from .._supervisor import Policy
 from .._types import tensors_in
 from . import _connection
 from ._checkpoints import part_of
@@ -47,21 +50,13 @@ class Runtime:
         *,
         workers: int | None = None,
         max_restarts: int = 3,
-        restart_window: float = 60,
+        restart_window: float | None = 60,
         stall_timeout: float | None = 10,
     ) -> None:
-        source = "backend" if backend is not None else "RINGKERNEL_BACKEND"
-        asked = backend if backend is not None else os.environ.get("RINGKERNEL_BACKEND") or "auto"
-        if asked not in ("auto", "cuda", "cpu"):
-            raise ValueError(f"{source} must be 'auto', 'cuda' or 'cpu', not {asked!r}")
+        asked = check_choice(backend, ())
         if workers is not None and not _is_count(workers, 1):
             raise ValueError(f"workers must be a number from 1, not {workers!r}")
-        if not _is_count(max_restarts, 0):
-            raise ValueError(f"max_restarts must be a number from 0, not {max_restarts!r}")
-        if not _is_time(restart_window):
-            raise ValueError(f"restart_window must be above 0 seconds, not {restart_window!r}")
-        if stall_timeout is not None and not _is_time(stall_timeout):
-            raise ValueError(f"stall_timeout must be above 0 seconds, not {stall_timeout!r}")
+        (policy := Policy(max_restarts, restart_window, stall_timeout)).check()
 
         self._lock = threading.RLock()
         self._numbers = itertools.count(1)
@@ -74,7 +69,7 @@ class Runtime:
             if _connection.connect(workers or 1, 0 if asked == "cpu" else None):
                 undo.callback(_connection.disconnect)
             chosen, count = _choose_workers(asked, workers)
-            self._crew = Crew(chosen, count, max_restarts, restart_window, stall_timeout)
+            self._crew = Crew(chosen, count, policy)
             undo.callback(self._crew.close)
             atexit.register(self._at_exit)  # After Ray's own, so it runs before that.
             undo.callback(atexit.unregister, self._at_exit)
@@ -249,10 +244,6 @@ def _is_count(value: object, least: int, most: float = math.inf) -> bool:
     return is_integer and least <= int(value) <= most  # type: ignore[call-overload]
 
 
-def _is_time(value: object) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value) > 0
-
-
 def _choose_workers(asked: str, workers: int | None) -> tuple[Literal["cuda", "cpu"], int]:
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     has_gpus = any(node.get("GPU", 0) >= 1 for node in nodes)
@@ -285,8 +276,7 @@ def _check_launch(actor: Actor, instances: int | None, checkpoint_every: float |
             )
     if instances is not None and not _is_count(instances, 1, MAX_INSTANCES):
         raise LaunchError(f"instances must be from 1 to {MAX_INSTANCES:,}, not {instances!r}")
-    if checkpoint_every is not None and not _is_time(checkpoint_every):
-        raise LaunchError(f"checkpoint_every must be above 0 seconds, not {checkpoint_every!r}")
+    check_autosave(checkpoint_every, None, is_supervised=True)
 
 
 def _asks_its_number(actor: Actor) -> bool:

@@ -174,16 +174,14 @@ class Shard:
 
     def restart(self, cause: str) -> None:
         """After its worker has died and its orders have failed."""
-        crew, now = self.spread.crew, time.monotonic()
-        while self._crashes and self._crashes[0] < now - crew.restart_window:
+        (most, window, _), now = self.spread.crew.policy, time.monotonic()
+        while window and self._crashes and self._crashes[0] < now - window:
             self._crashes.popleft()
         self._crashes.append(now)
         self.is_up, self.last_cause, self.checkpoint_due = False, cause, math.inf
-        if len(self._crashes) > crew.max_restarts:
-            self.spread.end(
-                f"{cause}, and it may restart only {crew.max_restarts} times "
-                f"in {crew.restart_window:g} s"
-            )
+        if len(self._crashes) > most:
+            within = f" in {window:g} s" if window else ""
+            self.spread.end(f"{cause}, and it may restart only {most} times{within}")
         if self.spread.is_ended:
             return
         self.restarts += 1

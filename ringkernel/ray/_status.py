@@ -13,12 +13,6 @@ _PATIENCE = 1.0
 _ENDING_PATIENCE = 5.0
 
 
-@dataclasses.dataclass(frozen=True)
-class _Status(Status):
-    restarts: int = 0
-    lost: int = 0
-
-
 def status_of(spread: Spread) -> Status:
     """It waits for no message, and for no worker that is slow to answer."""
     crew, futures = spread.crew, []
@@ -33,15 +27,16 @@ def status_of(spread: Spread) -> Status:
     with crew.lock:
         shards = spread.shards
         seen = [shard.seen for shard in shards if shard.seen]
-        is_well = all(shard.is_up for shard in shards) and all(s.state == "active" for s in seen)
-        state: State = "active" if is_well and not silent else "stalled"
+        state: State = "active"
         if spread.is_ended:
             state = "faulted" if spread.fault else "terminated"
-        return _Status(
+        elif not all(shard.is_up for shard in shards):
+            state = "restarting"
+        elif silent or any(each.state != "active" for each in seen):
+            state = "stalled"
+        return dataclasses.replace(
+            spread.first_status,
             state=state,
-            mode=spread.first_status.mode,
-            mode_reason=spread.first_status.mode_reason,
-            sync=spread.first_status.sync,
             resident=not spread.is_ended and any(each.resident for each in seen),
             queued=sum(shard.queued for shard in shards),
             handled=sum(shard.handled for shard in shards),
@@ -55,15 +50,14 @@ def status_of(spread: Spread) -> Status:
 
 def terminate(spread: Spread, drain: bool, timeout: float | None) -> None:
     """If it is interrupted while it drains, the kernel goes on as it was."""
-    crew = spread.crew
-    Deadline(timeout)
+    crew, deadline = spread.crew, Deadline(timeout)
     crew.check_local(spread.about)
     with crew.lock:
         spread.closers += 1
         crew.settled.notify_all()
     try:
         if drain:
-            _drain(spread, timeout)
+            _drain(spread, deadline)
         with crew.lock:
             spread.is_terminated = True
             spread.end()
@@ -73,8 +67,8 @@ def terminate(spread: Spread, drain: bool, timeout: float | None) -> None:
             spread.closers -= 1
 
 
-def _drain(spread: Spread, patience: float | None) -> None:
-    deadline, progress = Deadline(patience), None
+def _drain(spread: Spread, deadline: Deadline) -> None:
+    progress = None
     while True:
         with spread.crew.lock:
             if spread.crew.settled.wait_for(spread.is_idle, deadline.remaining(0.1)):
@@ -82,6 +76,6 @@ def _drain(spread: Spread, patience: float | None) -> None:
         status_of(spread)  # A worker's own count moves in the middle of a chunk too.
         before, progress = progress, [(s.handled, s.seen and s.seen.handled) for s in spread.shards]
         if before not in (None, progress):
-            deadline = Deadline(patience)
+            deadline = Deadline(deadline.timeout)
         elif deadline.remaining() == 0:
             return

@@ -74,7 +74,7 @@ class Worker:
         faults = [str(error) for _, error, _ in answers if isinstance(error, DeviceFaultError)]
         answers = [each for each in answers if not isinstance(each[1], DeviceFaultError)]
         self._hosts = {key: host for key, host in self._hosts.items() if not host.is_gone}
-        return answers, faults[0] if faults else None if answers else self._find_fault()
+        return answers, faults[0] if faults else self._find_fault()
 
     def _publish(self, answers: list[Answer]) -> None:
         with self._changed:
@@ -84,7 +84,8 @@ class Worker:
 
     def _find_fault(self) -> str | None:
         for life in (host.kernel._life for host in self._hosts.values() if host.kernel):
-            if life.channel.error:
+            # What it still owes may hold replies from before the fault, and brings the fault too.
+            if life.channel.error and not self._owed and not self._answers:
                 return str(life.refusal())
             limit = self._stall_timeout
             if limit is not None and not life.channel.ended and life.channel.stalled_for > limit:
