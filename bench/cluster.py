@@ -41,6 +41,22 @@ class Bare:
         return (2 * np.frombuffer(request, "f4")).tobytes()
 
 
+class Wrapper:
+    """Shows what is the kernel's own time, and what is ringkernel.ray's."""
+
+    def __init__(self, actor: rk.Actor) -> None:
+        self._runtime = rk.Runtime("cpu")
+        self._kernel = self._runtime.launch(actor)
+
+    def double_bytes(self, request: bytes) -> Any:
+        return self._kernel.call("double", np.frombuffer(request, "f4")).tobytes()
+
+
+def in_bytes(actor: Any) -> Call:
+    send = actor.double_bytes.remote
+    return lambda _, request: np.frombuffer(ray.get(send(request.tobytes())), "f4")
+
+
 def latency(call: Call) -> Case:
     def case(count: int) -> Any:
         time.sleep(0.15)  # Until the kernel parks, it spins on a core that a peer could use.
@@ -73,10 +89,8 @@ def compare(runtime: Runtime, scale: float) -> dict[str, Any]:
     plain = ray.remote(Bare).remote()
     # What ringkernel does to make Ray quicker, a user of Ray can do too.
     tuned = ray.remote(enable_task_events=False)(Bare).remote()
+    wrapper = ray.remote(enable_task_events=False)(Wrapper).remote(DOUBLER)
     double, double_bytes = plain.double.remote, tuned.double_bytes.remote
-
-    def tuned_call(_: str, request: Any) -> Any:
-        return np.frombuffer(ray.get(double_bytes(request.tobytes())), "f4")
 
     def tuned_stream(requests: Any) -> Any:
         replies = ray.get([double_bytes(request.tobytes()) for request in requests])
@@ -88,7 +102,8 @@ def compare(runtime: Runtime, scale: float) -> dict[str, Any]:
     calls: dict[str, Call] = {
         "ringkernel, call": kernel.call,
         "bare actor, arrays": lambda _, request: ray.get(double(request)),
-        "bare actor, bytes and no task events": tuned_call,
+        "bare actor, bytes and no task events": in_bytes(tuned),
+        "the same around a local kernel": in_bytes(wrapper),
     }
     rows = table({name: latency(call) for name, call in calls.items()}, 4000 * scale, rounds=20)
     ours = rows["ringkernel, call"]["p50"]
