@@ -136,7 +136,7 @@ def test_arrays_in_the_state_move_with_it_and_mapped_ones_stay_shared(pair):
 
 @pytest.mark.parametrize("isolation", [None, "process"])
 def test_callers_see_only_a_pause(pair, mode, isolation):
-    kernel, total = pair(isolation=isolation).launch(counter, mode=mode, capacity=16), 0
+    kernel, total = pair(isolation=isolation).launch(counter, mode=mode, capacity=16, threads=32), 0
     with shuttling(kernel) as moves:
         while len(moves) < 12:
             futures = [kernel.submit("add", 1) for _ in range(40)]
@@ -163,7 +163,7 @@ def test_both_ends_of_a_busy_route_can_migrate(pair, peer_access):
 
 def test_no_request_takes_an_array_to_the_wrong_device(pair):
     runtime = pair()
-    kernel = runtime.launch(summer, device=0, active=False)
+    kernel = runtime.launch(summer, device=0, active=False, threads=32, capacity=16)
     buffers = [runtime.array([device], "f4", device=device) for device in runtime.devices]
     future = kernel.submit("sum", buffers[0])
     with pytest.raises(rk.LaunchError, match="messages with Tensors"):

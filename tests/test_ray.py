@@ -71,6 +71,23 @@ def test_with_no_cluster_a_local_ray_starts_on_loopback_and_ends_with_its_last_r
     """)
 
 
+@pytest.mark.gpu
+def test_a_worker_on_a_gpu_comes_back_from_an_illegal_address():
+    run_python("""
+        import ray_helpers, ringkernel.ray
+        with ringkernel.ray.Runtime() as runtime:
+            assert (runtime.backend, runtime.workers) == ("cuda", rk.cuda_device_count())
+            kernel = runtime.launch(counter, instances=8)
+            kernel.map("add", np.ones(8000, "i8"), instances=np.arange(8000) % 8)
+            kernel.checkpoint()
+            kernel[0].send("poke", 8)
+            eventually(lambda: kernel[0].submit("add", 0).exception())
+            assert kernel.broadcast("add", 1).tolist() == [1001] * 8
+            assert kernel.status().restarts == 1
+            ray_helpers.check_keeps_to_loopback()
+    """)
+
+
 def test_kernels_fault_if_ray_is_shut_down_under_them_and_no_other_ray_starts():
     run_python("""
         import ray_helpers, ray, ringkernel.ray

@@ -78,7 +78,7 @@ def test_a_client_has_the_kernels_calls(launch, path, caplog):
 @pytest.mark.parametrize("idle", [0, 0.01])
 def test_payloads_of_any_size_come_back_whole_and_in_order(runtime, path, idle):
     sizes = st.sampled_from([0, 256, 288, 5000, 100_000]).flatmap(lambda n: st.integers(0, n))
-    kernel = runtime.launch(service, capacity=4)
+    kernel = runtime.launch(service, capacity=4, threads=32)
     with kernel.serve(path, idle=idle), rk.connect(path) as client:
 
         @given(st.lists(sizes, max_size=30))
@@ -112,7 +112,7 @@ def test_a_client_that_is_killed_or_stops_reading_harms_no_other(runtime, path):
         while True:
             client.submit("echo", bytes(100_000))
     """
-    kernel = runtime.launch(service, capacity=8)
+    kernel = runtime.launch(service, capacity=8, threads=32)
     with kernel.serve(path) as server, rk.connect(path) as client:
         for stop in (signal.SIGKILL, signal.SIGSTOP):
             (process := start_python(code)).stdout.readline()
@@ -161,7 +161,7 @@ class RawClient:
 
 
 def test_a_bad_header_fails_its_own_message_and_no_pointer_gets_through(runtime, path):
-    kernel, victim = runtime.launch(service), runtime.array([5], "f4")
+    kernel, victim = runtime.launch(service, threads=32), runtime.array([5], "f4")
     pointer = np.frombuffer(victim._view, "u4").tolist()
     outside = {"flags": WIRE["kOutside"]}
     with kernel.serve(path, idle=None), rk.connect(path) as client:
