@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import os
 import threading
 import weakref
@@ -29,6 +28,7 @@ from ._lifecycle import DRAIN_PATIENCE, Lifecycle, Status, log
 from ._modules import Module
 from ._plan import DEFAULT_IDLE, DEFAULT_LEASE, Sync
 from ._profile import Profile, Timer
+from ._registry import Registry
 from ._site import Site
 from ._supervisor import Policy, Supervisor
 
@@ -70,10 +70,7 @@ class Runtime:
             self._site = Site(backends, peer_access=peer_access, is_supervised=False)
         else:
             raise ValueError(f"isolation must be None or 'process', not {isolation!r}")
-        self._numbers = itertools.count(1)
-        # A kernel that was given a name stays until terminated. Any other ends with its handle.
-        self._handles: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
-        self._named: dict[str, Kernel] = {}
+        self._kernels = Registry[Kernel](self._site.lock, lambda kernel: kernel._life.terminated)
 
     @property
     def backend(self) -> str:
@@ -135,12 +132,9 @@ class Runtime:
         loaded.
         """
         self._site.check_open()
-        if name is not None and (not isinstance(name, str) or not name):
-            raise LaunchError(f"name must be a string that is not empty, not {name!r}")
-        stem = actor if isinstance(actor, str) else "kernel"
-        label = name or self._unused_name(stem)
+        label = self._kernels.name_for(actor, name)
         try:
-            self._find_rival(label, replace)
+            self._kernels.rival(label, replace)
             check_autosave(checkpoint_every, checkpoint_to, self._site.is_supervised)
             launcher = Launcher(
                 label,
@@ -159,13 +153,11 @@ class Runtime:
                 idle=idle,
             )
             # The kernel that is replaced goes last, so that a launch that fails leaves it running.
-            rival = self._find_rival(label, replace)
+            rival = self._kernels.rival(label, replace)
             life = launcher.place(self._site, device, rival._life.channel if rival else None)
-            kernel = self._install(life, replace)
+            kernel = self._install(life, replace, was_named=bool(name))
         except (LaunchError, MemoryError) as error:
             raise LaunchError(f"cannot launch kernel {label!r}: {error}") from error.__cause__
-        if name:
-            self._named[name] = kernel
         if checkpoint_every is not None:
             start_autosave(life, checkpoint_every, checkpoint_to)
         if active:
@@ -182,7 +174,7 @@ class Runtime:
 
         return await _aio.in_thread(functools.partial(self.launch, actor, **options), end)
 
-    def _install(self, life: Lifecycle, replace: bool) -> Kernel:
+    def _install(self, life: Lifecycle, replace: bool, *, was_named: bool) -> Kernel:
         site = self._site
         try:
             life.open_console(life.plan)
@@ -191,9 +183,9 @@ class Runtime:
             kernel = Kernel(life, site)
             with site.lock:
                 site.check_open()
-                rival = self._find_rival(life.name, replace)
+                rival = self._kernels.rival(life.name, replace)
                 site.add(life)
-                self._handles[life.name] = kernel
+                self._kernels.add(life.name, kernel, was_named=was_named)
             with life.memory_lock:
                 site.announce(life)
         except BaseException:
@@ -203,39 +195,17 @@ class Runtime:
             rival.terminate()
         return kernel
 
-    def _unused_name(self, stem: str) -> str:
-        names = (f"{stem}-{number}" for number in self._numbers)
-        return next(name for name in names if name not in self._handles)
-
-    def _find_rival(self, name: str, replace: bool) -> Kernel | None:
-        rival = self._kernels().get(name)
-        if rival and not replace:
-            raise LaunchError("that name is in use; pass replace=True to terminate its kernel")
-        return rival
-
-    def _kernels(self) -> dict[str, Kernel]:
-        """Those that have not been terminated. One that has faulted stays until then."""
-        with self._site.lock:
-            for name, kernel in list(self._handles.items()):
-                if kernel._life.terminated:
-                    del self._handles[name]
-                    self._named.pop(name, None)
-            return dict(self._handles)
-
     def get_kernel(self, name: str) -> Kernel:
         """The kernel with this name. Raises KeyError if there is none."""
-        kernels = self._kernels()
-        if name not in kernels:
-            raise KeyError(f"no kernel is named {name!r}; there are {list(kernels)}")
-        return kernels[name]
+        return self._kernels.get(name)
 
     def list_kernels(self) -> list[str]:
         """The names of the kernels that have not been terminated."""
-        return list(self._kernels())
+        return list(self._kernels.all())
 
     def metrics(self) -> dict[str, Status]:
         """The status of each kernel, by name."""
-        return {name: kernel.status() for name, kernel in self._kernels().items()}
+        return {name: kernel.status() for name, kernel in self._kernels.all().items()}
 
     def connect(
         self,
@@ -375,7 +345,7 @@ class Runtime:
                     self._supervisor.abandon()
                 raise
         self._site.lives()
-        self._kernels()
+        self._kernels.all()
         self._site.network.sweep()
         if self._supervisor:
             self._supervisor.stop()

@@ -8,7 +8,6 @@ import numbers
 import os
 import threading
 import warnings
-import weakref
 from collections.abc import Mapping
 from types import TracebackType
 from typing import Any, Literal, Self
@@ -24,6 +23,7 @@ from .._errors import BackendUnavailableError, LaunchError
 from .._launcher import _look_up
 from .._lifecycle import DRAIN_PATIENCE, Status
 from .._plan import DEFAULT_IDLE, DEFAULT_LEASE, MAX_INSTANCES, Sync
+from .._registry import Registry
 from .._supervisor import Policy
 from .._types import tensors_in
 from . import _connection
@@ -59,12 +59,11 @@ class Runtime:
         (policy := Policy(max_restarts, restart_window, stall_timeout)).check()
 
         self._lock = threading.RLock()
-        self._numbers = itertools.count(1)
         self._closed = False
         self._spreads: list[Spread] = []
-        # A kernel that was given a name stays until terminated. Any other ends with its handle.
-        self._handles: weakref.WeakValueDictionary[str, Kernel] = weakref.WeakValueDictionary()
-        self._named: dict[str, Kernel] = {}
+        self._kernels = Registry[Kernel](
+            self._lock, lambda kernel: kernel._spread.is_terminated or self._closed
+        )
         with contextlib.ExitStack() as undo:
             if _connection.connect(workers or 1, 0 if asked == "cpu" else None):
                 undo.callback(_connection.disconnect)
@@ -110,11 +109,9 @@ class Runtime:
         With `checkpoint_every`, a state that has changed is saved within that many seconds.
         """
         self._check_open()
-        if name is not None and (not isinstance(name, str) or not name):
-            raise LaunchError(f"name must be a string that is not empty, not {name!r}")
-        label = name or self._unused_name(actor if isinstance(actor, str) else "kernel")
+        label = self._kernels.name_for(actor, name)
         try:
-            self._find_rival(label, replace)
+            self._kernels.rival(label, replace)
             definition = _look_up(actor)[0]
             _check_launch(definition, instances, checkpoint_every)
             if restore is not None and state is not None:
@@ -136,10 +133,8 @@ class Runtime:
             spread.first_status = spread.ask(orders, "no launch", None)[0][0]
             with self._lock:
                 self._check_open()
-                rival = self._find_rival(label, replace)
-                kernel = self._handles[label] = Kernel(spread)
-                if name:
-                    self._named[name] = kernel
+                rival = self._kernels.rival(label, replace)
+                self._kernels.add(label, kernel := Kernel(spread), was_named=bool(name))
         except BaseException:
             with self._crew.lock:
                 spread.end()
@@ -169,38 +164,17 @@ class Runtime:
         if self._closed:
             raise LaunchError("the runtime has been shut down")
 
-    def _unused_name(self, stem: str) -> str:
-        names = (f"{stem}-{number}" for number in self._numbers)
-        return next(name for name in names if name not in self._handles)
-
-    def _find_rival(self, name: str, replace: bool) -> Kernel | None:
-        rival = self._kernels().get(name)
-        if rival and not replace:
-            raise LaunchError("that name is in use; pass replace=True to terminate its kernel")
-        return rival
-
-    def _kernels(self) -> dict[str, Kernel]:
-        with self._lock:
-            for name, kernel in list(self._handles.items()):
-                if kernel._spread.is_terminated or self._closed:
-                    del self._handles[name]
-                    self._named.pop(name, None)
-            return dict(self._handles)
-
     def get_kernel(self, name: str) -> Kernel:
         """The kernel with this name. Raises KeyError if there is none."""
-        kernels = self._kernels()
-        if name not in kernels:
-            raise KeyError(f"no kernel is named {name!r}; there are {list(kernels)}")
-        return kernels[name]
+        return self._kernels.get(name)
 
     def list_kernels(self) -> list[str]:
         """The names of the kernels that have not been terminated."""
-        return list(self._kernels())
+        return list(self._kernels.all())
 
     def metrics(self) -> dict[str, Status]:
         """The status of each kernel, by name."""
-        return {name: kernel.status() for name, kernel in self._kernels().items()}
+        return {name: kernel.status() for name, kernel in self._kernels.all().items()}
 
     def shutdown(self, *, drain: bool = True) -> None:
         """Terminate every kernel and worker, and Ray if it was started for this runtime."""
