@@ -9,6 +9,8 @@ NATIVE := $(shell find ringkernel/_native_src -type f) cuda_src/ringkernel/wire.
 ON_DEVICE := $(patsubst %,tests/test_%.py,messages device_code state ptx grid giving_way jobs stencil map instances routes nn ops ops_matrices blas python_handlers debugging checkpoints devices)
 # In these, warps reach one barrier from two places on purpose. synccheck reports that.
 SPLIT_BARRIERS := return_early or skip_a_barrier
+# These kill a process, which is slow under the sanitizer, and run no other device code.
+RESTARTS := a_restart
 SANITIZER := compute-sanitizer --error-exitcode 1 --show-backtrace device
 
 .PHONY: demo test lint sanitize compute-sanitizer
@@ -32,8 +34,8 @@ sanitize: $(INSTALLED)
 
 # Needs a GPU and the CUDA toolkit.
 compute-sanitizer: $(INSTALLED)
-	$(SANITIZER) --tool memcheck $(BIN)/python -m pytest -m gpu $(ON_DEVICE) --relaunch-after-allocating
-	$(SANITIZER) --tool synccheck $(BIN)/python -m pytest -m gpu $(ON_DEVICE) -k "not ($(SPLIT_BARRIERS))"
+	$(SANITIZER) --tool memcheck $(BIN)/python -m pytest -m gpu $(ON_DEVICE) -k "not $(RESTARTS)" --relaunch-after-allocating
+	$(SANITIZER) --tool synccheck $(BIN)/python -m pytest -m gpu $(ON_DEVICE) -k "not ($(RESTARTS) or $(SPLIT_BARRIERS))"
 
 $(INSTALLED): pyproject.toml CMakeLists.txt $(NATIVE)
 	$(PYTHON) -m venv $(VENV)
