@@ -5,8 +5,7 @@ A kernel can outlast the Runtime that launched it, so what it needs of that is k
 
 import os
 import threading
-from collections.abc import Mapping
-from typing import Protocol
+from collections.abc import Callable, Mapping
 
 from ._backends.base import Backend
 from ._backends.tenants import Deadline
@@ -16,11 +15,6 @@ from ._lifecycle import Lifecycle
 from ._network import Network
 
 
-class Observer(Protocol):
-    def follow(self, life: Lifecycle) -> None:
-        """With its memory lock, before a kernel first runs on a device."""
-
-
 class Site:
     def __init__(
         self, backends: Mapping[int, Backend], *, peer_access: bool, is_supervised: bool
@@ -28,7 +22,8 @@ class Site:
         self.process = os.getpid()
         self.lock = threading.RLock()
         self.network = Network()
-        self.observer: Observer | None = None
+        # Called with a kernel's memory lock, before that first runs on a device.
+        self.observer: Callable[[Lifecycle], None] | None = None
         self.is_supervised = is_supervised
         self.is_closed = False
         self.doom: str | None = None  # Why its supervisor has given up.
@@ -59,7 +54,7 @@ class Site:
 
     def announce(self, life: Lifecycle) -> None:
         if observer := self.observer:
-            observer.follow(life)
+            observer(life)
 
     def check_open(self) -> None:
         if os.getpid() != self.process:

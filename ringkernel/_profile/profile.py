@@ -84,7 +84,7 @@ class Profile:
         with site.lock:
             if site.observer or self._start:
                 raise RuntimeError("a runtime has one profile at a time, and each is used once")
-            site.observer = self
+            site.observer = self._follow
         try:
             self._probe()
             lives = site.lives()
@@ -93,7 +93,7 @@ class Profile:
                 self._start, self._is_recording = time.monotonic_ns(), True
                 for life in site.lives():
                     with life.memory_lock:
-                        self.follow(life)
+                        self._follow(life)
             self._activities = list({backend.activity for backend in site.backends()})
             for activity in self._activities:
                 activity.watchers.append(self._recorder)
@@ -102,7 +102,7 @@ class Profile:
             raise
         return self
 
-    def follow(self, life: Lifecycle) -> None:
+    def _follow(self, life: Lifecycle) -> None:
         """With its memory lock, for a kernel that is new to the profile or to its device."""
         with self._lock:
             if not self._is_recording or life.channel.ended:
