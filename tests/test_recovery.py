@@ -384,3 +384,15 @@ def test_at_exit_an_isolated_kernel_finishes_what_it_has_accepted(backend):
         kernel.send("sleep", 0.1), kernel.send("add", 1)
     """
     assert finish(start_python(code, backend)) == ("", "")
+
+
+def test_ctrl_c_at_the_terminal_reaches_only_the_parent(backend):
+    code = """
+        import os
+        os.setpgid(0, 0)
+        kernel = rk.Runtime(isolation="process").launch(counter, state={"total": 1})
+        with pytest.raises(KeyboardInterrupt):
+            os.killpg(0, signal.SIGINT), time.sleep(PATIENCE)
+        print(kernel.call("add", 1), kernel.status().restarts)
+    """
+    assert finish(start_python(code, backend)) == ("2 0\n", "")

@@ -318,3 +318,21 @@ def test_a_client_that_gives_up_on_its_replies_disconnects(runtime, path):
         client.close(timeout=0.01)
         assert "has been closed" in str(future.exception(0))
         eventually(lambda: server.clients == 0)
+
+
+def test_a_forked_child_connects_for_itself_and_leaves_its_parents_server_alone(path):
+    code = f"""
+        import os, sys
+        server = rk.Runtime("cpu").launch(counter).serve({str(path)!r})
+        client = rk.connect(server.path)
+        if not (child := os.fork()):
+            with pytest.raises(rk.KernelTerminatedError, match="connect in this process"):
+                client.call("add", 1)
+            rk.connect(server.path).send("add", 10)  # Exit waits for it.
+            client.close(), server.close()
+            sys.exit()
+        assert os.waitpid(child, 0)[1] == 0
+        print(client.call("add", 1), rk.connect(server.path).call("add", 0))
+    """
+    assert finish(start_python(code)) == ("11 11\n", "")
+    assert not path.exists()
