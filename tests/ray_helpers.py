@@ -50,6 +50,17 @@ def two_nodes():
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def reconnect(cluster):
+    """As a program does that shuts its Ray down and goes on with a new connection."""
+    import ray
+
+    from ringkernel.ray._connection import on_loopback
+
+    ray.shutdown()
+    with on_loopback():
+        ray.init(cluster.address, log_to_driver=False)
+
+
 def family():
     """This process and its descendants, as psutil's. Ray brings psutil."""
     import psutil

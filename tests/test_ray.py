@@ -4,9 +4,12 @@ import asyncio
 import concurrent.futures
 import contextlib
 import io
+import math
 import os
+import pickle
 import signal
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -19,7 +22,7 @@ import ringkernel as rk
 
 ray = import_ray()
 
-from ringkernel.ray import Runtime  # noqa: E402
+from ringkernel.ray import Runtime, _link  # noqa: E402
 
 table = rk.Actor(
     state=[("rows", rk.Tensor("f4", 1)), ("tail", rk.Vector("i4", 4))],
@@ -97,6 +100,26 @@ def test_kernels_fault_if_ray_is_shut_down_under_them_and_no_other_ray_starts():
             kernel.call("add", 1)
         eventually(lambda: kernel.status().state == "faulted")
         assert not ray.is_initialized()
+    """)
+
+
+def test_a_kernel_that_faults_on_a_worker_with_two_parts_of_it_leaves_the_rest_running():
+    run_python("""
+        import os, ray_helpers, ray, ringkernel.ray
+        with ringkernel.ray.Runtime("cpu", workers=3, max_restarts=1) as runtime:
+            ray.cluster_resources = dict  # There is no room for a new worker.
+            kernel = runtime.launch(counter, instances=3)
+            shards = kernel._spread.shards
+            os.kill(ray_helpers.pid_of(kernel, 0), signal.SIGKILL)
+            eventually(lambda: shards[0].restarts and shards[0].is_up)
+            # The part that may restart comes before the one that may not.
+            class Ordered(set):
+                def __iter__(self):
+                    return iter(sorted(set.__iter__(self), key=lambda shard: shard.restarts))
+            shards[0].link.shards = Ordered(shards[0].link.shards)
+            os.kill(ray_helpers.pid_of(kernel, 0), signal.SIGKILL)
+            eventually(lambda: kernel.status().state == "faulted" and runtime.workers == 1)
+            assert runtime.launch(counter).call("add", 1) == 1
     """)
 
 
@@ -195,6 +218,55 @@ class TestMessages:
             while (calls := calls + 1) < 1000:
                 kernel.call("add", 1)
         assert kernel.snapshot()["total"] == calls
+
+    def test_a_call_that_is_interrupted_before_it_is_sent_is_handled_once(
+        self, runtime, monkeypatch
+    ):
+        kernel = runtime.launch(counter)
+
+        def dumps(*arguments):
+            if threading.current_thread() is threading.main_thread():
+                raise KeyboardInterrupt
+            return pickle.dumps(*arguments)
+
+        monkeypatch.setattr(_link, "pickle", types.SimpleNamespace(dumps=dumps, loads=pickle.loads))
+        calls = 0
+        with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            while (calls := calls + 1) < 1000:
+                kernel.call("add", 1)
+        assert kernel.snapshot()["total"] == calls
+        assert kernel.status().queued == 0
+
+    def test_a_call_that_is_interrupted_as_it_ends_gives_its_turn_back(self, runtime, monkeypatch):
+        kernel, crew = runtime.launch(counter), runtime._crew
+        link, lock = kernel._spread.shards[0].link, crew.lock
+
+        class Contended:
+            def __enter__(self):
+                turn = getattr(link._turn, "outcome", None)
+                if turn and not link._batch and not link._sent:
+                    raise KeyboardInterrupt
+                lock.acquire()
+
+            def __exit__(self, *_):
+                lock.release()
+
+        with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+            patch.setattr(crew, "lock", Contended())
+            for _ in range(100):
+                kernel.call("add", 0)
+        assert kernel.call("add", 1, timeout=PATIENCE) == 1
+
+    def test_a_timeout_may_be_huge_but_not_negative(self, runtime):
+        kernel = runtime.launch(counter, capacity=2)
+        for timeout in (math.inf, 1e18):
+            for _ in range(3):
+                future = kernel.submit("sleep", 0.02, timeout=timeout)
+            assert future.result(timeout) is None
+            assert kernel.call("sleep", 0.05, timeout=timeout) is None
+            assert kernel.snapshot(timeout=timeout)["total"] == 0
+        with pytest.raises(ValueError, match="timeout"):
+            kernel.submit("sleep", 0.05).result(-1)
 
     def test_futures_can_be_awaited_and_their_callbacks_can_call(self, runtime):
         kernel, called = runtime.launch(counter), concurrent.futures.Future()
@@ -295,8 +367,9 @@ class TestMessages:
         spread = runtime.launch(counter)._spread
         eventually(spread.is_gone)
 
-    def test_an_actor_that_asks_for_its_number_gets_the_true_one(self, runtime):
-        actor = rk.Actor({"who": rk.Handler("reply = ctx.instance();", reply="i4")})
+    @pytest.mark.parametrize("call", ["ctx.instance()", "ctx.instance ()", "(&ctx)->instance()"])
+    def test_an_actor_that_asks_for_its_number_gets_the_true_one(self, runtime, call):
+        actor = rk.Actor({"who": rk.Handler(f"reply = {call};", reply="i4")})
         assert runtime.launch(actor, instances=5).broadcast("who").tolist() == [0, 1, 2, 3, 4]
 
     def test_a_network_runs_on_every_worker(self, runtime):
@@ -418,3 +491,24 @@ class TestRecovery:
                     mapping.result()
             assert kernel.call("add", 0) == 0
             assert kernel.status().lost == kernel.status().handled - 1
+
+    @pytest.mark.parametrize("ending", ["terminate", "shutdown"])
+    def test_messages_that_wait_for_a_new_worker_fail_when_their_kernel_ends(
+        self, nodes, monkeypatch, ending
+    ):
+        with Runtime("cpu") as runtime:
+            kernel, crew = runtime.launch(counter, instances=2), runtime._crew
+            first, last = crew.links
+            index = [shard.link for shard in kernel._spread.shards].index(last)
+
+            def no_worker(*_):
+                first.thread.join(PATIENCE)
+                return {"CPU": 2}
+
+            monkeypatch.setattr(ray, "cluster_resources", no_worker)
+            monkeypatch.setattr(crew, "_start", lambda: first._actor)
+            os.kill(pid_of(kernel, index), signal.SIGKILL)
+            eventually(lambda: last.is_down)
+            future = kernel[index].submit("add", 1)
+            getattr(kernel if ending == "terminate" else runtime, ending)(drain=False)
+            assert isinstance(future.exception(0), rk.KernelTerminatedError)

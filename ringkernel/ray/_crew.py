@@ -126,6 +126,7 @@ class Crew:
                 link.wake.notify()
         for link in links:
             link.thread.join()
+        for link in links:  # One that was down may have passed orders to one before it.
             with self.lock:
                 orders = link.abandon(None)
             for order in orders:

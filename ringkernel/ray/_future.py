@@ -9,8 +9,17 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from .._aio import from_any_thread
+from .._backends.tenants import Deadline
 from .._errors import KernelTimeoutError
 from .._lifecycle import log
+
+
+def bounded(timeout: float | None) -> float | None:
+    """None in place of a timeout that is too long for a lock."""
+    if timeout is None:
+        return None
+    Deadline(timeout)  # Checks it.
+    return timeout if timeout < threading.TIMEOUT_MAX / 2 else None
 
 
 class Errands:
@@ -49,7 +58,7 @@ class Future(concurrent.futures.Future[Any]):
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         try:
-            error = super().exception(timeout)
+            error = super().exception(bounded(timeout))
         except TimeoutError:
             raise KernelTimeoutError(
                 f"{self._about}: no reply within {timeout:g} s", self

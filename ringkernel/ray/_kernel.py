@@ -19,7 +19,7 @@ from .._errors import KernelTimeoutError, MessageError
 from .._lifecycle import DRAIN_PATIENCE, Status
 from .._types import describe, is_plain
 from ._checkpoints import joined
-from ._future import MessageFuture
+from ._future import MessageFuture, bounded
 from ._map import Mapper, Route
 from ._protocol import CHECKPOINT, MESSAGE, SNAPSHOT, UPDATE, Format
 from ._shard import Order, Shard, Spread, remaining
@@ -64,7 +64,7 @@ class Endpoint:
         self, handler: str, request: Any = None, *, timeout: float | None = None
     ) -> concurrent.futures.Future[Any]:
         """Return a future that can also be awaited. `timeout` bounds the wait for room."""
-        patience = None if timeout is None else remaining(Deadline(timeout))
+        patience = bounded(timeout)
         (route, order), spread = self._prepare(handler, request), self._spread
         future = order.future = MessageFuture(route.about, spread.crew.errands, self)
         with spread.crew.lock:

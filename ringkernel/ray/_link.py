@@ -13,7 +13,6 @@ from ray.exceptions import GetTimeoutError
 
 from .._errors import DeviceFaultError
 from .._lifecycle import log
-from ._protocol import END
 from ._shard import Order, Shard
 
 if TYPE_CHECKING:
@@ -62,10 +61,10 @@ class Link:
                 is_busy = self._turn or self._batch or self._sent or self._fault or self.is_down
                 if is_busy or shard.link is not self or len(self.outbox) > 1 or timeout == 0:
                     return
-                self._turn = order
-                self._sent[order.number] = order
+                batch = pickle.dumps((next(self._numbers), [order.entry]), 5)
+                # Ctrl-C comes in after a call, so there is none until the order is in one place.
+                self._turn, self._batch, self._sent[order.number] = order, batch, order
                 self.outbox.clear()
-                batch = self._batch = pickle.dumps((next(self._numbers), [order.entry]), 5)
             patience = _CALLER_PATIENCE if timeout is None else min(timeout, _CALLER_PATIENCE)
             try:
                 answers = ray.get(self._start(batch), timeout=patience)
@@ -73,9 +72,9 @@ class Link:
                 return
             self._settle(answers)
         finally:
+            if self._turn is order:  # Without the lock, as Ctrl-C can end the wait for that.
+                self._turn = None
             with self._crew.lock:
-                if self._turn is order:
-                    self._turn = None
                 if self.outbox or not order.outcome or self._fault:
                     self.wake.notify()
                     shard.link.wake.notify()
@@ -98,7 +97,7 @@ class Link:
             order.deliver()
         with self._crew.lock:
             for order in orders:
-                del self._sent[order.number]
+                self._sent.pop(order.number, None)  # A shutdown may have abandoned it.
             self._batch, self._fault, self._heard = None, fault, time.monotonic()
 
     def _run(self) -> None:
@@ -167,10 +166,6 @@ class Link:
             orders = self.abandon(cause)
             for shard in list(self.shards):
                 shard.restart(cause)
-            # Shards that have ended need no new worker to tell them so.
-            for order in [order for order in self.outbox if order.verb == END]:
-                self.outbox.remove(order)
-                order.shard.settle(order, None, None)
         for order in orders:
             order.deliver()
         if not (replacement := self._crew.replace(self, cause)):
@@ -179,6 +174,14 @@ class Link:
             self._attach(*replacement)
             self.is_down = False
         return True
+
+    def dismiss(self, shard: Shard) -> None:
+        """With the lock, while it is down. A shard that has ended waits for no new worker."""
+        orders = [order for order in self.outbox if order.shard is shard]
+        self.outbox = collections.deque(order for order in self.outbox if order.shard is not shard)
+        for order in orders:
+            shard.settle(order, shard.spread.refusal(), None)
+            order.deliver()
 
     def abandon(self, cause: str | None) -> list[Order]:
         """With the lock. Fails every order, and returns them to be delivered."""

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends.tenants import Deadline
 from .._chunks import naming
 from .._convert import Array, to_array
 from .._errors import DeviceFaultError, HandlerError, KernelTimeoutError, MessageError
 from .._types import describe
-from ._future import Future
+from ._future import Future, bounded
 from ._protocol import BROADCAST, MAP, Format, Mapped
-from ._shard import Order, Shard, Spread, remaining
+from ._shard import Order, Shard, Spread
 
 _CHUNK_BYTES, _IN_FLIGHT = 2 << 20, 2
 # Chunks start small and grow while they are quick, so that an interrupt leaves little to finish.
@@ -41,7 +40,7 @@ class Mapper:
         if spread.is_ended:
             raise spread.refusal()
         self._spread, self._route, self._out = spread, route, out
-        self._timeout = remaining(Deadline(timeout))
+        self._timeout = bounded(timeout)
         self._restarts = {shard: shard.restarts for shard in spread.shards}
         self._accepted = self._failed = 0
         self._first_failure: HandlerError | None = None

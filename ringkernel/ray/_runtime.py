@@ -259,4 +259,5 @@ def _asks_its_number(actor: Actor) -> bool:
     The library's own actors use it only to tell one instance from another.
     """
     is_the_users = not type(actor).__module__.startswith("ringkernel.") or type(actor) is Actor
-    return is_the_users and actor._mentions(".instance(")
+    spellings = itertools.product((".", ". ", "->", "-> "), ["instance"], ("(", " ("))
+    return is_the_users and any(actor._mentions("".join(words)) for words in spellings)

@@ -22,7 +22,7 @@ from .._errors import (
     RingKernelError,
 )
 from .._lifecycle import Status, log
-from ._future import Future
+from ._future import Future, bounded
 from ._protocol import BROADCAST, CHECKPOINT, END, LAUNCH, MAP, MESSAGE, STATUS, UPDATE
 
 if TYPE_CHECKING:
@@ -263,6 +263,8 @@ class Spread:
             log.error("%s", self.refusal())
         for shard in self.shards:
             shard.put(Order(shard, END))
+            if shard.link.is_down:
+                shard.link.dismiss(shard)
             shard.link.wake.notify()
         self.crew.settled.notify_all()
 
@@ -274,4 +276,4 @@ class Spread:
 
 
 def remaining(deadline: Deadline) -> float | None:
-    return None if deadline.timeout in (None, math.inf) else deadline.remaining()
+    return bounded(deadline.remaining())
