@@ -103,6 +103,22 @@ def test_kernels_fault_if_ray_is_shut_down_under_them_and_no_other_ray_starts():
     """)
 
 
+def test_a_runtime_leaves_a_later_ray_alone_and_its_kernels_fault():
+    run_python("""
+        import ray_helpers, ray, ringkernel.ray
+        first = ringkernel.ray.Runtime("cpu")
+        ray.shutdown()
+        with ray_helpers.two_nodes() as (cluster, _):
+            with ringkernel.ray.Runtime("cpu", workers=1) as second:
+                kernel = second.launch(counter)
+                ray_helpers.reconnect(cluster)
+                with pytest.raises(rk.DeviceFaultError, match="Ray was shut down"):
+                    kernel.call("add", 1, timeout=PATIENCE)
+            first.shutdown()
+            assert ray.is_initialized()
+    """)
+
+
 def test_a_kernel_that_faults_on_a_worker_with_two_parts_of_it_leaves_the_rest_running():
     run_python("""
         import os, ray_helpers, ray, ringkernel.ray

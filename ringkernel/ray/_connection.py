@@ -1,5 +1,6 @@
 """Finds a Ray, or starts one that keeps to this machine."""
 
+import collections
 import contextlib
 import os
 import threading
@@ -19,7 +20,8 @@ _ENVIRONMENT = {
 NO_TPU = {"TPU": 0}
 
 _lock = threading.Lock()
-_users = 0  # Runtimes that share a connection which one of them made.
+# Runtimes that share a connection which one of them made.
+_users: collections.Counter[str | None] = collections.Counter()
 
 
 @contextlib.contextmanager
@@ -40,13 +42,20 @@ def on_loopback() -> Iterator[None]:
         yield
 
 
-def connect(cpus: int, gpus: int | None) -> bool:
-    """False if the connection is the program's own. If True, `disconnect` must follow."""
-    global _users
+def current() -> str | None:
+    """Tells one connection from the next, for a program may shut Ray down and start it again."""
+    if not ray.is_initialized():
+        return None
+    context = ray.get_runtime_context()
+    return f"{context.get_node_id()} {context.get_job_id()}"
+
+
+def connect(cpus: int, gpus: int | None) -> str | None:
+    """None if the connection is the program's own. Otherwise `disconnect` must follow."""
     with _lock:
         if ray.is_initialized():
-            if not _users:
-                return False
+            if not _users[current()]:
+                return None
         elif os.environ.get("RAY_ADDRESS", "") not in ("", "local"):
             ray.init()
         else:
@@ -58,14 +67,13 @@ def connect(cpus: int, gpus: int | None) -> bool:
                     resources=dict(NO_TPU),
                     include_dashboard=False,
                 )
-        _users += 1
-        return True
+        _users[connection := current()] += 1
+        return connection
 
 
-def disconnect() -> None:
+def disconnect(connection: str) -> None:
     """Ray ends only the processes that this one started."""
-    global _users
     with _lock:
-        _users -= 1
-        if not _users:
+        _users[connection] -= 1
+        if not _users[connection] and current() == connection:
             ray.shutdown()

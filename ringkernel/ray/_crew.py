@@ -1,5 +1,6 @@
 """A runtime's workers: starting them, and finding a place for the shards of one that is lost."""
 
+import contextlib
 import os
 import threading
 from typing import Any, Literal
@@ -10,6 +11,7 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from .._backends.tenants import Deadline
 from .._errors import BackendUnavailableError, KernelTerminatedError
 from .._supervisor import Policy
+from . import _connection
 from ._future import Errands
 from ._link import Link
 from ._shard import remaining
@@ -30,6 +32,7 @@ class Crew:
         self.settled = threading.Condition(self.lock)
         self.is_closed = False
         self.process = os.getpid()
+        self._connection = _connection.current()
         self._class = ray.remote(Worker)
         self.links = [Link(self, *worker) for worker in self._start_all(count)]
         self.errands = Errands()
@@ -41,6 +44,17 @@ class Crew:
             raise KernelTerminatedError(
                 f"{about} belongs to the process that this one was forked from"
             )
+
+    def is_connected(self) -> bool:
+        with contextlib.suppress(Exception):  # Ray may be halfway through starting or ending.
+            return _connection.current() == self._connection
+        return False
+
+    def kill(self, actor: Any) -> None:
+        """Never raises: a link's thread must live to fail its orders."""
+        if self.is_connected():
+            with contextlib.suppress(Exception):
+                ray.kill(actor)
 
     def _start(self) -> Any:
         # If Ray restarted or retried, it would repeat messages, and on a worker with no state.
@@ -78,7 +92,7 @@ class Crew:
     def replace(self, link: Link, cause: str) -> tuple[Any, str] | None:
         """A new worker for the link. If the cluster has no room, the others take its shards."""
         deadline, actor, greeting = Deadline(_REPLACEMENT_PATIENCE), None, None
-        while ray.is_initialized() and remaining(deadline) and not self.is_closed:
+        while self.is_connected() and remaining(deadline) and not self.is_closed:
             try:
                 room = ray.cluster_resources().get(resource_of(self.backend), 0)
                 with self.lock:
@@ -95,8 +109,8 @@ class Crew:
                 break
             except RayError:  # Ray may have put it on the node that is dying.
                 actor = None
-        if actor is not None and ray.is_initialized():
-            ray.kill(actor)
+        if actor is not None:
+            self.kill(actor)
         self._retire(link, cause)
         return None
 

@@ -104,6 +104,8 @@ class Future(concurrent.futures.Future[Any]):
 class MessageFuture(Future):
     """Logs a failure that nobody has looked at."""
 
+    _exception = None  # Ctrl-C may cut `__init__` short.
+
     def __del__(self) -> None:
         if self._exception and not self._is_heeded:
             log.warning("%s", self._exception)

@@ -107,9 +107,10 @@ class Link:
                     raise _WorkerLostError(self._fault)
                 self._exchange()
             except Exception as error:
-                if self._crew.is_closed or not self._recover(_explain(error)):
+                reason = _explain(error) if self._crew.is_connected() else "Ray was shut down"
+                if self._crew.is_closed or not self._recover(reason):
                     break
-        self._kill()
+        self._crew.kill(self._actor)
 
     def _take_turn(self) -> bool:
         """Waits until there is something to say or to ask. False once the crew has closed."""
@@ -142,7 +143,7 @@ class Link:
         answers, began = self._start(self._batch), time.monotonic()
         stall = self._crew.policy.stall_timeout or math.inf
         limit = stall + _SILENCE + len(self._batch) / _SLOWEST_BYTES_A_SECOND
-        while ray.is_initialized() and not self._crew.is_closed:
+        while self._crew.is_connected() and not self._crew.is_closed:
             try:
                 return self._settle(ray.get(answers, timeout=_HEARTBEAT))
             except GetTimeoutError:
@@ -152,15 +153,12 @@ class Link:
                     raise _WorkerLostError(f"it was silent for {limit:.0f} s") from None
         raise _WorkerLostError("Ray was shut down")
 
-    def _kill(self) -> None:
-        if ray.is_initialized():
-            ray.kill(self._actor)
-
     def _recover(self, reason: str) -> bool:
         """Brings its shards back on a new worker, or on the others. False if the link is done."""
         cause = f"its worker ({self._name}) was lost: {reason}"
         log.warning("a worker (%s) was lost: %s", self._name, reason)
-        self._kill()  # One that is only out of reach must not go on with what it was sent.
+        # One that is only out of reach must not go on with what it was sent.
+        self._crew.kill(self._actor)
         with self._crew.lock:
             self.is_down, self._batch, self._fault = True, None, None
             orders = self.abandon(cause)

@@ -65,8 +65,8 @@ class Runtime:
             self._lock, lambda kernel: kernel._spread.is_terminated or self._closed
         )
         with contextlib.ExitStack() as undo:
-            if _connection.connect(workers or 1, 0 if asked == "cpu" else None):
-                undo.callback(_connection.disconnect)
+            if connection := _connection.connect(workers or 1, 0 if asked == "cpu" else None):
+                undo.callback(_connection.disconnect, connection)
             chosen, count = _choose_workers(asked, workers)
             self._crew = Crew(chosen, count, policy)
             undo.callback(self._crew.close)
