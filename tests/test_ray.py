@@ -58,6 +58,22 @@ def test_ringkernel_does_not_import_ray_and_says_how_to_get_it():
     """)
 
 
+def test_ctrl_c_never_leaves_a_future_locked():
+    run_python("""
+        from ringkernel.ray._future import Future
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        future = Future("a message", None, None)
+        future.set_result(1)
+        for _ in range(300):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-4)
+                while True:
+                    future.result()
+            except KeyboardInterrupt:
+                assert not future._condition._is_owned()
+    """)
+
+
 def test_with_no_cluster_a_local_ray_starts_on_loopback_and_ends_with_its_last_runtime():
     run_python("""
         import os, ray_helpers, ray, ringkernel.ray

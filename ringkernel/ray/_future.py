@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import functools
+import operator
 import queue
 import threading
 from collections.abc import Callable, Generator
@@ -45,6 +46,16 @@ class Errands:
         self._queue.put(None)
 
 
+class _Condition(threading.Condition):
+    """Entered and left with no Python code, in which Ctrl-C could leave it locked.
+
+    A link's thread would then wait for ever to set the future's result.
+    """
+
+    __enter__ = property(operator.attrgetter("_lock.__enter__"))
+    __exit__ = property(operator.attrgetter("_lock.__exit__"))
+
+
 class Future(concurrent.futures.Future[Any]):
     """A concurrent.futures.Future that can also be awaited."""
 
@@ -52,6 +63,7 @@ class Future(concurrent.futures.Future[Any]):
 
     def __init__(self, about: str, errands: Errands, handle: object) -> None:
         super().__init__()
+        self._condition.__class__ = _Condition
         self._about, self._errands = about, errands
         self._handle = handle  # A kernel with no name lasts as long as its futures.
         self.set_running_or_notify_cancel()
