@@ -32,6 +32,14 @@ class Policy(NamedTuple):
             if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
                 raise ValueError(f"{name} must be None or over 0 seconds, not {seconds!r}")
 
+    def spend_restart(self, times: collections.deque[float]) -> bool:
+        """Adds one to `times`, which holds the recent ones. Returns whether it is allowed."""
+        now = time.monotonic()
+        while times and now - times[0] > (self.restart_window or math.inf):
+            times.popleft()
+        times.append(now)
+        return len(times) <= self.max_restarts
+
 
 class Supervisor:
     def __init__(
@@ -123,7 +131,7 @@ class Supervisor:
         if site.is_closed:
             return self._give_up(cause)
         with Holds([life.channel for life in lives], lambda: None, urgent=True):
-            while self._may_restart():
+            while self._policy.spend_restart(self._restarted_at) and not site.is_closed:
                 for life in lives:
                     life.lose(cause)
                 self.child.kill(cause)
@@ -137,13 +145,6 @@ class Supervisor:
             within = "" if window is None else f" within {window:g} s"
             self._give_up(f"{cause}, and the runtime has used its {count} restarts{within}")
         return None
-
-    def _may_restart(self) -> bool:
-        now, times = time.monotonic(), self._restarted_at
-        while times and now - times[0] > (self._policy.restart_window or math.inf):
-            times.popleft()
-        times.append(now)
-        return len(times) <= self._policy.max_restarts and not self.site.is_closed
 
     def _restart(self, lives: list[Lifecycle]) -> None:
         site, self.child = self.site, self._next_child()

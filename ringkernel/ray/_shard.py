@@ -174,12 +174,10 @@ class Shard:
 
     def restart(self, cause: str) -> None:
         """After its worker has died and its orders have failed."""
-        (most, window, _), now = self.spread.crew.policy, time.monotonic()
-        while window and self._crashes and self._crashes[0] < now - window:
-            self._crashes.popleft()
-        self._crashes.append(now)
+        policy = self.spread.crew.policy
         self.is_up, self.last_cause, self.checkpoint_due = False, cause, math.inf
-        if len(self._crashes) > most:
+        if not policy.spend_restart(self._crashes):
+            most, window = policy.max_restarts, policy.restart_window
             within = f" in {window:g} s" if window else ""
             self.spread.end(f"{cause}, and it may restart only {most} times{within}")
         if self.spread.is_ended:
