@@ -169,6 +169,10 @@ class Handler:
         """Whether a request refers to arrays by other means than a Tensor."""
         return False
 
+    def _refers_to_arrays(self) -> bool:
+        """Such a request means nothing in another process."""
+        return bool(tensors_in(self._request)) or self._writes_arrays()
+
     def __repr__(self) -> str:
         request, reply = (None if t is None else describe(t) for t in (self._request, self._reply))
         return f"<Handler {request} -> {reply}, {self.scope} scope>"

@@ -16,7 +16,7 @@ from .._definitions import Actor, Handler
 from .._errors import LaunchError, MessageError
 from .._lifecycle import Lifecycle
 from .._plan import Plan, plan_launch
-from .._types import DType, Vector, fields_of, tensors_in, vector_of
+from .._types import DType, Vector, fields_of, vector_of
 
 PROTOCOL = 1
 GREETING = b"ringkernel\n"
@@ -49,7 +49,7 @@ def terms_for(life: Lifecycle, chosen: Iterable[str] | None) -> dict[str, Any]:
     withheld = {
         name: "its request refers to arrays on the device, which only the server's process can send"
         for name, handler in handlers.items()
-        if tensors_in(handler._request) or handler._writes_arrays()
+        if handler._refers_to_arrays()
     }
     if chosen is None:
         names = [name for name in handlers if name not in withheld]

@@ -25,7 +25,6 @@ from .._lifecycle import DRAIN_PATIENCE, Status
 from .._plan import DEFAULT_IDLE, DEFAULT_LEASE, MAX_INSTANCES, Sync
 from .._registry import Registry
 from .._supervisor import Policy
-from .._types import tensors_in
 from . import _connection
 from ._checkpoints import part_of
 from ._crew import Crew, resource_of
@@ -243,7 +242,7 @@ def _choose_workers(asked: str, workers: int | None) -> tuple[Literal["cuda", "c
 
 def _check_launch(actor: Actor, instances: int | None, checkpoint_every: float | None) -> None:
     for name, handler in actor.handlers.items():
-        if tensors_in(handler._request) or handler._writes_arrays():
+        if handler._refers_to_arrays():
             raise LaunchError(
                 f"handler {name!r} takes a Tensor, which refers to one device's memory and cannot "
                 "travel to a worker; send the values, or keep the Tensor in the state"
