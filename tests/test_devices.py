@@ -1,5 +1,6 @@
 """Several devices in one runtime. On a GPU they are two numbers for the same card."""
 
+import asyncio
 import contextlib
 import threading
 import time
@@ -118,6 +119,16 @@ def test_migrating_keeps_the_state_the_queue_and_what_was_emitted(pair, mode):
     kernel.migrate(1)
     kernel.call("tick", 1)
     assert [kernel.receive(PATIENCE)[1] for _ in range(2)] == [10, 16]
+
+
+def test_a_kernel_is_migrated_and_saved_from_asyncio(pair, tmp_path):
+    runtime, path = pair(), tmp_path / "saved"
+    kernel = runtime.launch(counter, device=0, state={"total": 10})
+    kernel.call("add", 1)
+    asyncio.run(kernel.amigrate(1, timeout=PATIENCE))
+    assert (kernel.device, kernel.call("add", 1)) == (1, 12)
+    assert asyncio.run(kernel.acheckpoint(path, timeout=PATIENCE)) == 2
+    assert runtime.launch(counter, restore=path).call("add", 0) == 12
 
 
 def test_arrays_in_the_state_move_with_it_and_mapped_ones_stay_shared(pair):
