@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from helpers import PATIENCE, amplifier, counter, eventually
@@ -57,6 +59,23 @@ def test_echo_returns_every_size_up_to_a_mebibyte(launch):
         assert kernel.call("echo", data).tobytes() == data
     with pytest.raises(rk.MessageError, match="1,048,577 elements"):
         kernel.call("echo", bytes((1 << 20) + 1))
+
+
+@pytest.mark.parametrize("threads", [32, 64, 256])
+def test_a_request_is_whole_whatever_the_length_of_the_one_before(runtime, threads):
+    """The kernel polls as much as the last request had, with one warp or with several."""
+    words = rk.Vector("u4", 1024)
+    body = """
+        if (ctx.leader()) reply.resize(request.size());
+        for (int i : ctx.range(request.size())) reply[i] = ~request[i];
+    """
+    handler = rk.Handler(body, request=words, reply=words, scope="block")
+    kernel = runtime.launch(rk.Actor({"invert": handler}), threads=threads)
+    random, lengths = np.random.default_rng(0), [0, 28, 32, 124, 128, 284, 288, 1024]
+    for pair in itertools.product(lengths, repeat=2):
+        for length in pair:
+            request = random.integers(2**32, size=length, dtype="u4")
+            assert np.array_equal(kernel.call("invert", request), ~request)
 
 
 def test_vector_add_equals_numpy(launch):

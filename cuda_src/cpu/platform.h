@@ -48,6 +48,7 @@ inline u32 cycles() { return u32(2 * clock_ns()); }
 inline u64 wall_clock_ns() { return clock_ns(CLOCK_REALTIME); }
 
 inline void relax() { cpu::Self()->yield(true); }
+inline void line_up() { __syncthreads(); }
 inline u32 barrier_count(bool vote) { return cpu::Self()->barrier(!vote); }
 inline void* dynamic_shared() { return cpu::current->dynamic_shared; }
 

@@ -47,6 +47,7 @@ struct Crew {
   const wire::Launch& launch;
   Outcome& outcome;
   Watch& watch;
+  Tracer& tracer;
   Grid<Shape> grid;
 };
 

@@ -33,10 +33,14 @@ RK_DEVICE bool lead(const wire::Launch& launch, Desk<Actor::kInlineReplyBytes>& 
   constexpr u32 kCells = wire::request_cells_for(
       Actor::kInlineRequestBytes, wire::trailer_words(Shape::kInstances > 1, Shape::kHasClock));
   constexpr bool kHasTails = kCells > kWarp;
-  __shared__ Window<kCells> the_window;
-  auto& window = anchored(the_window);
-  __shared__ bool window_is_old;
-  __shared__ Inbox inbox;
+  struct Intake {
+    Window<kCells> window;
+    Inbox inbox;
+  };
+  __shared__ Intake the_intake;
+  Intake& intake = anchored(the_intake);
+  auto& window = intake.window;
+  Inbox& inbox = intake.inbox;
 
   wire::Ledger& ledger = ledger_of(launch);
   wire::Position next = ledger.next;
@@ -65,17 +69,18 @@ RK_DEVICE bool lead(const wire::Launch& launch, Desk<Actor::kInlineReplyBytes>& 
     u64* const slot = request_cells_at(launch, next);
     u64* reply_cells = settled(slot + launch.geometry.request_cells);
     const u32 stamp = next.stamp();
-    Tail<kCells, kThreads> tail(window, slot, stamp);
+    Tail<kCells, kThreads> tail(window, slot, stamp, last_cells);
     if (threadIdx.x < kWarp) {
       const bool wide = next.is_back && last_cells <= kWarp && !Post<Actor>::kSends;
-      const u32 count = poller.wait(next, slot, wide, bays_taken, just_handled, unfinished, source);
+      const u32 count =
+          poller.wait(next, slot, tail, wide, bays_taken, just_handled, unfinished, source);
       if (threadIdx.x == 0) {
         window.count = count;
         window.source = source;
       }
       if (threadIdx.x == 0 && kHasTails) store_volatile(&window.number, number + 1);
-    } else if (last_cells > kWarp) {
-      tail.guess(last_cells, number);
+    } else {
+      tail.help(number);
     }
     __syncthreads();
 
@@ -96,12 +101,13 @@ RK_DEVICE bool lead(const wire::Launch& launch, Desk<Actor::kInlineReplyBytes>& 
       Message<Actor> message(launch, desk, header, window.row(k), from_host ? reply_cells : nullptr,
                              stamp, bays_taken, k == 0);
       unfinished = !message.handle(envelope, around);
-      if (Tracer::is_on(launch) && threadIdx.x == 0) {
+      if (Tracer::writes(launch)) {
         const auto kind = unfinished          ? wire::Event::kGaveWay
                           : message.failure() ? wire::Event::kFailed
                                               : wire::Event::kHandled;
-        Tracer::note_message(launch, kind, header.tag(), from_host ? 0 : inbox.lane_number(source),
-                             from_host ? next.sequence : inbox.sequence(source));
+        around.crew.tracer.note_message(launch, kind, header.tag(),
+                                        from_host ? 0 : inbox.lane_number(source),
+                                        from_host ? next.sequence : inbox.sequence(source));
       }
       if (!unfinished && from_host)
         next.advance(launch.geometry, header.has(wire::Header::kBacklog));
@@ -109,11 +115,11 @@ RK_DEVICE bool lead(const wire::Launch& launch, Desk<Actor::kInlineReplyBytes>& 
       staying = !unfinished && !launch.finish_only;
       if (++k == count || !staying) break;
       // Slow handlers must not keep the kernel from its orders, or past its lease.
-      if (threadIdx.x == 0) window_is_old = cycles() - poller.window_read_at() > kWindowCycles;
+      if (threadIdx.x == 0) window.is_old = cycles() - poller.window_read_at() > kWindowCycles;
       header = {window.headers[k]};
       reply_cells += launch.geometry.slot_cells();
       __syncthreads();
-      if (window_is_old) break;
+      if (window.is_old) break;
     }
   }
 
@@ -145,13 +151,13 @@ RK_DEVICE void follow(const Surroundings<Actor>& around) {
 // The last that block 0 does, once the others have reported.
 template <class Actor>
 RK_DEVICE void sign_off(const wire::Launch& launch, const Desk<Actor::kInlineReplyBytes>& desk,
-                        bool unfinished) {
+                        Tracer& tracer, bool unfinished) {
   wire::Control& control = *(wire::Control*)launch.region;
   wire::Ledger& ledger = ledger_of(launch);
   __syncthreads();
   if (unfinished) copy_units<Actor::Shape::kThreads, 1>(&shelf_of(launch), &desk, sizeof desk);
   if (threadIdx.x != 0) return;
-  Tracer::leave(launch);
+  tracer.leave(launch);
   ledger.unfinished = unfinished;
   if (unfinished) store_relaxed(&control.unfinished, launch.generation);
   store_relaxed(&control.entered, launch.generation);
@@ -163,26 +169,32 @@ RK_DEVICE void sign_off(const wire::Launch& launch, const Desk<Actor::kInlineRep
 template <class Actor>
 RK_DEVICE void serve(const wire::Launch& launch) {
   using Shape = typename Actor::Shape;
-  __shared__ Desk<Actor::kInlineReplyBytes> the_desk;
-  auto& desk = anchored(the_desk);
+  struct Office {
+    Desk<Actor::kInlineReplyBytes> desk;
+    Tracer tracer;
+  };
+  __shared__ Office the_office;
+  Office& office = anchored(the_office);
+  auto& desk = office.desk;
+  Tracer& tracer = office.tracer;
   __shared__ Watch watch;
 
   RK_ASSUME(threadIdx.x < Shape::kThreads);
   typename Actor::Local local;
   poison(&local, sizeof local);
-  Crew<Shape> crew{launch, desk.outcome, watch, {launch, desk.outcome}};
+  Crew<Shape> crew{launch, desk.outcome, watch, tracer, {launch, desk.outcome}};
   const Surroundings<Actor> around{(typename Actor::State*)launch.state,
                                    *(typename Actor::Shared*)dynamic_shared(),
                                    local,
                                    {Emitter(launch, desk.outcome)},
                                    crew};
 
-  if (Shape::kRelay || Shape::kBlocks == 1 || blockIdx.x == 0) Tracer::enter(launch);
+  if (Shape::kRelay || Shape::kBlocks == 1 || blockIdx.x == 0) tracer.enter(launch);
   zero_units<Shape::kThreads>(&desk, sizeof desk);
   if (threadIdx.x == 0) Actor::open(launch, desk.outcome);
   __syncthreads();
   if constexpr (Shape::kRelay) {
-    if (run_leg(around)) sign_off<Actor>(launch, desk, lead(launch, desk, around));
+    if (run_leg(around)) sign_off<Actor>(launch, desk, tracer, lead(launch, desk, around));
     return;
   }
 
@@ -209,7 +221,7 @@ RK_DEVICE void serve(const wire::Launch& launch) {
   if (!leads) return crew.grid.report();
   crew.grid.collect();
   if (threadIdx.x == 0) crew.grid.save();
-  sign_off<Actor>(launch, desk, unfinished);
+  sign_off<Actor>(launch, desk, tracer, unfinished);
 }
 
 }  // namespace rk

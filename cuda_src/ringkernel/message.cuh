@@ -67,38 +67,29 @@ class Message {
     const u8* request;
     if (!stage<typename Handler::Request>(request)) return false;
     void* reply = kOnDesk ? (void*)desk_.reply : (void*)launch_.reply_staging;
-    Tracer::begin_body(launch_, Shape::kRelay && desk_.outcome.leg);
+    Tracer& tracer = around.crew.tracer;
+    tracer.begin_body(launch_, Shape::kRelay && desk_.outcome.leg);
     if constexpr (kOnGrid) {
       run_on_grid<Handler>(request, around);
     } else {
       run_body<Handler>(request, reply, around);
     }
-    Tracer::end_body(launch_);
+    tracer.end_body(launch_);
     if constexpr (Handler::kBudget != 0) {
       if (threadIdx.x < kWarp)
-        Outbox<Shape>::get().flush(launch_, desk_.outcome, Handler::kWritesTensors);
+        Outbox<Shape>::get().flush(launch_, desk_.outcome, tracer, Handler::kWritesTensors);
     }
-    const u32 flags = desk_.outcome.flags;
     writes_tensors_ = Handler::kWritesTensors;
-    finished_ = (flags & (Outcome::kUnfinished | Outcome::kStranded)) != Outcome::kUnfinished;
-    if (__builtin_expect(!finished_, 0)) {
+    typename Reply::Lengths lengths, touched;
+    const bool fits = Reply::measure(reply, lengths, touched);
+    const u32 flags = desk_.outcome.flags;
+    const bool has_payload = !flags && fits && !header_.has(wire::Header::kOneWay);
+    commit<Reply>((const u8*)reply, lengths, has_payload);
+    if (!has_payload && !(finished_ = answer_with_status(flags, fits))) {
       __syncthreads();
       return true;
     }
-
-    typename Reply::Lengths lengths, touched;
-    const bool fits = Reply::measure(reply, lengths, touched);
     if (threadIdx.x == 0) Reply::expect_clean((const u8*)reply, touched);
-    if (__builtin_expect(!flags && fits && !header_.has(wire::Header::kOneWay), 1)) {
-      commit<Reply>((const u8*)reply, lengths);
-    } else if (flags & Outcome::kFailed) {
-      publish(wire::Header::make(wire::kFailed, 4, stamp_), u32(desk_.outcome.code));
-    } else if (flags) {
-      const u32 status = flags & Outcome::kStranded ? wire::kStranded : wire::kMissent;
-      publish(wire::Header::make(status, 0, stamp_), 0);
-    } else {
-      publish(wire::Header::make(fits ? wire::kOk : wire::kOverflow, 0, stamp_), 0);
-    }
 
     // Zeroing after the reply has left keeps it off the next message's round trip.
     __syncthreads();
@@ -175,9 +166,23 @@ class Message {
     return true;
   }
 
+  // Sends the reply, if it `is_wanted`.
   template <class Reply>
-  RK_DEVICE void commit(const u8* reply, const typename Reply::Lengths& lengths) {
+  RK_DEVICE void commit(const u8* reply, const typename Reply::Lengths& lengths, bool is_wanted) {
     const u32 bytes = Reply::size(lengths);
+    constexpr u32 kWords = (Reply::kBytes + 3) / 4;
+    if constexpr (Reply::kVectors == 0 && 0 < kWords && kWords <= kThreads) {
+      // A word for each thread, read before it is known to be wanted: no load waits for another,
+      // and there is no branch.
+      const wire::Header header = wire::Header::make(wire::kOk, bytes, stamp_);
+      const u32 word = settled(((const Word*)reply)[least(threadIdx.x, kWords - 1)]);
+      const bool fenced = must_fence();
+      if (is_wanted && threadIdx.x < kWords && !(fenced && threadIdx.x == 0))
+        store_relaxed(reply_cells_ + threadIdx.x, wire::make_cell(word, header));
+      if (is_wanted && fenced) publish(header, word);
+      return;
+    }
+    if (!is_wanted) return;
     if (bytes <= Actor::kInlineReplyBytes) {
       // The first cell goes out in the same stores as the others, unless it needs a fence.
       const wire::Header header = wire::Header::make(wire::kOk, bytes, stamp_);
@@ -201,6 +206,19 @@ class Message {
     });
     __syncthreads();
     publish(wire::Header::make(wire::kOk | wire::Header::kOutside, 4, stamp_), round_up(bytes, 4));
+  }
+
+  // For a message whose sender gets no payload. False, with nothing sent, if it is unfinished.
+  RK_DEVICE bool answer_with_status(u32 flags, bool fits) {
+    if ((flags & (Outcome::kUnfinished | Outcome::kStranded)) == Outcome::kUnfinished) return false;
+    const bool failed = flags & Outcome::kFailed;
+    const u32 status = failed                       ? wire::kFailed
+                       : flags & Outcome::kStranded ? wire::kStranded
+                       : flags                      ? wire::kMissent
+                       : fits                       ? wire::kOk
+                                                    : wire::kOverflow;
+    publish(wire::Header::make(status, 4 * failed, stamp_), failed ? u32(desk_.outcome.code) : 0);
+    return true;
   }
 
   RK_DEVICE void refuse() { publish(wire::Header::make(wire::kMalformed, 0, stamp_), 0); }

@@ -87,7 +87,8 @@ class Outbox {
   }
 
   // `must_release` says that the receiver may read what the body wrote to Tensors.
-  RK_DEVICE void flush(const wire::Launch& launch, const Outcome& outcome, bool must_release) {
+  RK_DEVICE void flush(const wire::Launch& launch, const Outcome& outcome, Tracer& tracer,
+                       bool must_release) {
     const u32 count = count_;
     for (u32 k = 0; k < count; ++k) {
       const Letter& letter = letters_[k];
@@ -96,8 +97,8 @@ class Outbox {
         const wire::Route& route = routes_[r];
         if (!route.carries(letter.outlet, outcome.instance)) continue;
         deliver(letter, route, outcome.clock, must_release);
-        if (Tracer::is_on(launch))
-          Tracer::note_send(launch, route.tag, lanes_[route.lane].number, sent_[route.lane] - 1);
+        if (Tracer::writes(launch))
+          tracer.note_send(launch, route.tag, lanes_[route.lane].number, sent_[route.lane] - 1);
         is_routed = true;
       }
       if (!is_routed && threadIdx.x == 0) atomicAdd(&ledger_of(launch).dropped, 1ull);

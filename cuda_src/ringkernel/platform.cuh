@@ -14,9 +14,9 @@
 #define RK_UNROLL _Pragma("unroll")
 #define RK_NO_UNROLL _Pragma("unroll 1")
 #define RK_APART __device__ __noinline__
-#define RK_ENTRY(threads, blocks_together, Parameter, name)                                \
-  extern "C" __global__ __launch_bounds__(threads, blocks_together) void ringkernel_serve( \
-      const __grid_constant__ Parameter name)
+#define RK_ENTRY(threads, blocks_together, Parameter, name) \
+  extern "C" __global__ __launch_bounds__(                  \
+      threads, blocks_together) void ringkernel_serve(const __grid_constant__ Parameter name)
 
 namespace rk {
 
@@ -84,6 +84,9 @@ RK_DEVICE u64 wall_clock_ns() { return clock_ns(); }
 // Every spin calls this. A poll over PCIe is slow enough by itself.
 RK_DEVICE void relax() {}
 
+// For a clock that times a whole block. Warps leave a barrier together, and fibers do not.
+RK_DEVICE void line_up() {}
+
 // A block barrier that returns how many voted yes. Whole warps may reach it from different places,
 // as a producer and a consumer do. It is the aligned kind, which also brings a diverged warp
 // together.
@@ -109,7 +112,8 @@ RK_DEVICE u64 settled(u64 value) {
 }
 
 // A variable in shared memory, with its address kept in a register. Otherwise the address is worked
-// out at each use from a special register, which is slow to read.
+// out at each use from a special register, which is slow to read. One struct of several variables
+// needs only one register.
 template <class T>
 RK_DEVICE T& anchored(T& variable) {
   const u32 zero = u32(clock_ns() >> 63);

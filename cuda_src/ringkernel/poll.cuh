@@ -17,6 +17,8 @@ constexpr u32 kPollsPerLook = 8;
 
 template <u32 kCells, class Actor>
 class Poller {
+  using Tail = rk::Tail<kCells, Actor::Shape::kThreads>;
+
  public:
   RK_DEVICE Poller(const wire::Launch& launch, const wire::Ledger& ledger, Window<kCells>& window,
                    Post<Actor>& post)
@@ -29,8 +31,8 @@ class Poller {
   // window. Returns how many, or zero if the kernel must leave. `wide` says that several may be
   // there. A launch always gets one look, however short its lease. `source` is that of the last
   // message, which may be unfinished, and becomes that of the next.
-  RK_DEVICE u32 wait(const wire::Position& next, const u64* slot, bool wide, u64 bays_taken,
-                     bool just_handled, bool is_resuming, u32& source) {
+  RK_DEVICE u32 wait(const wire::Position& next, const u64* slot, Tail& tail, bool wide,
+                     u64 bays_taken, bool just_handled, bool is_resuming, u32& source) {
     if (just_handled) {
       active_at_ = clock_ns();
       if (has_passed(active_at_ - entered_at_, launch_.lease_ns)) return 0;
@@ -42,8 +44,7 @@ class Poller {
         return 1;
       }
       const u64 order = load_relaxed(&control().evict + lane() % 2);
-      const u32 polls = parking || launch_.idle_ns == 0 || post_.has_inlets() ? 1 : kPollsPerLook;
-      u32 count = wide ? look_wide(slot, next) : look(slot, next.stamp(), polls);
+      u32 count = wide ? look_wide(slot, next) : look(slot, tail, next.stamp(), 1);
       if (__ballot_sync(kAllLanes, order >= launch_.generation) & 1) {
         // The last look may have found a message whose sender came too early to see `parked`.
         if (parking && lane() == 0) store_relaxed(&control().parked, 0);
@@ -53,17 +54,22 @@ class Poller {
         __syncwarp();
         count = post_.admits(wire::Header{window_.headers[0]}.tag());
       }
-      if (Actor::kHasBays) {
-        // A bay is written only if this test passes, which keeps those stores behind this load.
-        const u64 in_use = bays_taken - __shfl_sync(kAllLanes, order, 1);
-        count = u32(least<u64>(count, launch_.geometry.bay_count - in_use));
-      }
+      // A bay is written only if this allows it, which keeps those stores behind the load.
+      const u32 room = Actor::kHasBays ? launch_.geometry.bay_count -
+                                             u32(bays_taken - __shfl_sync(kAllLanes, order, 1))
+                                       : kWindowSlots;
+      if (Actor::kHasBays) count = least(count, room);
       if (count) {
         if (parking || !just_handled) announce_staying(parking);
         return count;
       }
       if (parking) return 0;
       if (wide) continue;  // That look misses a request of several rows.
+      // What these polls find needs no more tests, and so reaches its handler soonest.
+      const bool takes_any = room && !post_.is_blocked() && (just_handled || announced);
+      if (takes_any && launch_.idle_ns && !post_.has_inlets() &&
+          look(slot, tail, next.stamp(), kPollsPerLook - 1))
+        return 1;
       const u64 now = clock_ns();
       // A kernel that is pushed back has not stalled.
       if (post_.is_blocked() && lane() == 0) store_relaxed(&control().heartbeat, now);
@@ -126,11 +132,12 @@ class Poller {
 
   // One warp alone takes several cycles over each instruction, so this, the usual way for a
   // request to arrive, is kept to as few as possible.
-  RK_DEVICE u32 look(const u64* slot, u32 stamp, u32 polls) {
+  RK_DEVICE u32 look(const u64* slot, Tail& tail, u32 stamp, u32 polls) {
     const u64* mine = slot + least(lane(), kCells - 1);
+    RK_NO_UNROLL
     for (;; relax()) {
       // Pairs with release_request in ring.cpp.
-      const wire::Cell cell = load_acquire(mine);
+      const wire::Cell cell = tail.poll_beside(mine);
       const wire::Header header = wire::header_of(cell);
       window_.row(0)[lane()] = wire::data_of(cell);
       if (lane() == 0) window_.headers[0] = header.bits;

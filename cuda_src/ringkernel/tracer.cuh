@@ -11,67 +11,56 @@ class Tracer {
   using Event = wire::Event;
 
  public:
-  static RK_DEVICE bool is_on(const wire::Launch& launch) {
+  // Whether this thread records anything.
+  static RK_DEVICE bool writes(const wire::Launch& launch) {
 #ifdef RK_WITHOUT_TRACER  // For measuring what the tests cost.
     return false;
 #endif
-    return __builtin_expect(launch.trace != 0, 0);
+    return launch.trace != 0 && threadIdx.x == 0;
   }
 
   // For any block that may lead.
-  static RK_DEVICE void enter(const wire::Launch& launch) {
+  RK_DEVICE void enter(const wire::Launch& launch) {
     if (!writes(launch)) return;
-    get().entered_ = clock_ns();
-    get().began_ = 0;
-    get().limit_ = ((const wire::Trace*)launch.trace)->limit;
+    entered_ = clock_ns();
+    began_ = 0;
+    limit_ = ((const wire::Trace*)launch.trace)->limit;
     // No launch overlaps another, and one block of each leads, so this stays the latest count.
-    get().count_ = ((const wire::Trace*)launch.trace)->count;
+    count_ = ((const wire::Trace*)launch.trace)->count;
   }
 
-  // For the whole block. A relay's leg has run already, since the start of the launch.
-  static RK_DEVICE void begin_body(const wire::Launch& launch, bool is_leg) {
-    if (!is_on(launch)) return;
-    if (threadIdx.x == 0) get().began_ = is_leg ? get().entered_ : clock_ns();
-    __syncthreads();
+  // These two lie on a message's round trip, so they are short enough to need no branch.
+  // A relay's leg has run already, since the start of the launch.
+  RK_DEVICE void begin_body(const wire::Launch& launch, bool is_leg) {
+    if (writes(launch)) began_ = is_leg ? entered_ : clock_ns();
+    if (launch.trace) line_up();
   }
-  static RK_DEVICE void end_body(const wire::Launch& launch) {
-    if (writes(launch)) get().ended_ = clock_ns();
-  }
-
-  // Once the reply has left.
-  static RK_DEVICE void note_message(const wire::Launch& launch, Event::Kind kind, u32 tag,
-                                     u32 lane, u64 sequence) {
-    if (!writes(launch) || !get().began_) return;
-    add(launch, {get().began_, get().ended_, sequence, lane, kind, u8(tag)});
-    get().began_ = 0;
+  RK_DEVICE void end_body(const wire::Launch& launch) {
+    if (writes(launch)) ended_ = clock_ns();
   }
 
-  static RK_DEVICE void note_send(const wire::Launch& launch, u32 tag, u32 lane, u64 sequence) {
-    if (writes(launch))
-      add(launch, {get().began_, get().ended_, sequence, lane, Event::kSent, u8(tag)});
+  // The next two are for the thread that `writes`. This one is for once the reply has left.
+  RK_DEVICE void note_message(const wire::Launch& launch, Event::Kind kind, u32 tag, u32 lane,
+                              u64 sequence) {
+    if (began_) add(launch, {began_, ended_, sequence, lane, kind, u8(tag)});
+    began_ = 0;
+  }
+  RK_DEVICE void note_send(const wire::Launch& launch, u32 tag, u32 lane, u64 sequence) {
+    add(launch, {began_, ended_, sequence, lane, Event::kSent, u8(tag)});
   }
 
-  static RK_DEVICE void leave(const wire::Launch& launch) {
+  RK_DEVICE void leave(const wire::Launch& launch) {
     if (!writes(launch)) return;
     const u64 now = clock_ns();
     const bool parked = load_relaxed(&((wire::Control*)launch.region)->parked) == launch.generation;
-    add(launch,
-        {get().entered_, now, launch.generation, 0, parked ? Event::kParked : Event::kLease, 0});
+    add(launch, {entered_, now, launch.generation, 0, parked ? Event::kParked : Event::kLease, 0});
   }
 
  private:
-  static RK_DEVICE Tracer& get() {
-    __shared__ Tracer tracer;
-    return tracer;
-  }
-  static RK_DEVICE bool writes(const wire::Launch& launch) {
-    return is_on(launch) && threadIdx.x == 0;
-  }
-
-  static RK_DEVICE void add(const wire::Launch& launch, const Event& event) {
+  RK_DEVICE void add(const wire::Launch& launch, const Event& event) {
     wire::Trace* const trace = global_pointer<wire::Trace>(launch.trace);
-    const u64 index = get().count_++;
-    if (index < get().limit_) ((Event*)(trace + 1))[index] = event;
+    const u64 index = count_++;
+    if (index < limit_) ((Event*)(trace + 1))[index] = event;
     trace->count = index + 1;
   }
 
