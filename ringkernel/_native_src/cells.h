@@ -16,6 +16,8 @@ namespace rk {
 constexpr u32 kCellsPerLine = 64 / sizeof(wire::Cell);
 
 inline void write_cells(wire::Cell* cells, const u8* bytes, u32 size, wire::Header header) {
+  // Stores alone would fetch the lines, which a poller keeps taking back, only a few at a time.
+  for (u32 cell = 0; 4 * cell < size; cell += kCellsPerLine) claim_line(cells + cell);
   const auto write_one = [&] {
     u32 word = 0;
     const u32 step = std::min(size, 4u);

@@ -28,6 +28,16 @@ inline void store_relaxed(u64* to, u64 value) { __atomic_store_n(to, value, __AT
 inline void store_release(u64* to, u64 value) { __atomic_store_n(to, value, __ATOMIC_RELEASE); }
 inline void fence_sequential() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 
+// Asks for a line that is about to be written. This is x86's PREFETCHW, which compilers leave out
+// unless they are told of a newer processor than they assume.
+inline void claim_line(const void* line) {
+#ifdef __x86_64__
+  asm volatile("prefetchw %0" ::"m"(*(const char*)line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 // Pushes a line that was just written out to the shared cache, where a device's read finds it
 // sooner. This is x86's CLDEMOTE, which processors without it take for a no-op.
 inline void demote_line([[maybe_unused]] const void* line) {

@@ -13,14 +13,14 @@ constexpr size_t kFailuresKept = 16;
 // Behind a backlog, slots are fetched this far ahead. The kernel polls the next 16.
 constexpr u32 kWritesAhead = 24, kReadsAhead = 4;
 
-// The first two lines of a slot.
-void prefetch(const wire::Cell* cells, bool for_writing) {
-  for (const wire::Cell* line : {cells, cells + kCellsPerLine}) {
-#ifdef __x86_64__
-    if (for_writing) asm volatile("prefetchw %0" ::"m"(*line));
-#endif
-    if (!for_writing) __builtin_prefetch(line);
-  }
+// The first two lines of a slot's request or reply, which are all of a short one.
+void prefetch_to_write(const wire::Cell* cells) {
+  claim_line(cells);
+  claim_line(cells + kCellsPerLine);
+}
+void prefetch_to_read(const wire::Cell* cells) {
+  __builtin_prefetch(cells);
+  __builtin_prefetch(cells + kCellsPerLine);
 }
 
 u32 power_of_two_from(u32 count) { return count > 1 ? 2 * power_of_two_from((count + 1) / 2) : 1; }
@@ -56,6 +56,10 @@ Ring::Ring(u8* region, const wire::Geometry& geometry, Format format,
   failures_.reserve(kFailuresKept);
 }
 
+void Ring::expect_call() const {
+  prefetch_to_write(request_cells(oldest_.load(std::memory_order_relaxed).slot));
+}
+
 Ring::Answer Ring::send(const Request& request, Ticket* ticket) {
   const bool outside = request.payload_bytes() > format_.inline_request_bytes;
   const u32 arena_bytes = outside ? round_up(request.payload_bytes(), 128) : 0;
@@ -83,7 +87,7 @@ Ring::Answer Ring::send(const Request& request, Ticket* ticket) {
   } else {
     write_request(request, flags, offset);
   }
-  if (backlog) prefetch(request_cells(slot_after(head_, kWritesAhead)), true);
+  if (backlog) prefetch_to_write(request_cells(slot_after(head_, kWritesAhead)));
   claim_of(head_.sequence) = {ticket, request.handler, request.weight, taken, backlog};
   head_.advance(geometry_, backlog);
   accepted_.store(head_.sequence, std::memory_order_release);
@@ -179,7 +183,7 @@ bool Ring::take_reply() {
   const wire::Header header = wire::header_of(first);
   if (header.stamp() != tail_.stamp()) return false;
   if (head_.sequence - tail_.sequence > kReadsAhead)
-    prefetch(reply_cells(slot_after(tail_, kReadsAhead)), false);
+    prefetch_to_read(reply_cells(slot_after(tail_, kReadsAhead)));
   if (format_.has_clock) Clock::observe(*(wire::Control*)region_);
 
   const bool outside = header.has(wire::Header::kOutside);

@@ -88,6 +88,9 @@ class Ring {
   // `on_failure` is called, under the mutex, whenever `take_failures` has something new.
   Ring(u8* region, const wire::Geometry& geometry, Format format, std::function<void()> on_failure);
 
+  // Starts to fetch the slot that a lone caller is about to write, which takes longer than all else
+  // that it has to do first.
+  void expect_call() const;
   Answer send(const Request& request, Ticket* ticket);
   // Moves finished replies into their tickets. Takes no lock unless there is one.
   void collect() {

@@ -120,6 +120,7 @@ template <auto kSend>
 constexpr auto kWithKeywords = until_fresh<kSend, PyObject* const*, Py_ssize_t, PyObject*>;
 
 PyObject* call(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  if (const Port* port = ((PortObject*)self)->port) port->channel->ring.expect_call();
   PyObject* given[4] = {};
   Deadline deadline;
   Encoded encoded;
