@@ -11,9 +11,10 @@ ON_DEVICE := $(patsubst %,tests/test_%.py,messages device_code state ptx grid gi
 SPLIT_BARRIERS := return_early or skip_a_barrier
 # These kill a process, which is slow under the sanitizer, and run no other device code.
 RESTARTS := a_restart
+PEERS := cupy-cuda$(CUDA:cu%=%)x 'jax[cuda$(CUDA:cu%=%)]'
 SANITIZER := compute-sanitizer --error-exitcode 1 --show-backtrace device
 
-.PHONY: demo test lint sanitize compute-sanitizer
+.PHONY: demo test bench lint sanitize compute-sanitizer
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/digits.py
@@ -26,6 +27,11 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+
+# The test suite and every benchmark. Needs a GPU and the CUDA toolkit.
+bench: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --editable '.[$(CUDA),bench,ray,torch]' $(PEERS)
+	$(BIN)/python -m bench all
 
 # The extension and the CPU backend under ThreadSanitizer and AddressSanitizer.
 sanitize: $(INSTALLED)

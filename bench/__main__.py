@@ -1,9 +1,11 @@
-"""python -m bench NAME [--out FOLDER]"""
+"""python -m bench NAME [--out FOLDER] [--scale FACTOR]"""
 
 import argparse
 import importlib
 import json
 from pathlib import Path
+
+from . import everything, targets
 
 BENCHMARKS = {
     "latency": "round trips from Python, against the hardware's floors and the peers",
@@ -24,14 +26,17 @@ BENCHMARKS = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench")
     commands = parser.add_subparsers(dest="name", required=True)
-    for name, purpose in BENCHMARKS.items():
+    everything_help = {"all": "the test suite, then every benchmark, then the targets missed"}
+    for name, purpose in (everything_help | BENCHMARKS).items():
         command = commands.add_parser(name, help=purpose, description=purpose)
         command.add_argument("--out", type=Path, default=Path("build/bench"), help="for results")
         command.add_argument("--scale", type=float, default=1, help="multiplies every count")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
+    if arguments.name == "all":
+        raise SystemExit(everything.run(list(BENCHMARKS), arguments.scale, arguments.out))
     module = importlib.import_module(f"bench.{arguments.name}")
-    results = module.run(arguments.scale, arguments.out)
+    results = module.run(arguments.scale, arguments.out) | {"targets": targets.judged}
     (arguments.out / f"{arguments.name}.json").write_text(json.dumps(results, indent=1) + "\n")
 
 

@@ -1,5 +1,7 @@
 """Timing and reporting that several benchmarks share."""
 
+import mmap
+import random
 import time
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +13,8 @@ import ringkernel as rk
 from .timing import Case, Pause, Samples, in_rounds, summarise
 
 Rows = dict[str, dict[str, float]]
+
+_ballast: list[mmap.mmap] = []
 
 
 def timed(call: Callable[[], Any], expected: Any, count: int) -> Samples:
@@ -45,6 +49,22 @@ def with_kernel(
     return case
 
 
+def rehoused(runtime: rk.Runtime, case: Case) -> Case:
+    """Gives each turn's ring other pages, so that no row has all the luck or none.
+
+    A GPU reaches some pages of the host 0.2 µs sooner than others. Without this, each launch gets
+    the last one's memory, which is what a comparison of two kernels of one runtime needs.
+    """
+
+    def turn(count: int) -> Samples:
+        runtime.trim()
+        size = random.randrange(1, 256) * mmap.PAGESIZE
+        _ballast.append(mmap.mmap(-1, size, flags=mmap.MAP_SHARED | mmap.MAP_POPULATE))
+        return case(count)
+
+    return turn
+
+
 def table(
     cases: dict[str, Case], count: float, rounds: int = 5, more: dict[str, int] | None = None
 ) -> Rows:
@@ -60,9 +80,3 @@ def table(
 
 def best(rows: Rows, *prefixes: str) -> float:
     return min(row["p50"] for name, row in rows.items() if name.startswith(prefixes))
-
-
-def verdict(what: str, value: float, *, at_least: float = 0, at_most: float = np.inf) -> float:
-    limit = f"at least {at_least}" if at_least else f"at most {at_most}"
-    print(f"{'met   ' if at_least <= value <= at_most else 'MISSED'} {what}: {value:.3g} ({limit})")
-    return value

@@ -12,8 +12,9 @@ import ray
 import ringkernel as rk
 from ringkernel.ray import Runtime
 
-from .cases import best, table, verdict
+from .cases import best, table
 from .latency import BRIEF
+from .targets import verdict
 from .timing import Case, time_doubling
 
 FLOATS = 16

@@ -72,10 +72,13 @@ __global__ void textbook_ring(const u64* in, u64* out, u32 count, u32 vectors) {
 }
 
 // A stamp in every 8 bytes and a thread for each: the poll is the payload read, with no fence.
+// With `kGathers` it answers only once it has the whole request, as a handler does.
+template <bool kGathers>
 __global__ void stamped_ring(const u64* in, u64* out, u32 count) {
   for (u32 i = 1; i <= count; ++i) {
     u64 cell;
     SPIN_UNTIL((cell = load(in + threadIdx.x)) >> 32 == i);
+    if (kGathers) __syncthreads();
     store(out + threadIdx.x, u64(i) << 32 | __float_as_uint(2 * __uint_as_float(u32(cell))));
   }
 }
@@ -127,13 +130,17 @@ void wait(Ready ready) {
 
 class Rig {
  public:
-  static constexpr size_t kBytes = 1 << 20;
+  static constexpr size_t kBytes = 17 * 4096;
   static constexpr u32 kInputs = 7;
   u64 *in, *out;
   cudaStream_t stream;
 
-  static Rig& cleared() {
+  // On other pages each time, for the reason given at `rehoused` in cases.py.
+  static Rig& fresh() {
     static Rig rig;
+    require(!cudaHostAlloc(&rig.in, kBytes, cudaHostAllocMapped) &&
+                !cudaHostAlloc(&rig.out, kBytes, cudaHostAllocMapped),
+            "no memory");
     memset(rig.in, 0, kBytes);
     memset(rig.out, 0, kBytes);
     return rig;
@@ -172,12 +179,7 @@ class Rig {
   }
 
  private:
-  Rig() {
-    require(!cudaHostAlloc(&in, kBytes, cudaHostAllocMapped) &&
-                !cudaHostAlloc(&out, kBytes, cudaHostAllocMapped) &&
-                !cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking),
-            "no GPU");
-  }
+  Rig() { require(!cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "no GPU"); }
 };
 
 }  // namespace
@@ -186,13 +188,13 @@ extern "C" {
 
 // With `demote`, the host pushes the lines that it wrote to the shared cache, as ringkernel does.
 void measure_one_word(Run run, int demote) {
-  Rig& rig = Rig::cleared();
+  Rig& rig = Rig::fresh();
   one_word<<<1, 1, 0, rig.stream>>>(rig.in, rig.out, run.count);
   rig.measure(run, [&](u32 i) { rig.ping(i, demote); });
 }
 
 void measure_textbook_ring(Run run, u32 floats) {
-  Rig& rig = Rig::cleared();
+  Rig& rig = Rig::fresh();
   const u32 vectors = floats / 4, threads = std::clamp(vectors, 32u, 1024u);
   textbook_ring<<<1, threads, 0, rig.stream>>>(rig.in, rig.out, run.count, vectors);
   rig.measure_doubling(run, floats, [&](u32 i, const float* request, float* reply) {
@@ -202,9 +204,10 @@ void measure_textbook_ring(Run run, u32 floats) {
   });
 }
 
-void measure_stamped_ring(Run run, u32 floats) {
-  Rig& rig = Rig::cleared();
-  stamped_ring<<<1, floats, 0, rig.stream>>>(rig.in, rig.out, run.count);
+void measure_stamped_ring(Run run, u32 floats, int gathers) {
+  Rig& rig = Rig::fresh();
+  const auto ring = gathers ? stamped_ring<true> : stamped_ring<false>;
+  ring<<<1, floats, 0, rig.stream>>>(rig.in, rig.out, run.count);
   rig.measure_doubling(run, floats, [&](u32 i, const float* request, float* reply) {
     rk::write_cells(rig.in, (const u8*)request, 4 * floats, {i});
     for (u32 cell = 0; cell < floats; cell += 8) rk::demote_line(rig.in + cell);
@@ -215,7 +218,7 @@ void measure_stamped_ring(Run run, u32 floats) {
 }
 
 void measure_whole_grid(Run run, u32 blocks, int demote) {
-  Rig& rig = Rig::cleared();
+  Rig& rig = Rig::fresh();
   u32* go;
   require(!cudaMalloc(&go, sizeof *go) && !cudaMemsetAsync(go, 0, sizeof *go, rig.stream),
           "no GPU");
@@ -228,7 +231,7 @@ void measure_whole_grid(Run run, u32 blocks, int demote) {
 
 // Each sample is the time of one of so many hops.
 void measure_device_hop(Run run, u32 hops) {
-  Rig& rig = Rig::cleared();
+  Rig& rig = Rig::fresh();
   u32* box;
   require(!cudaMalloc(&box, 512) && !cudaMemsetAsync(box, 0, 512, rig.stream), "no GPU");
   rig.measure(run, [&](u32 i) {
@@ -240,7 +243,7 @@ void measure_device_hop(Run run, u32 hops) {
 }
 
 void measure_mapped_echo(Run run, u32 blocks, u32 bytes) {
-  Rig& rig = Rig::cleared();
+  Rig& rig = Rig::fresh();
   uint4 *in, *out;
   require(!cudaHostAlloc(&in, bytes, cudaHostAllocMapped) &&
               !cudaHostAlloc(&out, bytes, cudaHostAllocMapped),
@@ -256,7 +259,7 @@ void measure_mapped_echo(Run run, u32 blocks, u32 bytes) {
 }
 
 void measure_launch_and_spin(Run run) {
-  Rig& rig = Rig::cleared();
+  Rig& rig = Rig::fresh();
   rig.measure(run, [&](u32 i) {
     answer_once<<<1, 1, 0, rig.stream>>>(rig.out, i);
     wait([&] { return rk::load_acquire(rig.out) == i; });

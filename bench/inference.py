@@ -19,7 +19,8 @@ import torch
 
 import ringkernel as rk
 
-from .cases import Rows, best, table, verdict, with_kernel
+from .cases import Rows, best, rehoused, table, with_kernel
+from .targets import verdict
 from .timing import Case, Pause, Samples
 
 STEPS = 256  # After so many, a recurrent model is reset.
@@ -87,7 +88,7 @@ def resident(runtime: rk.Runtime, model: Model, **options: Any) -> Case:
         forward, reset = (functools.partial(kernel.call, name) for name in ("forward", "reset"))
         return measure(model, forward, reset, count)
 
-    return with_kernel(runtime, model.network, turn, **options)
+    return rehoused(runtime, with_kernel(runtime, model.network, turn, **options))
 
 
 def _steps(module: Any) -> dict[str, tuple[Callable[[Any], Any], list[Any]]]:
@@ -191,7 +192,7 @@ def compare(runtime: rk.Runtime, model: Model, count: float, *, with_cpu: bool) 
     own = resident(runtime, model)
     # Ours takes longer turns, so that its p99 takes in several ends of a lease.
     cases = {"ringkernel": own, **graphs(model), **(on_cpu(model) if with_cpu else {})}
-    rows = table(cases, count, 5 if count >= 1000 else 1, more={"ringkernel": 20})
+    rows = table(cases, count, 10 if count >= 1000 else 1, more={"ringkernel": 20})
     rows["ringkernel"]["blocks"] = kernel.blocks
     return rows
 
@@ -216,13 +217,12 @@ def run(scale: float, out: Path) -> dict[str, Any]:
             with_cpu = model.name.startswith("MLP")
             rows = results[model.name] = compare(runtime, model, 2000 * scale, with_cpu=with_cpu)
             own = rows["ringkernel"]
-            verdict(
-                "speed-up over the graph", best(rows, "PyTorch graph") / own["p50"], at_least=target
-            )
-            verdict("the same if that spins", best(rows, "PyTorch") / own["p50"], at_least=target)
-            verdict("p99 over p50", own.get("p99", np.nan) / own["p50"], at_most=2)
+            speed_up = best(rows, "PyTorch") / own["p50"]
+            verdict(f"{model.name}, speed-up over the best graph", speed_up, at_least=target)
+            verdict(f"{model.name}, p99 over p50", own.get("p99", np.nan) / own["p50"], at_most=2)
             if with_cpu:
-                verdict("speed-up over the CPU", best(rows, "CPU") / own["p50"], at_least=1)
+                speed_up = best(rows, "CPU") / own["p50"]
+                verdict(f"{model.name}, speed-up over the CPU", speed_up, at_least=1)
         print("\nWhere it stops winning")
         for make, sizes in SWEEP:
             model = make(*sizes)

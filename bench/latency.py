@@ -12,12 +12,14 @@ import numpy as np
 
 import ringkernel as rk
 
+from .cases import Rows, rehoused, with_kernel
 from .floors import floor
 from .peers import peers
 from .plot import plot_latency
+from .targets import verdict
 from .timing import Case, Pause, Samples, in_rounds, summarise, time_doubling
 
-ROUNDS = 10
+ROUNDS = 20
 BRIEF = Pause()
 DRAINED = Pause(50_000)  # Long enough for an event-driven kernel to have left.
 PARKED = Pause(150_000_000)  # Longer than the default `idle`.
@@ -30,14 +32,10 @@ def doubler(floats: int) -> rk.Actor:
 
 
 def ours(runtime: rk.Runtime, floats: int, pause: Pause, **options: Any) -> Case:
-    def measure(count: int) -> Samples:
-        kernel = runtime.launch(doubler(floats), **options)
-        try:
-            return time_doubling(kernel.call, floats, count, pause)
-        finally:
-            kernel.terminate()
+    def measure(kernel: rk.Kernel, count: int) -> Samples:
+        return time_doubling(kernel.call, floats, count, pause)
 
-    return measure
+    return rehoused(runtime, with_kernel(runtime, doubler(floats), measure, **options))
 
 
 def parked_cost(runtime: rk.Runtime) -> dict[str, Any]:
@@ -75,13 +73,16 @@ def cases(runtime: rk.Runtime) -> dict[str, tuple[Case, int]]:
         "C++ one word, demoting its line": (floor("one_word", 1, pause=BRIEF), 1_000_000),
         "ringkernel 64 B": (ours(runtime, 16, BRIEF), 1_000_000),
         "ringkernel 64 B, lease=None": (ours(runtime, 16, BRIEF, lease=None), 1_000_000),
-        "C++ stamped ring 64 B": (floor("stamped_ring", 16, pause=BRIEF), 100_000),
+        "C++ stamped ring 64 B": (floor("stamped_ring", 16, 0, pause=BRIEF), 100_000),
     }
     for name, call in peers().items():
         table[name] = (functools.partial(time_doubling, call, 16, pause=BRIEF), 20_000)
     return table | {
+        "ringkernel 512 B": (ours(runtime, 128, BRIEF), 50_000),
+        "C++ stamped ring 512 B": (floor("stamped_ring", 128, 0, pause=BRIEF), 50_000),
         "ringkernel 4 KiB": (ours(runtime, 1024, BRIEF), 50_000),
-        "C++ stamped ring 4 KiB": (floor("stamped_ring", 1024, pause=BRIEF), 50_000),
+        "C++ stamped ring 4 KiB": (floor("stamped_ring", 1024, 0, pause=BRIEF), 50_000),
+        "C++ gathering ring 4 KiB": (floor("stamped_ring", 1024, 1, pause=BRIEF), 50_000),
         "C++ textbook ring 4 KiB": (floor("textbook_ring", 1024, pause=BRIEF), 50_000),
         "ringkernel 64 KiB": (ours(runtime, 16384, BRIEF), 20_000),
         "C++ textbook ring 64 KiB": (floor("textbook_ring", 16384, pause=BRIEF), 20_000),
@@ -94,26 +95,27 @@ def cases(runtime: rk.Runtime) -> dict[str, tuple[Case, int]]:
     }
 
 
-def targets(rows: dict[str, dict[str, float]]) -> list[dict[str, Any]]:
-    def ratio(
-        row: str, prefixes: tuple[str, ...], figure: str, limit: float, suffix: str = ""
-    ) -> Any:
-        rivals = [name for name in rows if name.startswith(prefixes) and name.endswith(suffix)]
-        best = min(rivals, key=lambda name: rows[name][figure])
-        value = rows[row][figure] / rows[best][figure]
-        return {"row": row, "figure": figure, "against": best, "ratio": value, "at_most": limit}
+def judge(rows: Rows) -> None:
+    def least(figure: str, prefixes: str | tuple[str, ...], suffix: str = "") -> float:
+        names = [name for name in rows if name.startswith(prefixes) and name.endswith(suffix)]
+        return min(rows[name][figure] for name in names)
 
-    word, cpp = ("C++ one word",), ("C++",)
-    return [
-        ratio("ringkernel 64 B", word, "p50", 1.4),
-        ratio("ringkernel 64 B", ("CuPy", "PyTorch"), "p50", 1 / 2.2),
-        *(ratio("ringkernel 64 B", word, p, 2) for p in ("p99", "p99.99") if p in rows[word[0]]),
-        ratio("ringkernel 4 KiB", cpp, "p50", 1.3, " 4 KiB"),
-        ratio("ringkernel 64 KiB", cpp, "p50", 1.3, " 64 KiB"),
-        ratio("ringkernel event mode", cpp, "p50", 2, "spin"),
-        ratio("ringkernel event mode after 50 µs", cpp, "p50", 2, "50 µs"),
-        ratio("ringkernel parked after 150 ms", cpp, "p50", 2, "150 ms"),
-    ]
+    own = rows["ringkernel 64 B"]
+    for figure, limit in {"p50": 1.4, "p99": 2, "p99.99": 2}.items():
+        if figure in own:
+            ratio = own[figure] / least(figure, "C++ one word")
+            verdict(f"64 B, {figure}, over the one-word floor", ratio, at_most=limit)
+    speed_up = least("p50", ("CuPy", "PyTorch")) / own["p50"]
+    verdict("64 B, speed-up over the best peer", speed_up, at_least=2.2)
+    for case, suffix, limit in [
+        ("4 KiB", " 4 KiB", 1.3),
+        ("64 KiB", " 64 KiB", 1.3),
+        ("event mode", "spin", 2),
+        ("event mode after 50 µs", "50 µs", 2),
+        ("parked after 150 ms", "150 ms", 2),
+    ]:
+        ratio = rows[f"ringkernel {case}"]["p50"] / least("p50", "C++", suffix)
+        verdict(f"{case}, over the best in C++", ratio, at_most=limit)
 
 
 def run(scale: float, out: Path) -> dict[str, Any]:
@@ -131,19 +133,9 @@ def run(scale: float, out: Path) -> dict[str, Any]:
             f"{row[p]:9.2f}" if p in row else " " * 9 for p in ("p50", "p99", "p99.99")
         )
         print(f"{name:38}{figures}{row['samples']:10,}")
-    ratios = targets(rows)
-    for t in ratios:
-        verdict = "met   " if t["ratio"] <= t["at_most"] else "MISSED"
-        print(
-            f"{verdict} {t['row']}, {t['figure']}: {t['ratio']:.2f} × {t['against']} "
-            f"(at most {t['at_most']:.2f})"
-        )
-    print(f"parked: {parked}\nlaunch with a warm cache: {launch_ms} ms")
+    judge(rows)
+    verdict("parked, percent of a core", parked["percent_of_a_core"], at_most=1)
+    verdict("parked, uses of the GPU", parked["used_the_gpu"], at_most=0)
+    verdict("a launch with a warm cache, ms", launch_ms, at_most=50)
     plot_latency(samples, device["name"], out / "latency.png")
-    return {
-        "device": device,
-        "rows": rows,
-        "targets": ratios,
-        "parked": parked,
-        "warm_launch_ms": launch_ms,
-    }
+    return {"device": device, "rows": rows}

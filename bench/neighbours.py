@@ -11,6 +11,8 @@ from typing import Any
 
 import ringkernel as rk
 
+from .targets import verdict
+
 SETTINGS = [(0, "idle"), (1, "idle"), (1, "busy"), (32, "idle"), (32, "busy")]
 ALLOWANCE_MS = 500
 PATIENCE = 120
@@ -54,6 +56,5 @@ def run(scale: float, out: Path) -> dict[str, Any]:
     worst = max(
         column[name]["ms"] - columns[0][name]["ms"] for column in columns for name in column
     )
-    verdict = "met" if worst <= ALLOWANCE_MS else "MISSED"
-    print(f"{verdict}: the longest delay was {worst:.0f} ms (at most {ALLOWANCE_MS})")
+    verdict("the longest delay, ms", worst, at_most=ALLOWANCE_MS)
     return {"card": card, "columns": dict(zip(labels, columns, strict=True)), "worst_ms": worst}

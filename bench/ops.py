@@ -14,8 +14,8 @@ import torch
 
 import ringkernel as rk
 
-from .cases import verdict
 from .ops_cases import LARGE, SMALL, Problem
+from .targets import verdict
 from .timing import Case, Pause, Samples, in_rounds, summarise
 
 GROWTH_STEPS = 7

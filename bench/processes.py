@@ -15,8 +15,9 @@ import numpy as np
 
 import ringkernel as rk
 
-from .cases import table, verdict, with_kernel
+from .cases import rehoused, table, with_kernel
 from .latency import BRIEF, doubler
+from .targets import verdict
 from .timing import INPUTS, Samples, time_doubling
 
 FLOATS = 16
@@ -61,9 +62,9 @@ def latency(runtime: rk.Runtime, workers: Pool, scale: float) -> dict[str, Any]:
     actor = doubler(FLOATS)
     with rk.Runtime(isolation="process") as isolated:
         cases = {
-            "in process": with_kernel(runtime, actor, round_trips),
-            "isolated": with_kernel(isolated, actor, round_trips),
-            "from a client": with_kernel(runtime, actor, from_a_client),
+            "in process": rehoused(runtime, with_kernel(runtime, actor, round_trips)),
+            "isolated": rehoused(isolated, with_kernel(isolated, actor, round_trips)),
+            "from a client": rehoused(runtime, with_kernel(runtime, actor, from_a_client)),
         }
         rows = table(cases, 200_000 * scale, rounds=20)
     for name in ("isolated", "from a client"):
@@ -123,7 +124,7 @@ def recovery(faults: int) -> list[float]:
             times.append(round(time.perf_counter() - began, 3))
         assert kernel.status().restarts == faults
     print(f"  from an illegal address to the next answer, in seconds: {times}")
-    verdict("the slowest of those", max(times), at_most=3)
+    verdict("the slowest restart, seconds", max(times), at_most=3)
     return times
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 import ringkernel as rk
 
-from .cases import table, verdict, with_kernel
+from .cases import table, with_kernel
 from .latency import BRIEF, doubler
+from .targets import verdict
 from .timing import Samples, time_doubling
 
 FLOATS = 16

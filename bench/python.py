@@ -5,8 +5,9 @@ from typing import Any
 
 import ringkernel as rk
 
-from .cases import table, verdict, with_kernel
+from .cases import table, with_kernel
 from .latency import BRIEF, doubler
+from .targets import verdict
 from .timing import Case, time_doubling
 
 

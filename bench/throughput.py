@@ -13,9 +13,10 @@ import numpy as np
 
 import ringkernel as rk
 
-from .cases import best, table, verdict, with_kernel
+from .cases import best, table, with_kernel
 from .floors import floor
 from .plot import plot_load
+from .targets import verdict
 from .timing import INPUTS, Case, Pause, Samples, time_doubling
 
 FLOATS = ("f4", 16)

@@ -9,8 +9,9 @@ import numpy as np
 
 import ringkernel as rk
 
-from ..cases import best, table, timed, verdict, with_kernel
+from ..cases import best, rehoused, table, timed, with_kernel
 from ..floors import floor
+from ..targets import verdict
 from ..timing import Case, Pause, Samples
 
 FLOATS = 1_000_000
@@ -25,13 +26,15 @@ def empty(runtime: rk.Runtime, scale: float) -> dict[str, Any]:
     """An empty call of grid scope"""
     actor = rk.Actor({"nothing": rk.Handler("", scope="grid")})
     sizes = runtime._backend.room.grid_blocks, runtime._backend.multiprocessors
-    cases = {"ringkernel": with_kernel(runtime, actor, calling("nothing", None, None))}
+    cases = {
+        "ringkernel": rehoused(runtime, with_kernel(runtime, actor, calling("nothing", None, None)))
+    }
     for blocks in sizes:
         cases[f"C++ whole grid, {blocks} blocks"] = floor("whole_grid", blocks, 0, pause=Pause())
     cases["C++ whole grid, demoting its line"] = floor("whole_grid", sizes[0], 1, pause=Pause())
-    rows = table(cases, 100_000 * scale)
+    rows = table(cases, 100_000 * scale, rounds=20)
     ratio = rows["ringkernel"]["p50"] / best(rows, "C++")
-    return {"rows": rows, "ratio": verdict("over the floor", ratio, at_most=1.45)}
+    return {"rows": rows, "ratio": verdict("an empty call, over the floor", ratio, at_most=1.45)}
 
 
 def summer(*, in_state: bool, **options: Any) -> rk.Actor:
@@ -66,11 +69,15 @@ def total(runtime: rk.Runtime, scale: float) -> dict[str, Any]:
         ),
         "ringkernel, a PyTorch tensor in the request": in_request(calling("sum", tensor, expected)),
     }
+    cases = {name: rehoused(runtime, case) for name, case in cases.items()}
     for name, call in _peers(runtime, tensor).items():
         cases[name] = functools.partial(timed, call, expected)
-    rows = table(cases, 10_000 * scale)
+    rows = table(cases, 10_000 * scale, rounds=20)
     speed_up = best(rows, "PyTorch", "CuPy") / rows["ringkernel"]["p50"]
-    return {"rows": rows, "speed_up": verdict("speed-up over the best", speed_up, at_least=2)}
+    return {
+        "rows": rows,
+        "speed_up": verdict("the sum, speed-up over the best", speed_up, at_least=2),
+    }
 
 
 def _peers(runtime: rk.Runtime, tensor: Any) -> dict[str, Callable[[], Any]]:

@@ -14,7 +14,7 @@ import numpy as np
 
 import ringkernel as rk
 
-from ..cases import verdict
+from ..targets import verdict
 
 ROWS, COLUMNS = 2000, 5000
 PERIOD_NS, SECONDS = 1_000_000, 20
@@ -142,6 +142,6 @@ def run(runtime: rk.Runtime, scale: float) -> dict[str, Any]:
     for name, row in rows.items():
         print(f"  {name:20}{row}")
     ratio = rows["ringkernel"]["p50"] / rows["cuBLAS in a graph"]["p50"]
-    verdict("p50 over cuBLAS's", ratio, at_most=1)
-    verdict("deadlines missed", rows["ringkernel"]["deadlines_missed"], at_most=0)
+    verdict("the control loop, p50 over cuBLAS's", ratio, at_most=1)
+    verdict("the control loop, deadlines missed", rows["ringkernel"]["deadlines_missed"], at_most=0)
     return {"rows": rows, "ratio": ratio}

@@ -9,7 +9,8 @@ import numpy as np
 
 import ringkernel as rk
 
-from ..cases import best, table, timed, verdict, with_kernel
+from ..cases import best, table, timed, with_kernel
+from ..targets import verdict
 from ..timing import Case, Samples
 
 NODES, EDGES = 100_000, 1_000_000
@@ -83,5 +84,5 @@ def run(runtime: rk.Runtime, scale: float) -> dict[str, Any]:
     rows = table(cases | {"CuPy sparse": functools.partial(timed, with_cupy, rounds)}, 50 * scale)
     print(f"  {len(edges):,} edges, {rounds} rounds; µs a phase: {times}")
     speed_up = best(rows, "CuPy") / rows["ringkernel, cooperative"]["p50"]
-    verdict("speed-up", speed_up, at_least=3)
+    verdict("PageRank, speed-up", speed_up, at_least=3)
     return {"rows": rows, "rounds": rounds, "phases": times, "speed_up": speed_up}

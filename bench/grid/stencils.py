@@ -13,7 +13,8 @@ import numpy as np
 
 import ringkernel as rk
 
-from ..cases import best, table, timed, verdict, with_kernel
+from ..cases import best, table, timed, with_kernel
+from ..targets import verdict
 from ..timing import Case, Samples
 
 WAVE_STEPS, HEAT_STEPS = 1000, 100
@@ -113,7 +114,10 @@ def wave(runtime: rk.Runtime, scale: float) -> dict[str, Any]:
         )
     rows = table(cases, 30 * scale, rounds=3)
     speed_up = best(rows, "graph") / rows["ringkernel"]["p50"]
-    return {"rows": rows, "speed_up": verdict("speed-up over the best", speed_up, at_least=1.5)}
+    return {
+        "rows": rows,
+        "speed_up": verdict("the wave, speed-up over the best", speed_up, at_least=1.5),
+    }
 
 
 def heat_problem() -> tuple[Any, Any]:
@@ -147,5 +151,7 @@ def heat(runtime: rk.Runtime, scale: float) -> dict[str, Any]:
     moved = 2 * start.nbytes * HEAT_STEPS
     rates = {"stencil": moved / best(rows, "ring") / 1e3, "copy": moved / best(rows, "copy") / 1e3}
     print("  GB/s, read and written:", {name: round(rate) for name, rate in rates.items()})
-    share = verdict("share of the copy's bandwidth", rates["stencil"] / rates["copy"], at_least=0.7)
+    share = verdict(
+        "the stencil, share of the copy's bandwidth", rates["stencil"] / rates["copy"], at_least=0.7
+    )
     return {"rows": rows, "gb_per_s": rates, "share": share}
