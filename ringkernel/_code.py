@@ -13,7 +13,13 @@ from ._errors import CompileError
 Source: TypeAlias = str | os.PathLike[str]
 Linkable: TypeAlias = Source | bytes
 
-COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+# Comments and literals. An apostrophe after a digit is part of a number.
+_NOT_CODE = re.compile(
+    r"//[^\n]*|/\*.*?\*/"
+    r'|R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"'
+    r"|(?<![\da-fA-F])'(?:\\.|[^'\\\n])*'",
+    re.DOTALL,
+)
 
 _PTX = re.compile(rb"^\s*\.version\s+\d+\.\d+\s.*?\.target\s", re.MULTILINE | re.DOTALL)
 _FATBIN = (0xBA55ED50).to_bytes(4, "little")
@@ -48,6 +54,11 @@ def read_code(source: object, what: str) -> Code:
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
     return Code(source, given_at=(frame.f_code.co_filename, frame.f_lineno))
+
+
+def bare(text: str) -> str:
+    """CUDA C++ with blanks for its comments and literals, and all else where it was."""
+    return _NOT_CODE.sub(lambda found: " " * len(found[0]), text)
 
 
 def several(given: Any) -> tuple[Any, ...]:

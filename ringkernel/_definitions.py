@@ -10,7 +10,7 @@ from pathlib import Path
 from types import FunctionType, MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ._code import COMMENT, Binary, Code, Linkable, Source, read_code, read_linkables, several
+from ._code import Binary, Code, Linkable, Source, bare, read_code, read_linkables, several
 from ._errors import MessageError
 from ._names import BODY_NAMES, check_cpp_name, check_identifier
 from ._native import WIRE
@@ -65,6 +65,12 @@ def _message_type(spec: Any, what: str) -> DType:
     return dtype
 
 
+def _outlets_in(tree: ast.AST) -> list[str]:
+    """The NAME of each `send.NAME`."""
+    attributes = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute))
+    return [node.attr for node in attributes if ast.unparse(node.value) == "send"]
+
+
 def _refuse_tensors(dtype: DType | None, what: str) -> None:
     if tensors_in(dtype):
         raise MessageError(f"{what} cannot hold a Tensor: only a request and the state can")
@@ -102,16 +108,24 @@ class Handler:
             raise ValueError(f"scope must be 'thread', 'block' or 'grid', not {scope!r}")
         if isinstance(body, FunctionType):
             vars(self)["_function"] = body
-            body = ast.unparse(read_function(body).tree)
+            tree = read_function(body).tree
+            code, outlets = Code(ast.unparse(tree)), _outlets_in(tree)
+        else:
+            code = read_code(body, "a handler's body")
+            outlets = _SEND.findall(bare(code.text))
+            if scope == "thread" and "__syncthreads" in bare(code.text):
+                raise ValueError(
+                    "one thread runs this handler, so __syncthreads() would wait for ever: "
+                    "give it scope='block'"
+                )
         vars(self).update(
-            _body=read_code(body, "a handler's body"),
+            _body=code,
             _request=None if request is None else _message_type(request, "the request"),
             _reply=None if reply is None else _message_type(reply, "the reply"),
             scope=scope,
             concurrent=bool(concurrent),
         )
-        if sends is None:
-            sends = collections.Counter(_SEND.findall(COMMENT.sub("", self.body)))
+        sends = collections.Counter(outlets) if sends is None else sends
         vars(self)["_sends"] = tuple(_named(sends, "sends").items())
         counts = sends.values()
         if not all(type(count) is int and count > 0 for count in counts) or sum(counts) > MAX_SENDS:
@@ -119,11 +133,6 @@ class Handler:
         if concurrent and scope == "grid":
             raise ValueError("a message of grid scope takes every thread: it cannot be concurrent")
         _refuse_tensors(self._reply, "a reply")
-        if scope == "thread" and "__syncthreads" in COMMENT.sub("", self.body):
-            raise ValueError(
-                "one thread runs this handler, so __syncthreads() would wait for ever: "
-                "give it scope='block'"
-            )
 
     @property
     def body(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ._code import COMMENT, Source, read_code, several
+from ._code import Source, bare, read_code, several
 from ._convert import to_array
 from ._definitions import Actor, Handler
 from ._errors import MessageError
@@ -75,7 +75,7 @@ class Stencil(Actor):
         bits = int.from_bytes(to_array(dtype, edge_value, "edge_value").tobytes(), "little")
         radius = _radius(update, len(shape))
         for part in several(preamble):
-            for macro in _MACRO.findall(COMMENT.sub("", read_code(part, "a preamble").text)):
+            for macro in _MACRO.findall(bare(read_code(part, "a preamble").text)):
                 radius = max(radius, _radius(macro, len(shape)))
         vars(self).update(shape=shape, dtype=dtype, edges=edges, radius=radius, _edge_bits=bits)
 
@@ -157,7 +157,7 @@ def _radius(update: str, axes: int) -> int:
     if not isinstance(update, str):
         raise TypeError(f"update must be a C++ expression as a str, not {type(update).__name__}")
     radius = 0
-    for use in _NEIGHBOUR.finditer(COMMENT.sub("", update)):
+    for use in _NEIGHBOUR.finditer(bare(update)):
         offsets = "".join((use[1] or "()").split())[1:-1].split(",")
         if len(offsets) != axes or not all(re.fullmatch(r"[-+]?\d+", each) for each in offsets):
             example = ", ".join(["0"] * (axes - 1) + ["-1"])

@@ -92,7 +92,7 @@ careless = rk.Actor(
     {
         "array": rk.Handler(
             """
-            int local_copy[2] = {1, 2}, other[2] = {};  // state.table[99] is only a comment.
+            int local_copy[2] = {1, 2'000}, other[2] = {};  // state.table[99]'s only a comment.
             state.table[request[0]][request[1]] += local_copy[0] + other[0];
             reply = true ? sizeof state.table[0] :state.table[0][0];
             """,

@@ -103,3 +103,18 @@ def test_names_of_macros_functions_and_the_librarys_own_stay_names(runtime):
     kernel = runtime.launch(actor, state=values)
     assert kernel.call("class", values).tolist() == tuple(2 * n for n in values.values())
     assert [kernel.receive(0) for _ in names] == [(name, 2 * n) for name, n in values.items()]
+
+
+def test_only_code_counts_as_sending_or_as_a_barrier():
+    def in_python(request, send):
+        """Works out what to send. Then it does so, with no __syncthreads()."""
+        if request // 2 and send.out(request):
+            print("send.other")
+
+    in_cpp = r"""
+        printf("nothing to send. Done \" __syncthreads() http://"); send.out(1'000);
+        if (request == '"') send.out(2'000);  // send.other("
+        puts(R"x(" send.other)x"); /* send.other */
+    """
+    assert rk.Handler(in_python).sends == {"out": 1}
+    assert rk.Handler(in_cpp).sends == {"out": 2}

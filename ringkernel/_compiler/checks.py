@@ -2,14 +2,12 @@
 
 import re
 
-from .._code import Code
+from .._code import Code, bare
 
 FIRST_CODE = -(2**31) + 1  # A site fails its message with this plus its number.
 
 _NAMES = ("request", "reply", "state", "shared", "local")
-_TOKEN = re.compile(
-    r"""(\s+|//[^\n]*|/\*.*?\*/)|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\w+|->|::|.""", re.DOTALL
-)
+_TOKEN = re.compile(r"\w+|->|::|\S")
 _TRANSLATED_NAME = re.compile(r"[a-z]\w*_\d*")
 _PYTHON_LINE = re.compile(r"^\s*// (.*:\d+)$", re.MULTILINE)
 _CLOSERS = {"[": "]", "(": ")"}
@@ -18,7 +16,7 @@ _CLOSERS = {"[": "]", "(": ")"}
 def add_checks(label: str, code: Code, tensors: set[str], sites: list[str]) -> str:
     """`tensors` is the names of fields that are Tensors. `sites` gains where each check is."""
     text = code.text
-    found = [token for token in _TOKEN.finditer(text) if not token[1]]
+    found = list(_TOKEN.finditer(bare(text)))
     tokens, insertions = [token[0] for token in found] + ["", ""], []
     for start, name in enumerate(tokens):
         is_own = name in _NAMES or (code.is_translated and _TRANSLATED_NAME.fullmatch(name))
