@@ -179,6 +179,16 @@ def test_editing_an_included_header_changes_the_kernel(runtime, own_cache, tmp_p
         assert runtime.launch(actor).call("go") == value
 
 
+def test_an_option_and_its_value_may_be_given_apart(build, own_cache, tmp_path):
+    options = ["-D", "FACTOR=3", "-I", str(tmp_path), "-DGONE", "--undefine-macro", "GONE"]
+    actor = actor_of("int GONE = reply = VALUE;", preamble="#include <value.h>", options=options)
+    (tmp_path / "value.h").write_text("#define VALUE FACTOR")
+    build(actor)
+    (tmp_path / "value.h").write_text("#error edited")
+    with pytest.raises(rk.CompileError, match="edited"):
+        build(actor)
+
+
 def test_a_cache_that_cannot_be_written_is_no_error(build, own_cache):
     own_cache.write_text("a file where the folder should be")
     assert build(actor_of("")).startswith(b"\x7fELF")

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .._files import CUDA_SRC
+from .options import has_flag, include_dirs
 from .source import Unit
 
 MAX_ENTRIES = 2048
@@ -66,12 +67,12 @@ def _own_headers() -> bytes:
 
 def _key(unit: Unit, toolchain: Sequence[str]) -> str | None:
     """None if the unit's includes cannot be told without running the preprocessor."""
-    if any(re.match(r"--?(pre-)?include(=|$)", option) for option in unit.options):
+    if has_flag(unit.options, "-include"):
         return None
     digest = hashlib.sha256(_own_headers() + repr([*toolchain, unit.text]).encode())
     pending: list[tuple[bytes, tuple[Path, ...]]] = [(unit.text.encode(), ())]
     seen: set[Path] = set()
-    folders = (*unit.include_dirs, *option_include_dirs(unit.options))
+    folders = (*unit.include_dirs, *include_dirs(unit.options))
     while pending:
         text, beside = pending.pop()
         for name in _INCLUDE.findall(text):
@@ -90,8 +91,3 @@ def _key(unit: Unit, toolchain: Sequence[str]) -> str | None:
                 digest.update(os.fsencode(path) + hashlib.sha256(contents).digest())
                 pending.append((contents, (path.parent,)))
     return digest.hexdigest()
-
-
-def option_include_dirs(options: Sequence[str]) -> list[Path]:
-    found = (re.fullmatch(r"(?:-I|--include-path)[= ]?(.+)", option) for option in options)
-    return [Path(match[1]).resolve() for match in found if match]

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -13,8 +12,9 @@ from pathlib import Path
 from .._code import Binary, Code
 from .._errors import BackendUnavailableError, LaunchError
 from .._files import CUDA_SRC
-from .cache import cached, option_include_dirs
+from .cache import cached
 from .diagnostics import explain
+from .options import include_dirs, meaningful
 from .source import Unit, unit_of
 
 _FLAGS = (
@@ -66,13 +66,10 @@ def compile_library(*units: Unit, exports_all: bool = False) -> bytes:
         {name: code for each in reversed(units) for name, code in each.pieces.items()},
     )
     program, version = compiler()
-    folders = (
-        CUDA_SRC,
-        CUDA_SRC / "cpu" / "include",
-        *unit.include_dirs,
-        *option_include_dirs(unit.options),
-    )
-    command = [*program, *_FLAGS, *(f"-I{folder}" for folder in folders), *_shared_options(unit)]
+    folders = [CUDA_SRC, CUDA_SRC / "cpu" / "include", *unit.include_dirs]
+    folders += include_dirs(unit.options)
+    command = [*program, *_FLAGS, *(f"-I{folder}" for folder in folders)]
+    command += [flag + value for flag, value in meaningful(unit.options) if flag != "-I"]
     command += ["-fvisibility=default", "-Wl,-Bsymbolic"] * exports_all
 
     def build() -> bytes:
@@ -91,19 +88,3 @@ def compile_library(*units: Unit, exports_all: bool = False) -> bytes:
             return Path(scratch, "actor.so").read_bytes()
 
     return cached(unit, [version, os.uname().machine, *command], build)
-
-
-def _shared_options(unit: Unit) -> list[str]:
-    """Those of NVRTC's options that change what the code means. The rest only tune it."""
-    spellings = {
-        r"-D|--define-macro": "-D",
-        r"-U|--undefine-macro": "-U",
-        r"--?std": "-std=",
-        r"-include|--pre-include": "-include",
-    }
-    return [
-        flag + found[1]
-        for option in unit.options
-        for pattern, flag in spellings.items()
-        if (found := re.fullmatch(rf"(?:{pattern})[= ]?(.+)", option))
-    ]

@@ -13,6 +13,7 @@ from .._errors import BackendUnavailableError, CompileError
 from .._files import CUDA_SRC
 from .cache import cached
 from .diagnostics import explain
+from .options import has_flag
 from .source import Unit
 
 OLDEST = (12, 0)
@@ -101,10 +102,9 @@ def compile_ptx(
 
 def _flags(unit: Unit, architecture: str, *extra: str) -> list[str]:
     folders = (CUDA_SRC, *unit.include_dirs, *load().include_dirs)
-    has_standard = any(option.lstrip("-").startswith("std") for option in unit.options)
     return [
         f"--gpu-architecture={architecture}",
-        *([] if has_standard else ["--std=c++17"]),
+        *([] if has_flag(unit.options, "-std=") else ["--std=c++17"]),
         *extra,
         *(f"-I{folder}" for folder in folders),
         *unit.options,
