@@ -53,6 +53,17 @@ def _optional(spec: Any, what: str) -> DType | None:
     return None if spec is None else resolve(spec, what)
 
 
+def state_type(spec: Any) -> DType | None:
+    if spec is None or (isinstance(spec, list | dict) and not spec):
+        return None
+    dtype = resolve(spec, "state")
+    if not dtype.names or public(dtype) is not dtype:
+        raise MessageError(
+            f"state must have named fields, as in [('total', 'f4')], not {describe(dtype)}"
+        )
+    return dtype
+
+
 def _message_type(spec: Any, what: str) -> DType:
     dtype = resolve(spec, what)
     vectors = len(list(vectors_in(dtype)))
@@ -232,9 +243,7 @@ class Actor:
     ) -> None:
         vars(self).update(
             _handlers=tuple(_named(handlers, "handlers").items()),
-            state=None
-            if isinstance(state, list | dict) and not state
-            else _optional(state, "state"),
+            state=state_type(state),
             _emits=tuple(
                 (check_cpp_name(name, "an emit"), _message_type(spec, f"the emit {name!r}"))
                 for name, spec in _named(emits or {}, "emits").items()
@@ -267,12 +276,6 @@ class Actor:
             check_identifier(name, "a handler")
             if not isinstance(handler, Handler):
                 raise TypeError(f"handler {name!r} must be a Handler, not {type(handler).__name__}")
-        if self.state is not None and (
-            not self.state.names or public(self.state) is not self.state
-        ):
-            raise MessageError(
-                f"state must have named fields, as in [('total', 'f4')], not {describe(self.state)}"
-            )
         for _, dtype in self._emits:
             _refuse_tensors(dtype, "an emit")
         self._check_sends()
@@ -334,7 +337,7 @@ class Actor:
     def _preferred_blocks(self) -> int | None:
         return None
 
-    def _tuning(self, threads: int, blocks: int) -> dict[str, object]:
+    def _tuning(self, threads: int, blocks: int, instances: int) -> dict[str, object]:
         """Macros that depend on the launch."""
         return {}
 

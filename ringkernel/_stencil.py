@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from ._code import Source, bare, read_code, several
 from ._convert import to_array
-from ._definitions import Actor, Handler
+from ._definitions import Actor, Handler, state_type
 from ._errors import MessageError
 from ._files import CUDA_SRC
-from ._types import UNIT, DType, Tensor, _shape, fields_of, resolve, round_up, scalar_type
+from ._types import UNIT, DType, Tensor, _shape, fields_of, round_up, scalar_type
 
 MAX_RADIUS = 4
 EDGES = ("fixed", "periodic", "reflecting")
@@ -74,15 +74,13 @@ class Stencil(Actor):
             raise ValueError(f"edges must be one of {EDGES}, or one for each axis, not {edges}")
         bits = int.from_bytes(to_array(dtype, edge_value, "edge_value").tobytes(), "little")
         radius = _radius(update, len(shape))
-        for part in several(preamble):
+        for part in (preambles := several(preamble)):
             for macro in _MACRO.findall(bare(read_code(part, "a preamble").text)):
                 radius = max(radius, _radius(macro, len(shape)))
         vars(self).update(shape=shape, dtype=dtype, edges=edges, radius=radius, _edge_bits=bits)
 
         own = [("levels", dtype, (4 if self._may_be_tiled() else 2, *shape))]
-        extra = None if state is None else resolve(state, "state")
-        if extra is not None and not extra.names:
-            raise MessageError("state must have named fields, as in [('speed', 'f4')]")
+        extra = state_type(state)
         fields = [] if extra is None else [(name, field) for name, field, _ in fields_of(extra)]
         at = ("i4", len(shape))
         super().__init__(
@@ -100,21 +98,24 @@ class Stencil(Actor):
                 ),
             },
             state=[*own, ("now", "i4"), ("steps", "u8"), *fields],
-            preamble=[_FOLDER / "field.cuh", *several(preamble), f"RK_UPDATE({update}\n)"],
+            preamble=[_FOLDER / "field.cuh", *preambles, f"RK_UPDATE({update}\n)"],
         )
 
     def _may_be_tiled(self) -> bool:
         return len(self.shape) == 2 and math.prod(self.shape) <= _MAX_TILED_CELLS
 
-    def _wide(self) -> int:
-        """Cells in a pack. Rows must hold whole packs."""
-        return math.gcd(self.shape[-1], UNIT // self.dtype.itemsize)
+    def _wide(self, instances: int) -> int:
+        """Cells in a pack. Every row starts at a multiple of a pack, in every instance's state."""
+        assert self.state
+        cell = self.dtype.itemsize
+        state_bytes = self.state.itemsize if instances > 1 else 0
+        return math.gcd(UNIT, self.shape[-1] * cell, state_bytes) // cell
 
-    def _tiling(self, threads: int, blocks: int) -> Tiling:
+    def _tiling(self, threads: int, blocks: int, wide: int) -> Tiling:
         """The fastest way to give each block a tile, and each of its threads a strip."""
         if not self._may_be_tiled():
             return Tiling()
-        (rows, columns), wide = self.shape, self._wide()
+        rows, columns = self.shape
         limit = min(threads, _MAX_TILE_BYTES // (wide * _TILE_DEEP * self.dtype.itemsize))
         costs = {Tiling(): math.inf}
         for across in range(1, min(blocks, columns // wide) + 1):
@@ -131,8 +132,9 @@ class Stencil(Actor):
     def _preferred_threads(self) -> int:
         return 512
 
-    def _tuning(self, threads: int, blocks: int) -> dict[str, object]:
-        tiling = self._tiling(threads, blocks)
+    def _tuning(self, threads: int, blocks: int, instances: int) -> dict[str, object]:
+        wide = self._wide(instances)
+        tiling = self._tiling(threads, blocks, wide)
         axes = list(zip(self.shape, self.edges, strict=True))
         if len(axes) == 2:
             axes.insert(1, (1, "periodic"))
@@ -141,7 +143,7 @@ class Stencil(Actor):
             "AXES": len(self.shape),
             "EDGE_BITS": f"{self._edge_bits}ull",
             "RADIUS": self.radius,
-            "WIDE": self._wide(),
+            "WIDE": wide,
             "DEEP": _TILE_DEEP if tiling.run > 1 or self.radius > 1 else 4,
             **tiling._asdict(),
         }

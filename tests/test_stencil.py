@@ -71,7 +71,8 @@ def test_steps_equal_scipys(runtime, shape, radius, edges, dtype, blocks, tiled)
         state=[("tilt", dtype)],
     )
     kernel = runtime.launch(stencil, state={"tilt": 0.125}, blocks=blocks)
-    assert (stencil.radius, stencil._tiling(512, kernel.blocks).run > 1) == (radius, tiled)
+    run = stencil._tuning(kernel.threads, kernel.blocks, 1)["RK_RUN"]
+    assert (stencil.radius, run > 1) == (radius, tiled)
     previous = field = np.random.default_rng(0).random(shape).astype(dtype)
     buffer, step = runtime.array(field), 0
     kernel.call("write", buffer)
@@ -103,6 +104,17 @@ def test_inject_and_probe_and_their_limits(launch, runtime):
     assert (state["steps"], state["levels"][state["now"]].sum()) == (3, 2.5)
 
 
+@pytest.mark.parametrize(("shape", "dtype"), [((5, 12), "f4"), ((2, 5, 12), "f8")])
+def test_each_instance_steps_its_own_field_whatever_the_states_size(runtime, shape, dtype):
+    update, home = f"state.gain * u({'0, ' * (len(shape) - 1)}-1)", (1,) * (len(shape) - 1)
+    stencil = rk.Stencil(update, shape=shape, dtype=dtype, state=[("gain", dtype)])
+    assert stencil.state.itemsize % 16
+    kernel = runtime.launch(stencil, state={"gain": 2}, threads=64, instances=2)
+    kernel[1].call("inject", ((*home, 0), 1))
+    assert kernel[1].call("step", 5) == 5
+    assert kernel.broadcast("probe", (*home, 5)).tolist() == [0, 32]
+
+
 @pytest.mark.parametrize("shape", [(5, 12), (2, 5, 12)])
 def test_a_long_run_carries_on_across_leases(runtime, shape):
     stencil = rk.Stencil(f"u({'0, ' * (len(shape) - 1)}-1)", shape=shape, edges="periodic")
@@ -129,6 +141,7 @@ def test_a_long_run_carries_on_across_leases(runtime, shape):
         ("0", {"edges": "open"}, "edges must be"),
         ("0", {"edges": ["fixed"]}, "edges must be"),
         ("0", {"state": "f4"}, "named fields"),
+        ("0", {"state": rk.Vector("f4", 2)}, "named fields"),
         ("0", {"state": [("now", "f4")]}, "two fields named 'now'"),
     ],
 )

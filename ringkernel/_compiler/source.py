@@ -219,7 +219,7 @@ def generate(plan: Plan) -> Unit:
             add(label, code)
         lines.append("} }")
 
-    macros = [*actor._defines, *actor._tuning(plan.threads, plan.blocks).items()]
+    macros = [*actor._defines, *actor._tuning(plan.threads, plan.blocks, plan.instances).items()]
     lines += [f"#undef {name}\n#define {name} {value}" for name, value in macros]
     for index, code in enumerate(actor._preamble, 1):
         add("preamble" if len(actor._preamble) == 1 else f"preamble {index}", code)

@@ -108,7 +108,7 @@ class Network(Actor):
     def _preferred_blocks(self) -> int | None:
         return self._shape and self._shape[1]
 
-    def _tuning(self, threads: int, blocks: int) -> dict[str, object]:
+    def _tuning(self, threads: int, blocks: int, instances: int) -> dict[str, object]:
         return {"RK_VECTORS_ON_CHIP": f"{self._vectors_on_chip}u"}
 
     def _assist(self) -> Code | None:

@@ -101,7 +101,7 @@ class Worker(Actor):
         )
         return fitted
 
-    def _tuning(self, threads: int, blocks: int) -> dict[str, object]:
+    def _tuning(self, threads: int, blocks: int, instances: int) -> dict[str, object]:
         assert self._shared
         size = self._shared.itemsize
 
