@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ._code import Binary, Code, Linkable, Source, bare, read_code, read_linkables, several
 from ._errors import MessageError
-from ._names import BODY_NAMES, check_cpp_name, check_identifier
+from ._names import BODY_NAMES, by_name, check_cpp_name, check_identifier
 from ._native import WIRE
 from ._python import Setting, read_function, translate
 from ._types import (
@@ -147,6 +147,7 @@ class Handler:
 
     @property
     def body(self) -> str:
+        """In an actor's handler it is CUDA C++, even if it was given as Python."""
         return self._body.text
 
     @property
@@ -174,9 +175,6 @@ class Handler:
     def __getstate__(self) -> dict[str, Any]:
         """A translation can be loaded where its function cannot."""
         return vars(self) | ({"_function": None} if self._body.is_translated else {})
-
-    def _bodies(self) -> list[Code]:
-        return [self._body]
 
     def _dtypes(self) -> list[DType | None]:
         return [self._request, self._reply]
@@ -219,9 +217,9 @@ class Actor:
     _local: DType | None
     _resume: Code | None
     _suspend: Code | None
-    include_dirs: tuple[Path, ...]
+    _include_dirs: tuple[Path, ...]
     _defines: tuple[tuple[str, str], ...]
-    options: tuple[str, ...]
+    _options: tuple[str, ...]
     _link: tuple[Code | Binary, ...]
 
     def __init__(
@@ -255,9 +253,11 @@ class Actor:
             _preamble=tuple(read_code(part, "a preamble") for part in several(preamble)),
             _shared=_optional(shared, "shared"),
             _local=_optional(local, "local"),
-            include_dirs=tuple(Path(folder).resolve() for folder in several(include_dirs)),
-            _defines=tuple(_define(name, value) for name, value in (defines or {}).items()),
-            options=several(options),
+            _include_dirs=tuple(Path(folder).resolve() for folder in several(include_dirs)),
+            _defines=tuple(
+                _define(name, value) for name, value in by_name(defines or {}, "defines").items()
+            ),
+            _options=several(options),
             _link=read_linkables(link),
         )
         self._check()
@@ -285,10 +285,10 @@ class Actor:
             raise MessageError(
                 f"local takes {self._local.itemsize:,} bytes; the limit is {MAX_LOCAL_BYTES:,}"
             )
-        if clashes := self.defines.keys() & (self._cpp_names() | BODY_NAMES):
+        if clashes := dict(self._defines).keys() & (self._cpp_names() | BODY_NAMES):
             raise MessageError(f"defines would replace names that bodies use: {sorted(clashes)}")
-        if not all(isinstance(option, str) for option in self.options):
-            raise TypeError(f"options must be strings, not {self.options!r}")
+        if not all(isinstance(option, str) for option in self._options):
+            raise TypeError(f"options must be strings, not {self._options!r}")
 
     def _check_sends(self) -> None:
         if len(self._sends) > (limit := WIRE["kMaxOutlets"]):
@@ -318,14 +318,27 @@ class Actor:
         dtypes += [t for _, handler in self._handlers for t in handler._dtypes()]
         return [dtype for dtype in dtypes if dtype is not None]
 
-    def _mentions(self, word: str) -> bool:
-        """Whether its code or its macros have the word."""
-        codes = [*self._preamble, self._resume, self._suspend]
-        codes += [code for _, handler in self._handlers for code in handler._bodies()]
-        texts = [code.text for code in codes if code] + list(self.defines.values())
-        return any(word in text for text in texts)
+    def _parts(self) -> list[DType]:
+        """Every record and scalar in any of its types."""
+        return [part for dtype in self._dtypes() for part in parts_of(dtype)]
 
-    # From here to `_cpp_names` is what the library's own actors may override.
+    def _cpp_names(self) -> set[str]:
+        """The names of all fields, emits and outlets."""
+        fields = {name for part in self._parts() for name in part.names or ()}
+        return fields | self.emits.keys() | self.sends.keys()
+
+    def _common_text(self) -> str:
+        """The code and the macros that every body can use, for searching."""
+        texts = [code.text for code in self._preamble] + [value for _, value in self._defines]
+        return "\n".join([*texts, *self._options])
+
+    def _mentions(self, word: str) -> bool:
+        """Whether any of its code or its macros has the word."""
+        texts = [handler.body for _, handler in self._handlers]
+        texts += [hook.text for hook in (self._resume, self._suspend) if hook]
+        return any(word in text for text in [*texts, self._common_text()])
+
+    # The library's own actors override these, as far as `_layout`.
 
     def _fit(self, room: Room, threads: int | None, blocks: int | None) -> "Actor":
         """The actor as it is to be launched. `threads` and `blocks` are what was asked for."""
@@ -363,12 +376,6 @@ class Actor:
         """What the state's bytes mean, where its type does not say. Checkpoints store this."""
         return ""
 
-    def _cpp_names(self) -> set[str]:
-        """The names of all fields, emits and outlets."""
-        records = (part for dtype in self._dtypes() for part in parts_of(dtype))
-        fields = {name for record in records for name in record.names or ()}
-        return fields | self.emits.keys() | self.sends.keys()
-
     @property
     def handlers(self) -> Mapping[str, Handler]:
         return MappingProxyType(dict(self._handlers))
@@ -389,10 +396,6 @@ class Actor:
     def local(self) -> PublicType:
         return public(self._local)
 
-    @property
-    def defines(self) -> Mapping[str, str]:
-        return MappingProxyType(dict(self._defines))
-
     def __repr__(self) -> str:
         state = "" if self.state is None else f", state {describe(self.state)}"
         return f"<Actor with handlers {list(self.handlers)}{state}>"
@@ -405,9 +408,7 @@ def _hook(body: Body | None, what: str, setting: Setting) -> Code | None:
 
 
 def _named(given: Mapping[str, Any], what: str) -> Mapping[str, Any]:
-    if not isinstance(given, Mapping):
-        raise TypeError(f"{what} must be a dict by name, not {type(given).__name__}")
-    if len(given) > WIRE["kMaxHandlers"]:
+    if len(by_name(given, what)) > WIRE["kMaxHandlers"]:
         raise ValueError(f"an actor has at most {WIRE['kMaxHandlers']} {what}, not {len(given)}")
     return given
 

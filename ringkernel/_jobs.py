@@ -7,7 +7,7 @@ from typing import Any
 from ._code import Code, Source, read_code
 from ._definitions import Handler
 from ._errors import MessageError
-from ._names import OPERATIONS, check_cpp_name, check_identifier
+from ._names import OPERATIONS, by_name, check_cpp_name, check_identifier
 from ._types import DType, describe, resolve
 
 MAX_PHASES = 32
@@ -27,7 +27,7 @@ class Phase:
     _body: Code
     _reduces: tuple[tuple[str, str, DType], ...]
     _until: Code | None
-    repeat_from: str | None
+    _repeat_from: str | None
 
     def __init__(
         self,
@@ -39,11 +39,12 @@ class Phase:
     ) -> None:
         if repeat_from is not None and until is None:
             raise ValueError("a phase with `repeat_from` needs `until`")
+        reduces = by_name(reduces or {}, "reduces")
         vars(self).update(
             _body=read_code(body, "a phase's body"),
-            _reduces=tuple(_reduction(name, how) for name, how in (reduces or {}).items()),
+            _reduces=tuple(_reduction(name, how) for name, how in reduces.items()),
             _until=None if until is None else read_code(until, "until"),
-            repeat_from=repeat_from,
+            _repeat_from=repeat_from,
         )
 
     def __repr__(self) -> str:
@@ -77,18 +78,16 @@ class Job(Handler):
         self, phases: Mapping[str, Phase | Source], *, request: Any = None, reply: Any = None
     ) -> None:
         super().__init__("", request=request, reply=reply, scope="grid")
-        if not isinstance(phases, Mapping):
-            raise TypeError(f"phases must be a dict by name, not {type(phases).__name__}")
-        if not 1 <= len(phases) <= MAX_PHASES:
+        if not 1 <= len(by_name(phases, "phases")) <= MAX_PHASES:
             raise ValueError(f"a job has from 1 to {MAX_PHASES} phases, not {len(phases)}")
         vars(self)["_phases"] = tuple(
             (check_identifier(name, "a phase"), phase if isinstance(phase, Phase) else Phase(phase))
             for name, phase in phases.items()
         )
         for index, (name, phase) in enumerate(self._phases):
-            if phase.repeat_from not in (None, *list(phases)[: index + 1]):
+            if phase._repeat_from not in (None, *list(phases)[: index + 1]):
                 raise ValueError(
-                    f"phase {name!r} repeats from {phase.repeat_from!r}, which is neither itself "
+                    f"phase {name!r} repeats from {phase._repeat_from!r}, which is neither itself "
                     "nor an earlier phase"
                 )
         names = [name for name, _ in self._totals()]
@@ -97,14 +96,21 @@ class Job(Handler):
         if len(names) > MAX_TOTALS:
             raise ValueError(f"a job has at most {MAX_TOTALS} reductions, not {len(names)}")
 
+    @property
+    def body(self) -> str:
+        """The code of its phases in turn, for reading."""
+        lines = []
+        for name, phase in self._phases:
+            lines += [f"// Phase {name}", phase._body.text]
+            if phase._until:
+                lines += [f"// Again from {phase._repeat_from or name}, until", phase._until.text]
+        return "\n".join(lines)
+
     def _totals(self) -> list[tuple[str, DType]]:
         return [(name, dtype) for _, phase in self._phases for name, _, dtype in phase._reduces]
 
     def _totals_type(self) -> DType | None:
         return resolve(self._totals(), "a job's totals") if self._totals() else None
-
-    def _bodies(self) -> list[Code]:
-        return [phase._body for _, phase in self._phases]
 
     def _dtypes(self) -> list[DType | None]:
         return [*super()._dtypes(), self._totals_type()]

@@ -1,6 +1,8 @@
 """Which names can stand in generated C++."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from ._errors import MessageError
 
@@ -25,21 +27,15 @@ _RESERVED = re.compile(r"__|_[A-Z]|rk_|RK_|RINGKERNEL_")
 
 OPERATIONS = ("sum", "product", "min", "max", "bit_and", "bit_or", "bit_xor")  # Of a reduction.
 BODY_NAMES = frozenset(
-    {
-        "request",
-        "reply",
-        "state",
-        "shared",
-        "local",
-        "emit",
-        "send",
-        "ctx",
-        "rk",
-        "part",
-        "total",
-        "turn",
-    }
+    {"request", "reply", "state", "shared", "local", "emit", "send", "ctx", "rk"}
+    | {"part", "total", "turn"}  # In a phase.
 )
+
+
+def by_name(given: object, what: str) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{what} must be a dict by name, not {type(given).__name__}")
+    return given
 
 
 def check_identifier(name: object, what: str) -> str:

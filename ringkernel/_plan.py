@@ -72,8 +72,8 @@ class Plan:
 
     def runner_of(self, name: str) -> str | None:
         """A message in a batch cannot give way, so a handler that may gets them one by one."""
-        texts = [self.actor.handlers[name].body, *(code.text for code in self.actor._preamble)]
-        return None if any("give_way" in text for text in texts) else self.runners.get(name)
+        text = self.actor.handlers[name].body + self.actor._common_text()
+        return None if "give_way" in text else self.runners.get(name)
 
     @property
     def shared_bytes(self) -> int:

@@ -56,6 +56,8 @@ def test_errors_survive_pickling():
         (lambda: rk.Actor(ONE, local=("f4", 5000)), "the limit is 16,384"),
         (lambda: rk.Actor(ONE, state=[("n", "i4")], defines={"n": 1}), "would replace"),
         (lambda: rk.Actor(ONE, defines={"A": "1\n#error"}), "one line"),
+        (lambda: rk.Actor(ONE, defines=["A=1"]), "defines must be a dict"),
+        (lambda: rk.Phase("", reduces=[("x", "sum", "f4")]), "reduces must be a dict"),
         (lambda: rk.Handler("", scope="warp"), "scope must be"),
         (lambda: rk.Handler(b""), "as a str"),
         (lambda: rk.Handler("__syncthreads();"), "scope='block'"),
@@ -118,3 +120,15 @@ def test_only_code_counts_as_sending_or_as_a_barrier():
     """
     assert rk.Handler(in_python).sends == {"out": 1}
     assert rk.Handler(in_cpp).sends == {"out": 2}
+
+
+def test_a_handler_that_may_give_way_is_not_run_in_batches():
+    handlers = {"short": rk.Handler(""), "long": rk.Handler("ctx.give_way(1);")}
+    plan = plan_launch(rk.Actor(handlers))
+    assert [bool(plan.runner_of(name)) for name in handlers] == [True, False]
+    for options in (
+        {"preamble": "#define REST ctx.give_way(1)"},
+        {"defines": {"REST": "ctx.give_way(1)"}},
+        {"options": "-DREST=ctx.give_way(1)"},
+    ):
+        assert not plan_launch(rk.Actor({"go": rk.Handler("REST;")}, **options)).runner_of("go")

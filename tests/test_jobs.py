@@ -193,3 +193,8 @@ def test_what_one_launch_a_phase_cannot_run_is_refused(runtime):
 
 def test_a_job_can_be_pickled():
     assert pickle.loads(pickle.dumps(halver)) == halver != example["pagerank"]
+
+
+def test_a_jobs_body_shows_its_phases():
+    job = rk.Job({"a": "one();", "b": rk.Phase("two();", until="turn > 3", repeat_from="a")})
+    assert job.body == "// Phase a\none();\n// Phase b\ntwo();\n// Again from a, until\nturn > 3"

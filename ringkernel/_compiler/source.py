@@ -17,7 +17,6 @@ from .._types import (
     CPP_SCALARS,
     DType,
     fields_of,
-    parts_of,
     tensor_of,
     tensors_in,
     vector_of,
@@ -104,8 +103,7 @@ def _template() -> Template:
 
 def _may_return(handler: Handler, actor: Actor) -> bool:
     """Whether some warps might reach the end of a body while others wait at a barrier in it."""
-    texts = [handler.body, *(code.text for code in actor._preamble)]
-    texts += [*actor.options, *actor.defines.values()]
+    texts = handler._body.text, actor._common_text()
     has_barriers = bool(actor._link) or any(map(_BARRIER.search, texts))
     return handler.scope != "thread" and has_barriers
 
@@ -135,7 +133,7 @@ def _declare_handler(n: int, name: str, plan: Plan, types: _Types) -> list[str]:
     phases, totals = [name for name, _ in handler._phases], [name for name, _ in handler._totals()]
     described = []
     for p, (_, phase) in enumerate(handler._phases):
-        back = phases.index(phase.repeat_from) if phase.repeat_from else p
+        back = phases.index(phase._repeat_from) if phase._repeat_from else p
         reductions = "".join(
             f", rk::Total<{totals.index(total)}, rk::{operation}_t, &rk_totals_{n}::{total}>"
             for total, operation, _ in phase._reduces
@@ -148,7 +146,7 @@ def _declare_handler(n: int, name: str, plan: Plan, types: _Types) -> list[str]:
 
 def generate(plan: Plan) -> Unit:
     actor, types = plan.actor, _Types()
-    uses_half = any(part == "f2" for dtype in actor._dtypes() for part in parts_of(dtype))
+    uses_half = any(part == "f2" for part in actor._parts())
     uses_half |= actor._mentions("__half")
     headers = ["<cuda_fp16.h>"] * uses_half
     if prints := actor._mentions("printf"):
@@ -204,8 +202,9 @@ def generate(plan: Plan) -> Unit:
     lines = [_template().substitute(values, records="\n".join(types.definitions))]
     pieces: dict[str, Code] = {}
     sites: list[str] = []
-    records = (part for dtype in actor._dtypes() for part in parts_of(dtype))
-    tensors = {name for part in records for name, field, _ in fields_of(part) if tensor_of(field)}
+    tensors = {
+        name for part in actor._parts() for name, field, _ in fields_of(part) if tensor_of(field)
+    }
 
     def add(label: str, code: Code) -> None:
         label = str(code.path or label)
@@ -240,5 +239,5 @@ def generate(plan: Plan) -> Unit:
         add_function(f"rk_{hook}(RK_SURROUNDINGS, const rk_team& ctx)", hook, body)
 
     beside = [code.path.parent for code in pieces.values() if code.path]
-    folders = tuple(dict.fromkeys([*beside, *actor.include_dirs]))
-    return Unit("\n".join(lines) + "\n", folders, actor.options, pieces, tuple(sites))
+    folders = tuple(dict.fromkeys([*beside, *actor._include_dirs]))
+    return Unit("\n".join(lines) + "\n", folders, actor._options, pieces, tuple(sites))

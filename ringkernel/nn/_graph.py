@@ -85,10 +85,10 @@ class Input(Value):
     """A network's request. Each row along the last axis is one sample, or one step in time."""
 
     def __init__(self, shape: int | tuple[int, ...]) -> None:
-        self.shape = _shape(shape, "a network's input")
-        if not self.shape:
+        self._shape = _shape(shape, "a network's input")
+        if not self._shape:
             raise MessageError("a network's input needs at least one axis")
-        super().__init__("input", (), self.shape[-1])
+        super().__init__("input", (), self._shape[-1])
 
 
 def as_floats(given: Any, what: str, shape: tuple[int, ...] | None = None) -> Array:

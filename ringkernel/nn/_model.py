@@ -119,7 +119,7 @@ def flatten(output: Value) -> tuple[Model, Input]:
 
     indices, source = {value: index for index, value in enumerate(values)}, values[0]
     assert isinstance(source, Input)
-    rows = math.prod(source.shape[:-1])
+    rows = math.prod(source._shape[:-1])
     layers = tuple(map(layer, values))
     return Model(layers, rows, tuple(places.values()), vector_floats, floats.tobytes()), source
 

@@ -46,7 +46,7 @@ class Network(Actor):
         if not isinstance(output, Value):
             raise TypeError(f"a network is made from its output Value, not {type(output).__name__}")
         model, source = flatten(output)
-        self._set_up(model, source.shape, (*source.shape[:-1], output.width), frozenset())
+        self._set_up(model, source._shape, (*source._shape[:-1], output.width), frozenset())
 
     def _set_up(
         self,

@@ -179,7 +179,7 @@ class Translator:
 
     def _rows(self) -> int:
         assert self._input
-        return self._input.shape[0]
+        return self._input._shape[0]
 
     def _view(self, node: Any, module: Any) -> Rows | Stacked | Weight:
         """Runs it on the elements' numbers, to see which it picks."""
