@@ -1,4 +1,4 @@
-"""Code as users give it: CUDA C++ or GPU binaries, in memory or in files."""
+"""Code as users give it: CUDA C++ or GPU binaries in memory or in files, or code to translate."""
 
 import os
 import re
@@ -42,6 +42,15 @@ class Binary:
     kind: Literal["ptx", "cubin", "fatbin", "object"]
     data: bytes = field(repr=False)
     name: str
+
+
+class RefusalError(Exception):
+    """Why Python or a model cannot be translated. The translator adds where, in a CompileError."""
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise RefusalError(problem)
 
 
 def read_code(source: object, what: str) -> Code:

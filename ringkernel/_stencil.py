@@ -11,7 +11,7 @@ from ._convert import to_array
 from ._definitions import Actor, Handler, state_type
 from ._errors import MessageError
 from ._files import CUDA_SRC
-from ._types import UNIT, DType, Tensor, _shape, fields_of, round_up, scalar_type
+from ._types import UNIT, DType, Tensor, cpp_type, fields_of, round_up, scalar_type, to_shape
 
 MAX_RADIUS = 4
 EDGES = ("fixed", "periodic", "reflecting")
@@ -64,7 +64,7 @@ class Stencil(Actor):
         state: Any = None,
         preamble: Source | Sequence[Source] | None = None,
     ) -> None:
-        shape, dtype = _shape(shape, "a stencil's shape"), scalar_type(dtype, "a stencil")
+        shape, dtype = to_shape(shape, "a stencil's shape"), scalar_type(dtype, "a stencil")
         if len(shape) not in (2, 3):
             raise MessageError(f"a stencil's field has 2 or 3 axes, not {len(shape)}")
         if dtype not in ("f4", "f8"):
@@ -139,7 +139,7 @@ class Stencil(Actor):
         if len(axes) == 2:
             axes.insert(1, (1, "periodic"))
         macros: dict[str, object] = {
-            "CELL": "float" if self.dtype == "f4" else "double",
+            "CELL": cpp_type(self.dtype),
             "AXES": len(self.shape),
             "EDGE_BITS": f"{self._edge_bits}ull",
             "RADIUS": self.radius,

@@ -19,7 +19,7 @@ MAX_BYTES = 2**31 - 1  # NumPy's limit for a dtype.
 MAX_DEPTH = 8
 MAX_AXES = 8
 MAX_FIELDS = 1024
-CPP_SCALARS = {
+_CPP_SCALARS = {
     "b1": "bool",
     "i1": "signed char",
     "i2": "short",
@@ -35,7 +35,7 @@ CPP_SCALARS = {
     "c8": "::rk::complex<float>",
     "c16": "::rk::complex<double>",
 }
-SCALARS = tuple(CPP_SCALARS)
+SCALARS = tuple(_CPP_SCALARS)
 _VECTOR = "ringkernel.vector"
 _TENSOR = "ringkernel.tensor"
 
@@ -55,10 +55,9 @@ class Vector:
         element = resolve(dtype, "a Vector's element")
         if not is_plain(element):
             raise MessageError("a Vector's element must have a fixed size, and no Tensor")
-        (length,) = _shape((max_length,), "a Vector's max_length")
+        (length,) = to_shape((max_length,), "a Vector's max_length")
         _check_size(UNIT + round_up(length * element.itemsize, UNIT), "a Vector")
-        object.__setattr__(self, "dtype", element)
-        object.__setattr__(self, "max_length", length)
+        vars(self).update(dtype=element, max_length=length)
 
     def __repr__(self) -> str:
         return f"Vector({describe(self.dtype)}, {self.max_length})"
@@ -81,6 +80,10 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"Tensor({self.dtype}, {self.ndim}{', readonly=True' * self.readonly})"
+
+
+def cpp_type(scalar: DType) -> str:
+    return _CPP_SCALARS[f"{scalar.kind}{scalar.itemsize}"]
 
 
 def scalar_type(spec: Any, what: str) -> DType:
@@ -177,7 +180,7 @@ def resolve(spec: Any, what: str) -> DType:
     return _Resolver(what).resolve(spec, 0)
 
 
-def _shape(shape: Any, what: str) -> tuple[int, ...]:
+def to_shape(shape: Any, what: str) -> tuple[int, ...]:
     try:
         axes = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else [shape]))
     except TypeError:
@@ -241,7 +244,7 @@ class _Resolver:
         return storage_of(vector)
 
     def _array(self, element: DType, shape: Any) -> DType:
-        axes = (*_shape(shape, self._what), *element.shape)
+        axes = (*to_shape(shape, self._what), *element.shape)
         if axes and not is_plain(element):
             raise MessageError(f"{self._what} cannot hold an array of Vectors or Tensors")
         if len(axes) > MAX_AXES:

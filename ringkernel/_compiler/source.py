@@ -1,21 +1,19 @@
 """Fills cuda_src/actor.cu.in for one actor, and puts the user's code after it."""
 
-import functools
 import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from string import Template
 
 from .._batches import RUNNERS, SPREAD
 from .._code import Code
 from .._definitions import Actor, Handler
-from .._files import CUDA_SRC
+from .._files import template
 from .._jobs import Job
 from .._plan import CONSOLE_SLOT_BYTES, CONSOLE_SLOTS, Plan
 from .._types import (
-    CPP_SCALARS,
     DType,
+    cpp_type,
     fields_of,
     tensor_of,
     tensors_in,
@@ -71,7 +69,7 @@ class _Types:
             return f"::rk::Is<{self.name(dtype.base)}{extents}>"
         if dtype.names:
             return self._record(dtype)
-        return CPP_SCALARS[f"{dtype.kind}{dtype.itemsize}"]
+        return cpp_type(dtype)
 
     def payload(self, dtype: DType | None) -> str:
         if dtype is None:
@@ -94,11 +92,6 @@ class _Types:
                 *(f"RK_ASSERT_OFFSET({record}, {n}, {at});" for n, _, at in fields_of(dtype)),
             ]
         return self._records[members]
-
-
-@functools.cache
-def _template() -> Template:
-    return Template((CUDA_SRC / "actor.cu.in").read_text(encoding="utf-8"))
 
 
 def _may_return(handler: Handler, actor: Actor) -> bool:
@@ -199,7 +192,7 @@ def generate(plan: Plan) -> Unit:
         "has_resume": int(actor._resume is not None),
         "has_suspend": int(actor._suspend is not None),
     }
-    lines = [_template().substitute(values, records="\n".join(types.definitions))]
+    lines = [template("actor.cu.in").substitute(values, records="\n".join(types.definitions))]
     pieces: dict[str, Code] = {}
     sites: list[str] = []
     tensors = {

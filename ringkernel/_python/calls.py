@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from .._code import RefusalError, require
 from .._names import OPERATIONS
-from .._types import SCALARS, DType, vector_of
+from .._types import SCALARS, DType, cpp_type, vector_of
 from . import numbers, places
 from .expressions import Expressions
-from .source import RefusalError, require
 from .values import (
     BOOL,
     FLOAT,
@@ -30,7 +30,6 @@ from .values import (
     constant,
     convert,
     count,
-    cpp_type,
     derived,
     join,
     number,

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from .._types import DType
+from .._code import RefusalError, require
+from .._types import DType, cpp_type
 from . import numbers, places
-from .source import RefusalError, Source, require
+from .source import Source
 from .values import (
     BOOL,
     FLOAT,
@@ -25,7 +26,6 @@ from .values import (
     Value,
     constant,
     convert,
-    cpp_type,
     derived,
     join,
     literal,
@@ -92,9 +92,7 @@ class Body:
     has_team: bool  # Whether several threads run it.
     has_message: bool
     outlets: Mapping[str, Mapping[str, DType]]  # Those of "emit" and of "send".
-    head: list[Any] = field(
-        default_factory=list
-    )  # Tables and helpers, in the order they are needed.
+    head: list[Any] = field(default_factory=list)  # Tables and helpers, each before its first use.
     made: dict[object, Value] = field(default_factory=dict)
     callers: list[object] = field(default_factory=list)
     _names: set[str] = field(default_factory=set)

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from .._types import DType, tensor_of
+from .._code import RefusalError, require
+from .._types import DType, cpp_type, tensor_of
 from .expressions import Body
 from .places import store
-from .source import RefusalError, Source, read_function, require
+from .source import Source, read_function
 from .statements import Block, Statements
-from .values import UNKNOWN, Items, Special, Value, convert, cpp_type, join, number
+from .values import UNKNOWN, Items, Special, Value, convert, join, number
 
 _SPECIAL = ("ctx", "emit", "send")
 

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from .._types import DType
-from .source import RefusalError
-from .values import BOOL, HALF, INT, SINGLE, UNKNOWN, Value, convert, cpp_type, derived, number
+from .._code import RefusalError
+from .._types import DType, cpp_type
+from .values import BOOL, HALF, INT, SINGLE, UNKNOWN, Value, convert, derived, number
 
 COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
 COMPARISONS |= {"greater": ">", "greater_equal": ">="}
 _BITS = {"bitwise_and": "({} & {})", "bitwise_or": "({} | {})", "bitwise_xor": "({} ^ {})"}
-_HELPERS = ("remainder", "floor_divide", "multiply", "sign", "minimum", "maximum")
+_HELPERS = ("remainder", "floor_divide", "multiply", "minimum", "maximum")
 _SAME_NAME = (
     *("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "hypot", "fabs"),
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "ceil", "trunc", "rint"),
@@ -38,8 +38,7 @@ _CODE = {
     | dict.fromkeys(("positive", "floor", "ceil", "trunc"), "{}"),
     "f": {name: f"rk::py::{name}({{}}, {{}})" for name in _HELPERS}
     | {"add": "({} + {})", "subtract": "({} - {})", "divide": "({} / {})", "negative": "(-{})"}
-    | {"positive": "{}", "sign": "rk::py::sign({})"}
-    | {name: f"{name}({{}})" for name in ("isnan", "isinf", "isfinite", "signbit")},
+    | {"positive": "{}", "sign": "rk::py::sign({})", "signbit": "signbit({})"},
 }
 _PLAIN = {"add": "({} + {})", "subtract": "({} - {})", "multiply": "({} * {})"}
 

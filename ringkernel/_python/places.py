@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .._code import RefusalError, require
 from .._types import DType, fields_of, is_plain, tensor_of, vector_of
-from .source import RefusalError, require
 from .values import INT, UNKNOWN, Items, Special, Value, constant, convert, count, derived, number
 
 
@@ -101,9 +101,9 @@ def store(place: Value, value: Value, fresh: Callable[[str], str]) -> list[str]:
         return [f"rk::py::copy({place.code}, {value.code});"]
     if isinstance(items := value.known, Items):
         lines = []
-        if vector_of(dtype):
+        if vector := vector_of(dtype):
             lines.append(f"{place.code}.resize({len(items)});")
-            require(len(items) <= vector_of(dtype).max_length, f"{place} is too short")  # type: ignore[union-attr]
+            require(len(items) <= vector.max_length, f"{place} is too short")
         else:
             wanted = shape[0].known if shape else len(dtype.names or ())
             require(len(items) == wanted, f"{place} takes {wanted} values, not {len(items)}")

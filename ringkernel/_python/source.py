@@ -9,16 +9,8 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
+from .._code import RefusalError
 from .._errors import CompileError
-
-
-class RefusalError(Exception):
-    """Says what is wrong and what to write instead. `Source.blaming` adds where."""
-
-
-def require(condition: object, problem: str) -> None:
-    if not condition:
-        raise RefusalError(problem)
 
 
 @dataclass(frozen=True)

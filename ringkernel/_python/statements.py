@@ -9,11 +9,12 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from .._types import DType
+from .._code import require
+from .._types import DType, cpp_type
 from . import places
 from .calls import Calls
 from .expressions import Body, Unusable, unsupported
-from .source import Source, require
+from .source import Source
 from .values import (
     INT,
     NEW_ARRAY,
@@ -24,7 +25,6 @@ from .values import (
     constant,
     convert,
     count,
-    cpp_type,
     join,
 )
 

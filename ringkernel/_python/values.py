@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._types import CPP_SCALARS, DType, describe
-from .source import RefusalError, require
+from .._code import RefusalError, require
+from .._types import DType, cpp_type, describe
 
 BOOL, INT, FLOAT = np.dtype("?"), np.dtype("i8"), np.dtype("f8")
 HALF, SINGLE = np.dtype("f2"), np.dtype("f4")
@@ -70,10 +70,6 @@ class Special:
 
     def __str__(self) -> str:
         return f"{self.name}.{self.method}" if self.method else self.name
-
-
-def cpp_type(dtype: DType) -> str:
-    return CPP_SCALARS[f"{dtype.kind}{dtype.itemsize}"]
 
 
 def derived(code: str, dtype: DType | None, *parts: Value, **facts: Any) -> Value:

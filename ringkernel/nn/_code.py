@@ -1,18 +1,15 @@
 """Writes the `Model` of cuda_src/nn/model.cu.in: a line for each stage, which calls layers.cuh."""
 
-import functools
 import struct
-from string import Template
 from typing import NamedTuple
 
-from .._files import CUDA_SRC
+from .._files import template
 from .._types import round_up
 from ._graph import GATES
 from ._layout import Layout
 from ._model import PACK, Layer, Model
 from ._stages import Schedule, Stage
 
-FOLDER = CUDA_SRC / "nn"
 _FUNCTIONS = {"tanh": "tanhf"}
 
 
@@ -22,11 +19,6 @@ class Written(NamedTuple):
     cached_packs: int
     cells: int
     is_spread: bool
-
-
-@functools.cache
-def _template() -> Template:
-    return Template((FOLDER / "model.cu.in").read_text(encoding="utf-8"))
 
 
 def write(model: Model, schedule: Schedule, layout: Layout, answers_each_row: bool) -> Written:
@@ -55,7 +47,7 @@ class _Writer:
             for name, index, place in self._model.hidden()
             for shift in [place * round_up(self._layers[index].width, PACK)]
         )
-        code = _template().substitute(
+        code = template("nn/model.cu.in").substitute(
             rows=self._model.rows,
             input_width=self._layers[0].width,
             inputs=schedule.input_floats,

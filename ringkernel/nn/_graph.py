@@ -11,7 +11,7 @@ import numpy as np
 
 from .._convert import Array, to_array
 from .._errors import MessageError
-from .._types import _shape
+from .._types import to_shape
 
 FLOAT32 = np.dtype("f4")
 GATES = {"linear": 1, "lstm": 4, "gru": 3}
@@ -85,7 +85,7 @@ class Input(Value):
     """A network's request. Each row along the last axis is one sample, or one step in time."""
 
     def __init__(self, shape: int | tuple[int, ...]) -> None:
-        self._shape = _shape(shape, "a network's input")
+        self._shape = to_shape(shape, "a network's input")
         if not self._shape:
             raise MessageError("a network's input needs at least one axis")
         super().__init__("input", (), self._shape[-1])

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from .._code import require
 from . import _graph
 from ._graph import Value, Weight
 
@@ -23,29 +24,11 @@ POINTWISE = frozenset({"relu", "sigmoid", "tanh", "silu", "gelu", "neg"})
 QUERIES = frozenset({"size", "dim", "numel", "getattr", "new_zeros", "zeros_like"})
 VIEWS = frozenset(
     {
-        *(
-            "view",
-            "reshape",
-            "flatten",
-            "unflatten",
-            "squeeze",
-            "unsqueeze",
-            "permute",
-            "transpose",
-        ),
-        *("contiguous", "clone", "detach", "float", "to", "getitem", "select"),
+        *("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "permute"),
+        *("transpose", "contiguous", "clone", "detach", "float", "to", "getitem", "select"),
         *("Identity", "Dropout", "Flatten", "Unflatten", "dropout"),
     }
 )
-
-
-class UnsupportedError(Exception):
-    pass
-
-
-def require(condition: object, problem: str) -> None:
-    if not condition:
-        raise UnsupportedError(problem)
 
 
 def _plain(function: Callable[[Value], Value]) -> Callable[..., Value]:

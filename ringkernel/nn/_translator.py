@@ -10,20 +10,11 @@ from typing import Any
 import torch
 import torch.fx
 
+from .._code import RefusalError, require
 from .._errors import CompileError, MessageError
 from . import _graph
 from ._graph import Input, Value, Weight, as_floats
-from ._torch_layers import (
-    ARITHMETIC,
-    FUNCTIONS,
-    MODULES,
-    POINTWISE,
-    QUERIES,
-    RECURRENT,
-    VIEWS,
-    UnsupportedError,
-    require,
-)
+from ._torch_layers import ARITHMETIC, FUNCTIONS, MODULES, POINTWISE, QUERIES, RECURRENT, VIEWS
 
 
 @dataclass(eq=False)
@@ -79,7 +70,7 @@ class Translator:
                 if node.op == "output":
                     return self._output(node.args[0])
                 self._follow(node)
-            except (UnsupportedError, MessageError) as error:
+            except (RefusalError, MessageError) as error:
                 raise CompileError(f"{self._describe(node)} is not supported: {error}") from None
         raise AssertionError("a graph ends with its output")
 
@@ -235,7 +226,7 @@ class Translator:
                 try:
                     inspect.signature(function).bind(x, shape, *rest, **named)
                 except TypeError as error:
-                    raise UnsupportedError(f"with these arguments ({error})") from None
+                    raise RefusalError(f"with these arguments ({error})") from None
                 value = function(x, shape, *rest, **named)
         target = self._symbol(arguments[0])
         if self._real[node] is not self._constant(arguments[0]):

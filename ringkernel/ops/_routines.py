@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from .._types import DType
+import numpy as np
+
+from .._types import DType, cpp_type
 
 THREADS = 256
-CPP = {2: "__half", 4: "float", 8: "double"}
 # What the routines and the dispatch loop keep in static shared memory, at the most.
 STATIC_BYTES = 20 << 10
 
@@ -37,7 +38,8 @@ def _add(
     together: int = 4,
     stand_in: Routine | None = None,
 ) -> Routine:
-    code = f"{name}<{', '.join(['P', CPP[itemsize], *(str(v).lower() for v in variant)])}>"
+    arguments = ["P", cpp_type(np.dtype(f"f{itemsize}")), *(str(v).lower() for v in variant)]
+    code = f"{name}<{', '.join(arguments)}>"
     routine = Routine(len(ROUTINES), op, code, *workspace, together, stand_in)
     ROUTINES.append(_BY_KEY.setdefault((name, itemsize, *variant), routine))
     return routine
