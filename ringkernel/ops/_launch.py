@@ -1,5 +1,6 @@
 """Ops as ordinary launches, on the whole device."""
 
+import contextlib
 import functools
 import struct
 from typing import Any
@@ -58,7 +59,11 @@ def launch(
             writing.release()
         return has_finished
 
-    with recorded(backend, queue, " + ".join(bound.program.name for bound in chain)):
+    with (
+        recorded(backend, queue, " + ".join(bound.program.name for bound in chain))
+        if backend.activity.watchers
+        else contextlib.nullcontext()
+    ):
         try:
             _enqueue(backend, queue, chain, total, cublas)
         finally:
