@@ -37,6 +37,7 @@ from .values import (
 
 MAX_ARRAY_BYTES = 16 << 10
 
+_REDUCTIONS = ("reduce", "all_reduce", "block_reduce")
 _WORDS = ("i4", "u4", "i8", "u8")
 # Each one's name in CUDA, and the types that it takes.
 _ATOMICS = {
@@ -134,7 +135,7 @@ class Calls(Expressions):
         return functools.partial(self.helper, function)
 
     def _special(self, special: Special) -> Callable[..., Value]:
-        method, team = special.method, self.body.has_team
+        method = special.method
         if special.owner:
             return functools.partial(self._vector, method, special.owner)
         if special.name != "ctx":
@@ -145,16 +146,21 @@ class Calls(Expressions):
             )
             post = functools.partial(self._post, special, known[method])
             return post if special.name == "send" else lambda value: post(value)
-        if method in _ATOMICS:
-            return functools.partial(_atomic, method)
-        if method in ("reduce", "all_reduce", "block_reduce"):
-            return functools.partial(_reduce, method)
+        methods = self._methods_of_ctx()
+        require(method in methods, f"`ctx` has no {method!r} here; it has {', '.join(methods)}")
+        return methods[method]
+
+    def _methods_of_ctx(self) -> dict[str, Callable[..., Value]]:
+        team = self.body.has_team
         methods: dict[str, Callable[..., Value]] = {
             "rank": lambda: count("ctx.rank()", varying=team),
             "size": lambda: count("ctx.size()"),
             "leader": lambda: Value("ctx.leader()", BOOL, weak=True, varying=team),
+            "range": _range_outside_a_loop,
             "sync": lambda: _action("ctx.sync()"),
             "shared_array": lambda shape, dtype=_DOUBLE: _array(shape, dtype, "__shared__ "),
+            **{name: functools.partial(_reduce, name) for name in _REDUCTIONS},
+            **{name: functools.partial(_atomic, name) for name in _ATOMICS},
         }
         if self.body.has_message:
             methods |= {
@@ -166,14 +172,7 @@ class Calls(Expressions):
                     f"ctx.give_way({_integer(next_step, 'a step')})", BOOL, weak=True, effects=True
                 ),
             }
-        require(
-            method != "range", "ctx.range() can only be looped over, as in `for i in ctx.range(n)`"
-        )
-        require(
-            method in methods,
-            f"`ctx` has no {method!r} here; it has {[*methods, 'range']}, reductions and atomics",
-        )
-        return methods[method]
+        return methods
 
     def _holding(self, declared: str, dtype: DType, value: Value, use: str) -> Value:
         """Calls `use` on a variable that has been set to the value."""
@@ -213,6 +212,10 @@ _DOUBLE = constant(np.float64)
 
 def _action(code: str) -> Value:
     return Value(code, known=None, effects=True)
+
+
+def _range_outside_a_loop(*_: Value, **__: Value) -> Value:
+    raise RefusalError("ctx.range() can only be looped over, as in `for i in ctx.range(n)`")
 
 
 def _integer(value: Value, what: str, dtype: str = "i8") -> str:
