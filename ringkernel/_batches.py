@@ -5,8 +5,8 @@ from ._native import WIRE
 from ._types import Tensor, fields_of, is_plain, resolve
 
 IN_ORDER, SPREAD = "(a batch in order)", "(a concurrent batch)"
-# The largest request or reply that a tile takes, as in batch.cuh.
-_TILE_BYTES = {IN_ORDER: 2048, SPREAD: 8192}
+# The largest request or reply that a tile takes. actor.cu.in asserts that batch.cuh agrees.
+TILE_BYTES = {IN_ORDER: 2048, SPREAD: 8192}
 
 _ORDER = [
     ("requests", Tensor("u1", 1, readonly=True)),
@@ -33,7 +33,7 @@ def runners_for(actor: Actor, *, may_spread: bool) -> dict[str, str]:
     for name, handler in actor._handlers:
         runner = SPREAD if handler.concurrent and may_spread else IN_ORDER
         dtypes = [dtype for dtype in (handler._request, handler._reply) if dtype is not None]
-        fits = all(is_plain(dtype) and dtype.itemsize <= _TILE_BYTES[runner] for dtype in dtypes)
+        fits = all(is_plain(dtype) and dtype.itemsize <= TILE_BYTES[runner] for dtype in dtypes)
         if fits and handler.scope != "grid" and not handler.sends:
             runners[name] = runner
     return runners

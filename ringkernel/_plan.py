@@ -27,6 +27,7 @@ MAX_INSTANCES = 1 << 16
 CONCURRENT_BLOCKS = 32  # Enough to fill the bus.
 MAX_SLOTS_BYTES = 256 << 20
 CONSOLE_SLOTS, CONSOLE_SLOT_BYTES = 4096, 512
+CONSOLE_BYTES = 24  # Of rk::Console.
 STAMP_BITS = WIRE["kStampBits"]
 
 _MIB = 1 << 20
@@ -52,6 +53,7 @@ class Plan:
     idle: float | None
     inline_request_bytes: int
     inline_reply_bytes: int
+    trailer_words: int
     has_bays: bool
     geometry: bytes
     region_bytes: int
@@ -150,12 +152,13 @@ def plan_launch(
 
     outside = round_up(largest_request, 128) if largest_request > inline_request else 0
     has_bays = largest_reply > inline_reply
+    trailer_words = (instances > 1) + 2 * clock  # actor.cu.in asserts that wire.h agrees.
     geometry, region_bytes = _native.lay_out(
         capacity=capacity,
         stamp_bits=STAMP_BITS,
         inline_request_bytes=inline_request,
         inline_reply_bytes=inline_reply,
-        trailer_words=(instances > 1) + 2 * clock,
+        trailer_words=trailer_words,
         request_arena_bytes=min(capacity * outside, arena_limit),
         bay_count=_power_of_two(_MIB // largest_reply, 2, 16) if has_bays else 0,
         largest_reply_bytes=largest_reply,
@@ -174,7 +177,7 @@ def plan_launch(
     offsets, end = {}, 0
     for part, size in {
         "ledger": scratch_at + actor._scratch_bytes(),
-        "console": 24,
+        "console": CONSOLE_BYTES,
         "request_staging": 2 * largest_request,  # Message::stage may need room for two copies.
         "reply_staging": largest_reply,
         "state": 0 if actor.state is None else instances * actor.state.itemsize,
@@ -199,6 +202,7 @@ def plan_launch(
         idle=idle if persistent else 0,
         inline_request_bytes=inline_request,
         inline_reply_bytes=inline_reply,
+        trailer_words=trailer_words,
         has_bays=has_bays,
         geometry=geometry,
         region_bytes=region_bytes,

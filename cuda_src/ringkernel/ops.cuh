@@ -11,11 +11,6 @@
 namespace rk::ops {
 namespace routines {
 
-template <class T>
-struct Same {
-  using Type = T;
-};
-
 constexpr int kUnfit = -1;  // The code of a message whose workspace or size does not suit its op.
 
 // Inside one function with the rest, the large routines would take a minute to compile.
@@ -60,7 +55,7 @@ RK_DEVICE float total(const Team<kScope, Shape>& ctx, Operation (&operation)(), 
 
 // An array that takes its type from another argument, so that it can be null.
 template <class T>
-using Optional = const typename routines::Same<T>::Type*;
+using Optional = decltype((const T*)nullptr);
 
 #define RK_TOGETHER(routine, ...) \
   routines::together(ctx, [&](auto part) { routine(part, __VA_ARGS__); })

@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._batches import RUNNERS, SPREAD
+from .._batches import IN_ORDER, RUNNERS, SPREAD, TILE_BYTES
 from .._code import Code
 from .._definitions import Actor, Handler
 from .._files import template
 from .._jobs import Job
-from .._plan import CONSOLE_SLOT_BYTES, CONSOLE_SLOTS, Plan
+from .._plan import CONSOLE_BYTES, CONSOLE_SLOT_BYTES, CONSOLE_SLOTS, Plan
 from .._types import (
     DType,
     cpp_type,
@@ -137,25 +137,31 @@ def _declare_handler(n: int, name: str, plan: Plan, types: _Types) -> list[str]:
     return [*lines, f"RK_JOB({n}, {at}, {size}, {', '.join(described)})"]
 
 
-def generate(plan: Plan) -> Unit:
+def _undefines(actor: Actor) -> str:
+    """A field may share its name with a macro of some header, and it stays a field."""
+    return "\n".join(f"#undef {name}" for name in sorted(actor._cpp_names()))
+
+
+def _filled_template(plan: Plan) -> str:
     actor, types = plan.actor, _Types()
-    uses_half = any(part == "f2" for part in actor._parts())
-    uses_half |= actor._mentions("__half")
-    headers = ["<cuda_fp16.h>"] * uses_half
-    if prints := actor._mentions("printf"):
-        headers.append('"ringkernel/console.cuh"')
-    if plan.checked:
-        headers.append('"ringkernel/checked.cuh"')
-    # A field may share its name with a macro of some header, and it stays a field.
-    undefines = "\n".join(f"#undef {name}" for name in sorted(actor._cpp_names()))
+    prints = actor._mentions("printf")
+    headers = {
+        "<cuda_fp16.h>": "f2" in actor._parts() or actor._mentions("__half"),
+        '"ringkernel/console.cuh"': prints,
+        '"ringkernel/checked.cuh"': plan.checked,
+        '"ringkernel/python.cuh"': actor._mentions("rk::py::"),
+    }
     values = {
-        "includes": "\n".join(f"#include {header}" for header in headers),
+        "includes": "\n".join(
+            f"#include {header}" for header, is_used in headers.items() if is_used
+        ),
         "console_slots": CONSOLE_SLOTS,
         "console_slot_bytes": CONSOLE_SLOT_BYTES,
         "console_at": plan.offsets["console"],
+        "console_bytes": CONSOLE_BYTES,
         "prints": int(prints),
         "checked": int(plan.checked),
-        "undefines": undefines,
+        "undefines": _undefines(actor),
         "state": types.name(actor.state),
         "shared": types.name(actor._shared),
         "local": types.name(actor._local),
@@ -185,6 +191,9 @@ def generate(plan: Plan) -> Unit:
         "relay": int(plan.sync == "launches"),
         "inline_request_bytes": plan.inline_request_bytes,
         "inline_reply_bytes": plan.inline_reply_bytes,
+        "trailer_words": plan.trailer_words,
+        "ordered_tile_bytes": TILE_BYTES[IN_ORDER],
+        "spread_tile_bytes": TILE_BYTES[SPREAD],
         "has_bays": int(plan.has_bays),
         "has_emits": int(bool(actor._emits or actor._sends)),
         "scratch_at": plan.scratch_at,
@@ -192,7 +201,11 @@ def generate(plan: Plan) -> Unit:
         "has_resume": int(actor._resume is not None),
         "has_suspend": int(actor._suspend is not None),
     }
-    lines = [template("actor.cu.in").substitute(values, records="\n".join(types.definitions))]
+    return template("actor.cu.in").substitute(values, records="\n".join(types.definitions))
+
+
+def generate(plan: Plan) -> Unit:
+    actor, lines = plan.actor, [_filled_template(plan)]
     pieces: dict[str, Code] = {}
     sites: list[str] = []
     tensors = {
@@ -215,7 +228,7 @@ def generate(plan: Plan) -> Unit:
     lines += [f"#undef {name}\n#define {name} {value}" for name, value in macros]
     for index, code in enumerate(actor._preamble, 1):
         add("preamble" if len(actor._preamble) == 1 else f"preamble {index}", code)
-    lines.append(undefines)
+    lines.append(_undefines(actor))
     for n, (name, handler) in enumerate(actor._handlers):
         if not isinstance(handler, Job):
             signature = f"rk_body_{n}(RK_PARAMETERS({n}), const rk_send& send)"
