@@ -146,3 +146,13 @@ def test_checked_mode_fails_a_stray_index_with_its_line_and_harms_nothing(launch
     kernel.update({"tensor": None})
     with pytest.raises(rk.HandlerError, match="preamble, line 1"):
         kernel.call("vector", (0, 0))
+
+
+def test_checked_mode_tells_a_tensor_from_a_method_of_its_name(runtime):
+    request = [("data", rk.Tensor("i4", 1)), ("at", "i4")]
+    body = "reply = *request.data.data() + request.data(request.at);"
+    actor = rk.Actor({"go": rk.Handler(body, request=request, reply="i4")})
+    kernel, data = runtime.launch(actor, checked=True), runtime.array([1, 20], "i4")
+    assert kernel.call("go", (data, 1)) == 21
+    with pytest.raises(rk.HandlerError, match="out of bounds"):
+        kernel.call("go", (data, 2))

@@ -31,7 +31,9 @@ def add_checks(label: str, code: Code, tensors: set[str], sites: list[str]) -> s
             if tokens[at] == ".":
                 at += 2
                 continue
-            if tokens[at] == "(" and at > start + 1 and tokens[at - 1] not in tensors:
+            # A method, such as data(), may have the name of a field that is a Tensor.
+            may_be_tensor = (at == start + 1 or tokens[at - 1] in tensors) and tokens[at + 1] != ")"
+            if tokens[at] == "(" and not may_be_tensor:
                 break
             insertions.append((found[start].start(), "::rk::checked("))
             insertions.append((found[at].start(), f", {FIRST_CODE + len(sites)})"))
