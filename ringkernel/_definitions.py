@@ -76,6 +76,12 @@ def _message_type(spec: Any, what: str) -> DType:
     return dtype
 
 
+def _read_body(body: Body, what: str) -> Code:
+    if callable(body):
+        raise TypeError(f"{what} in Python must be a plain `def`, not a {type(body).__name__}")
+    return read_code(body, what)
+
+
 def _outlets_in(tree: ast.AST) -> list[str]:
     """The NAME of each `send.NAME`."""
     attributes = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute))
@@ -122,7 +128,7 @@ class Handler:
             tree = read_function(body).tree
             code, outlets = Code(ast.unparse(tree)), _outlets_in(tree)
         else:
-            code = read_code(body, "a handler's body")
+            code = _read_body(body, "a handler's body")
             outlets = _SEND.findall(bare(code.text))
             if scope == "thread" and "__syncthreads" in bare(code.text):
                 raise ValueError(
@@ -404,7 +410,7 @@ class Actor:
 def _hook(body: Body | None, what: str, setting: Setting) -> Code | None:
     if isinstance(body, FunctionType):
         return Code(translate(body, setting), is_translated=True)
-    return None if body is None else read_code(body, what)
+    return None if body is None else _read_body(body, what)
 
 
 def _named(given: Mapping[str, Any], what: str) -> Mapping[str, Any]:

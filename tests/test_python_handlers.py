@@ -1,5 +1,6 @@
 """Bodies that are Python functions: what they can use, and what they are told when they cannot."""
 
+import functools
 import math
 import pickle
 import re
@@ -298,12 +299,21 @@ def test_a_function_that_cannot_be_a_body_says_why():
     def stateful(state):
         pass
 
+    unhashable = type("Gain", (), {"__call__": abs, "__hash__": None})()
+
+    def calls_an_object():
+        unhashable(1)
+
     with pytest.raises(
         rk.CompileError, match=rf"{__file__}:{wrong.__code__.co_firstlineno}.*not 'x'"
     ):
         rk.Actor({"go": rk.Handler(wrong)})
     with pytest.raises(rk.CompileError, match="give the Actor a `state` type"):
         rk.Actor({"go": rk.Handler(stateful)})
+    with pytest.raises(rk.CompileError, match="is no function"):
+        rk.Actor({"go": rk.Handler(calls_an_object)})
+    with pytest.raises(TypeError, match="a plain `def`, not a partial"):
+        rk.Handler(functools.partial(wrong, 1))
     with pytest.raises(rk.CompileError, match="with `def`"):
         rk.Handler(lambda request: request)
     run_python(

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from numbers import Real
 from types import FunctionType
 from typing import Any
@@ -101,6 +101,7 @@ class Calls(Expressions):
         require(callable(function) or isinstance(function, Special), f"{callee} cannot be called")
         if isinstance(function, Special):
             return self._special(function)
+        require(isinstance(function, Hashable), f"{callee} is no function; call a plain `def`")
         if isinstance(function, np.ufunc):
             return functools.partial(_ufunc, function)
         if isinstance(function, type) and issubclass(function, np.generic):
