@@ -10,9 +10,9 @@ from pathlib import Path
 from types import FunctionType, MappingProxyType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ._code import COMMENT, Binary, Code, Linkable, Source, read_code, read_linkables, several
+from ._code import Binary, Code, Linkable, Source, bare, read_code, read_linkables, several
 from ._errors import MessageError
-from ._names import BODY_NAMES, check_cpp_name, check_identifier
+from ._names import BODY_NAMES, by_name, check_cpp_name, check_identifier
 from ._native import WIRE
 from ._python import Setting, read_function, translate
 from ._types import (
@@ -53,6 +53,17 @@ def _optional(spec: Any, what: str) -> DType | None:
     return None if spec is None else resolve(spec, what)
 
 
+def state_type(spec: Any) -> DType | None:
+    if spec is None or (isinstance(spec, list | dict) and not spec):
+        return None
+    dtype = resolve(spec, "state")
+    if not dtype.names or public(dtype) is not dtype:
+        raise MessageError(
+            f"state must have named fields, as in [('total', 'f4')], not {describe(dtype)}"
+        )
+    return dtype
+
+
 def _message_type(spec: Any, what: str) -> DType:
     dtype = resolve(spec, what)
     vectors = len(list(vectors_in(dtype)))
@@ -63,6 +74,18 @@ def _message_type(spec: Any, what: str) -> DType:
             f"{what} takes {size:,} bytes; the limit for a message is {MAX_PAYLOAD_BYTES:,} (1 MiB)"
         )
     return dtype
+
+
+def _read_body(body: Body, what: str) -> Code:
+    if callable(body):
+        raise TypeError(f"{what} in Python must be a plain `def`, not a {type(body).__name__}")
+    return read_code(body, what)
+
+
+def _outlets_in(tree: ast.AST) -> list[str]:
+    """The NAME of each `send.NAME`."""
+    attributes = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute))
+    return [node.attr for node in attributes if ast.unparse(node.value) == "send"]
 
 
 def _refuse_tensors(dtype: DType | None, what: str) -> None:
@@ -102,16 +125,24 @@ class Handler:
             raise ValueError(f"scope must be 'thread', 'block' or 'grid', not {scope!r}")
         if isinstance(body, FunctionType):
             vars(self)["_function"] = body
-            body = ast.unparse(read_function(body).tree)
+            tree = read_function(body).tree
+            code, outlets = Code(ast.unparse(tree)), _outlets_in(tree)
+        else:
+            code = _read_body(body, "a handler's body")
+            outlets = _SEND.findall(bare(code.text))
+            if scope == "thread" and "__syncthreads" in bare(code.text):
+                raise ValueError(
+                    "one thread runs this handler, so __syncthreads() would wait for ever: "
+                    "give it scope='block'"
+                )
         vars(self).update(
-            _body=read_code(body, "a handler's body"),
+            _body=code,
             _request=None if request is None else _message_type(request, "the request"),
             _reply=None if reply is None else _message_type(reply, "the reply"),
             scope=scope,
             concurrent=bool(concurrent),
         )
-        if sends is None:
-            sends = collections.Counter(_SEND.findall(COMMENT.sub("", self.body)))
+        sends = collections.Counter(outlets) if sends is None else sends
         vars(self)["_sends"] = tuple(_named(sends, "sends").items())
         counts = sends.values()
         if not all(type(count) is int and count > 0 for count in counts) or sum(counts) > MAX_SENDS:
@@ -119,14 +150,10 @@ class Handler:
         if concurrent and scope == "grid":
             raise ValueError("a message of grid scope takes every thread: it cannot be concurrent")
         _refuse_tensors(self._reply, "a reply")
-        if scope == "thread" and "__syncthreads" in COMMENT.sub("", self.body):
-            raise ValueError(
-                "one thread runs this handler, so __syncthreads() would wait for ever: "
-                "give it scope='block'"
-            )
 
     @property
     def body(self) -> str:
+        """In an actor's handler it is CUDA C++, even if it was given as Python."""
         return self._body.text
 
     @property
@@ -154,9 +181,6 @@ class Handler:
     def __getstate__(self) -> dict[str, Any]:
         """A translation can be loaded where its function cannot."""
         return vars(self) | ({"_function": None} if self._body.is_translated else {})
-
-    def _bodies(self) -> list[Code]:
-        return [self._body]
 
     def _dtypes(self) -> list[DType | None]:
         return [self._request, self._reply]
@@ -199,9 +223,9 @@ class Actor:
     _local: DType | None
     _resume: Code | None
     _suspend: Code | None
-    include_dirs: tuple[Path, ...]
+    _include_dirs: tuple[Path, ...]
     _defines: tuple[tuple[str, str], ...]
-    options: tuple[str, ...]
+    _options: tuple[str, ...]
     _link: tuple[Code | Binary, ...]
 
     def __init__(
@@ -223,9 +247,7 @@ class Actor:
     ) -> None:
         vars(self).update(
             _handlers=tuple(_named(handlers, "handlers").items()),
-            state=None
-            if isinstance(state, list | dict) and not state
-            else _optional(state, "state"),
+            state=state_type(state),
             _emits=tuple(
                 (check_cpp_name(name, "an emit"), _message_type(spec, f"the emit {name!r}"))
                 for name, spec in _named(emits or {}, "emits").items()
@@ -237,9 +259,11 @@ class Actor:
             _preamble=tuple(read_code(part, "a preamble") for part in several(preamble)),
             _shared=_optional(shared, "shared"),
             _local=_optional(local, "local"),
-            include_dirs=tuple(Path(folder).resolve() for folder in several(include_dirs)),
-            _defines=tuple(_define(name, value) for name, value in (defines or {}).items()),
-            options=several(options),
+            _include_dirs=tuple(Path(folder).resolve() for folder in several(include_dirs)),
+            _defines=tuple(
+                _define(name, value) for name, value in by_name(defines or {}, "defines").items()
+            ),
+            _options=several(options),
             _link=read_linkables(link),
         )
         self._check()
@@ -258,12 +282,6 @@ class Actor:
             check_identifier(name, "a handler")
             if not isinstance(handler, Handler):
                 raise TypeError(f"handler {name!r} must be a Handler, not {type(handler).__name__}")
-        if self.state is not None and (
-            not self.state.names or public(self.state) is not self.state
-        ):
-            raise MessageError(
-                f"state must have named fields, as in [('total', 'f4')], not {describe(self.state)}"
-            )
         for _, dtype in self._emits:
             _refuse_tensors(dtype, "an emit")
         self._check_sends()
@@ -273,10 +291,10 @@ class Actor:
             raise MessageError(
                 f"local takes {self._local.itemsize:,} bytes; the limit is {MAX_LOCAL_BYTES:,}"
             )
-        if clashes := self.defines.keys() & (self._cpp_names() | BODY_NAMES):
+        if clashes := dict(self._defines).keys() & (self._cpp_names() | BODY_NAMES):
             raise MessageError(f"defines would replace names that bodies use: {sorted(clashes)}")
-        if not all(isinstance(option, str) for option in self.options):
-            raise TypeError(f"options must be strings, not {self.options!r}")
+        if not all(isinstance(option, str) for option in self._options):
+            raise TypeError(f"options must be strings, not {self._options!r}")
 
     def _check_sends(self) -> None:
         if len(self._sends) > (limit := WIRE["kMaxOutlets"]):
@@ -306,14 +324,27 @@ class Actor:
         dtypes += [t for _, handler in self._handlers for t in handler._dtypes()]
         return [dtype for dtype in dtypes if dtype is not None]
 
-    def _mentions(self, word: str) -> bool:
-        """Whether its code or its macros have the word."""
-        codes = [*self._preamble, self._resume, self._suspend]
-        codes += [code for _, handler in self._handlers for code in handler._bodies()]
-        texts = [code.text for code in codes if code] + list(self.defines.values())
-        return any(word in text for text in texts)
+    def _parts(self) -> list[DType]:
+        """Every record and scalar in any of its types."""
+        return [part for dtype in self._dtypes() for part in parts_of(dtype)]
 
-    # From here to `_cpp_names` is what the library's own actors may override.
+    def _cpp_names(self) -> set[str]:
+        """The names of all fields, emits and outlets."""
+        fields = {name for part in self._parts() for name in part.names or ()}
+        return fields | self.emits.keys() | self.sends.keys()
+
+    def _common_text(self) -> str:
+        """The code and the macros that every body can use, for searching."""
+        texts = [code.text for code in self._preamble] + [value for _, value in self._defines]
+        return "\n".join([*texts, *self._options])
+
+    def _mentions(self, word: str) -> bool:
+        """Whether any of its code or its macros has the word."""
+        texts = [handler.body for _, handler in self._handlers]
+        texts += [hook.text for hook in (self._resume, self._suspend) if hook]
+        return any(word in text for text in [*texts, self._common_text()])
+
+    # The library's own actors override these, as far as `_layout`.
 
     def _fit(self, room: Room, threads: int | None, blocks: int | None) -> "Actor":
         """The actor as it is to be launched. `threads` and `blocks` are what was asked for."""
@@ -325,7 +356,7 @@ class Actor:
     def _preferred_blocks(self) -> int | None:
         return None
 
-    def _tuning(self, threads: int, blocks: int) -> dict[str, object]:
+    def _tuning(self, threads: int, blocks: int, instances: int) -> dict[str, object]:
         """Macros that depend on the launch."""
         return {}
 
@@ -351,12 +382,6 @@ class Actor:
         """What the state's bytes mean, where its type does not say. Checkpoints store this."""
         return ""
 
-    def _cpp_names(self) -> set[str]:
-        """The names of all fields, emits and outlets."""
-        records = (part for dtype in self._dtypes() for part in parts_of(dtype))
-        fields = {name for record in records for name in record.names or ()}
-        return fields | self.emits.keys() | self.sends.keys()
-
     @property
     def handlers(self) -> Mapping[str, Handler]:
         return MappingProxyType(dict(self._handlers))
@@ -377,10 +402,6 @@ class Actor:
     def local(self) -> PublicType:
         return public(self._local)
 
-    @property
-    def defines(self) -> Mapping[str, str]:
-        return MappingProxyType(dict(self._defines))
-
     def __repr__(self) -> str:
         state = "" if self.state is None else f", state {describe(self.state)}"
         return f"<Actor with handlers {list(self.handlers)}{state}>"
@@ -389,13 +410,11 @@ class Actor:
 def _hook(body: Body | None, what: str, setting: Setting) -> Code | None:
     if isinstance(body, FunctionType):
         return Code(translate(body, setting), is_translated=True)
-    return None if body is None else read_code(body, what)
+    return None if body is None else _read_body(body, what)
 
 
 def _named(given: Mapping[str, Any], what: str) -> Mapping[str, Any]:
-    if not isinstance(given, Mapping):
-        raise TypeError(f"{what} must be a dict by name, not {type(given).__name__}")
-    if len(given) > WIRE["kMaxHandlers"]:
+    if len(by_name(given, what)) > WIRE["kMaxHandlers"]:
         raise ValueError(f"an actor has at most {WIRE['kMaxHandlers']} {what}, not {len(given)}")
     return given
 

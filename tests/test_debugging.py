@@ -92,7 +92,7 @@ careless = rk.Actor(
     {
         "array": rk.Handler(
             """
-            int local_copy[2] = {1, 2}, other[2] = {};  // state.table[99] is only a comment.
+            int local_copy[2] = {1, 2'000}, other[2] = {};  // state.table[99]'s only a comment.
             state.table[request[0]][request[1]] += local_copy[0] + other[0];
             reply = true ? sizeof state.table[0] :state.table[0][0];
             """,
@@ -146,3 +146,13 @@ def test_checked_mode_fails_a_stray_index_with_its_line_and_harms_nothing(launch
     kernel.update({"tensor": None})
     with pytest.raises(rk.HandlerError, match="preamble, line 1"):
         kernel.call("vector", (0, 0))
+
+
+def test_checked_mode_tells_a_tensor_from_a_method_of_its_name(runtime):
+    request = [("data", rk.Tensor("i4", 1)), ("at", "i4")]
+    body = "reply = *request.data.data() + request.data(request.at);"
+    actor = rk.Actor({"go": rk.Handler(body, request=request, reply="i4")})
+    kernel, data = runtime.launch(actor, checked=True), runtime.array([1, 20], "i4")
+    assert kernel.call("go", (data, 1)) == 21
+    with pytest.raises(rk.HandlerError, match="out of bounds"):
+        kernel.call("go", (data, 2))

@@ -2,14 +2,12 @@
 
 import re
 
-from .._code import Code
+from .._code import Code, bare
 
 FIRST_CODE = -(2**31) + 1  # A site fails its message with this plus its number.
 
 _NAMES = ("request", "reply", "state", "shared", "local")
-_TOKEN = re.compile(
-    r"""(\s+|//[^\n]*|/\*.*?\*/)|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\w+|->|::|.""", re.DOTALL
-)
+_TOKEN = re.compile(r"\w+|->|::|\S")
 _TRANSLATED_NAME = re.compile(r"[a-z]\w*_\d*")
 _PYTHON_LINE = re.compile(r"^\s*// (.*:\d+)$", re.MULTILINE)
 _CLOSERS = {"[": "]", "(": ")"}
@@ -18,7 +16,7 @@ _CLOSERS = {"[": "]", "(": ")"}
 def add_checks(label: str, code: Code, tensors: set[str], sites: list[str]) -> str:
     """`tensors` is the names of fields that are Tensors. `sites` gains where each check is."""
     text = code.text
-    found = [token for token in _TOKEN.finditer(text) if not token[1]]
+    found = list(_TOKEN.finditer(bare(text)))
     tokens, insertions = [token[0] for token in found] + ["", ""], []
     for start, name in enumerate(tokens):
         is_own = name in _NAMES or (code.is_translated and _TRANSLATED_NAME.fullmatch(name))
@@ -33,7 +31,9 @@ def add_checks(label: str, code: Code, tensors: set[str], sites: list[str]) -> s
             if tokens[at] == ".":
                 at += 2
                 continue
-            if tokens[at] == "(" and at > start + 1 and tokens[at - 1] not in tensors:
+            # A method, such as data(), may have the name of a field that is a Tensor.
+            may_be_tensor = (at == start + 1 or tokens[at - 1] in tensors) and tokens[at + 1] != ")"
+            if tokens[at] == "(" and not may_be_tensor:
                 break
             insertions.append((found[start].start(), "::rk::checked("))
             insertions.append((found[at].start(), f", {FIRST_CODE + len(sites)})"))

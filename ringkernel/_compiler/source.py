@@ -1,23 +1,20 @@
 """Fills cuda_src/actor.cu.in for one actor, and puts the user's code after it."""
 
-import functools
 import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from string import Template
 
-from .._batches import RUNNERS, SPREAD
+from .._batches import IN_ORDER, RUNNERS, SPREAD, TILE_BYTES
 from .._code import Code
 from .._definitions import Actor, Handler
-from .._files import CUDA_SRC
+from .._files import template
 from .._jobs import Job
-from .._plan import CONSOLE_SLOT_BYTES, CONSOLE_SLOTS, Plan
+from .._plan import CONSOLE_BYTES, CONSOLE_SLOT_BYTES, CONSOLE_SLOTS, Plan
 from .._types import (
-    CPP_SCALARS,
     DType,
+    cpp_type,
     fields_of,
-    parts_of,
     tensor_of,
     tensors_in,
     vector_of,
@@ -72,7 +69,7 @@ class _Types:
             return f"::rk::Is<{self.name(dtype.base)}{extents}>"
         if dtype.names:
             return self._record(dtype)
-        return CPP_SCALARS[f"{dtype.kind}{dtype.itemsize}"]
+        return cpp_type(dtype)
 
     def payload(self, dtype: DType | None) -> str:
         if dtype is None:
@@ -97,15 +94,9 @@ class _Types:
         return self._records[members]
 
 
-@functools.cache
-def _template() -> Template:
-    return Template((CUDA_SRC / "actor.cu.in").read_text(encoding="utf-8"))
-
-
 def _may_return(handler: Handler, actor: Actor) -> bool:
     """Whether some warps might reach the end of a body while others wait at a barrier in it."""
-    texts = [handler.body, *(code.text for code in actor._preamble)]
-    texts += [*actor.options, *actor.defines.values()]
+    texts = handler._body.text, actor._common_text()
     has_barriers = bool(actor._link) or any(map(_BARRIER.search, texts))
     return handler.scope != "thread" and has_barriers
 
@@ -135,7 +126,7 @@ def _declare_handler(n: int, name: str, plan: Plan, types: _Types) -> list[str]:
     phases, totals = [name for name, _ in handler._phases], [name for name, _ in handler._totals()]
     described = []
     for p, (_, phase) in enumerate(handler._phases):
-        back = phases.index(phase.repeat_from) if phase.repeat_from else p
+        back = phases.index(phase._repeat_from) if phase._repeat_from else p
         reductions = "".join(
             f", rk::Total<{totals.index(total)}, rk::{operation}_t, &rk_totals_{n}::{total}>"
             for total, operation, _ in phase._reduces
@@ -146,25 +137,31 @@ def _declare_handler(n: int, name: str, plan: Plan, types: _Types) -> list[str]:
     return [*lines, f"RK_JOB({n}, {at}, {size}, {', '.join(described)})"]
 
 
-def generate(plan: Plan) -> Unit:
+def _undefines(actor: Actor) -> str:
+    """A field may share its name with a macro of some header, and it stays a field."""
+    return "\n".join(f"#undef {name}" for name in sorted(actor._cpp_names()))
+
+
+def _filled_template(plan: Plan) -> str:
     actor, types = plan.actor, _Types()
-    uses_half = any(part == "f2" for dtype in actor._dtypes() for part in parts_of(dtype))
-    uses_half |= actor._mentions("__half")
-    headers = ["<cuda_fp16.h>"] * uses_half
-    if prints := actor._mentions("printf"):
-        headers.append('"ringkernel/console.cuh"')
-    if plan.checked:
-        headers.append('"ringkernel/checked.cuh"')
-    # A field may share its name with a macro of some header, and it stays a field.
-    undefines = "\n".join(f"#undef {name}" for name in sorted(actor._cpp_names()))
+    prints = actor._mentions("printf")
+    headers = {
+        "<cuda_fp16.h>": "f2" in actor._parts() or actor._mentions("__half"),
+        '"ringkernel/console.cuh"': prints,
+        '"ringkernel/checked.cuh"': plan.checked,
+        '"ringkernel/python.cuh"': actor._mentions("rk::py::"),
+    }
     values = {
-        "includes": "\n".join(f"#include {header}" for header in headers),
+        "includes": "\n".join(
+            f"#include {header}" for header, is_used in headers.items() if is_used
+        ),
         "console_slots": CONSOLE_SLOTS,
         "console_slot_bytes": CONSOLE_SLOT_BYTES,
         "console_at": plan.offsets["console"],
+        "console_bytes": CONSOLE_BYTES,
         "prints": int(prints),
         "checked": int(plan.checked),
-        "undefines": undefines,
+        "undefines": _undefines(actor),
         "state": types.name(actor.state),
         "shared": types.name(actor._shared),
         "local": types.name(actor._local),
@@ -194,6 +191,9 @@ def generate(plan: Plan) -> Unit:
         "relay": int(plan.sync == "launches"),
         "inline_request_bytes": plan.inline_request_bytes,
         "inline_reply_bytes": plan.inline_reply_bytes,
+        "trailer_words": plan.trailer_words,
+        "ordered_tile_bytes": TILE_BYTES[IN_ORDER],
+        "spread_tile_bytes": TILE_BYTES[SPREAD],
         "has_bays": int(plan.has_bays),
         "has_emits": int(bool(actor._emits or actor._sends)),
         "scratch_at": plan.scratch_at,
@@ -201,11 +201,16 @@ def generate(plan: Plan) -> Unit:
         "has_resume": int(actor._resume is not None),
         "has_suspend": int(actor._suspend is not None),
     }
-    lines = [_template().substitute(values, records="\n".join(types.definitions))]
+    return template("actor.cu.in").substitute(values, records="\n".join(types.definitions))
+
+
+def generate(plan: Plan) -> Unit:
+    actor, lines = plan.actor, [_filled_template(plan)]
     pieces: dict[str, Code] = {}
     sites: list[str] = []
-    records = (part for dtype in actor._dtypes() for part in parts_of(dtype))
-    tensors = {name for part in records for name, field, _ in fields_of(part) if tensor_of(field)}
+    tensors = {
+        name for part in actor._parts() for name, field, _ in fields_of(part) if tensor_of(field)
+    }
 
     def add(label: str, code: Code) -> None:
         label = str(code.path or label)
@@ -219,11 +224,11 @@ def generate(plan: Plan) -> Unit:
             add(label, code)
         lines.append("} }")
 
-    macros = [*actor._defines, *actor._tuning(plan.threads, plan.blocks).items()]
+    macros = [*actor._defines, *actor._tuning(plan.threads, plan.blocks, plan.instances).items()]
     lines += [f"#undef {name}\n#define {name} {value}" for name, value in macros]
     for index, code in enumerate(actor._preamble, 1):
         add("preamble" if len(actor._preamble) == 1 else f"preamble {index}", code)
-    lines.append(undefines)
+    lines.append(_undefines(actor))
     for n, (name, handler) in enumerate(actor._handlers):
         if not isinstance(handler, Job):
             signature = f"rk_body_{n}(RK_PARAMETERS({n}), const rk_send& send)"
@@ -240,5 +245,5 @@ def generate(plan: Plan) -> Unit:
         add_function(f"rk_{hook}(RK_SURROUNDINGS, const rk_team& ctx)", hook, body)
 
     beside = [code.path.parent for code in pieces.values() if code.path]
-    folders = tuple(dict.fromkeys([*beside, *actor.include_dirs]))
-    return Unit("\n".join(lines) + "\n", folders, actor.options, pieces, tuple(sites))
+    folders = tuple(dict.fromkeys([*beside, *actor._include_dirs]))
+    return Unit("\n".join(lines) + "\n", folders, actor._options, pieces, tuple(sites))

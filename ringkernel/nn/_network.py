@@ -46,7 +46,7 @@ class Network(Actor):
         if not isinstance(output, Value):
             raise TypeError(f"a network is made from its output Value, not {type(output).__name__}")
         model, source = flatten(output)
-        self._set_up(model, source.shape, (*source.shape[:-1], output.width), frozenset())
+        self._set_up(model, source._shape, (*source._shape[:-1], output.width), frozenset())
 
     def _set_up(
         self,
@@ -108,7 +108,7 @@ class Network(Actor):
     def _preferred_blocks(self) -> int | None:
         return self._shape and self._shape[1]
 
-    def _tuning(self, threads: int, blocks: int) -> dict[str, object]:
+    def _tuning(self, threads: int, blocks: int, instances: int) -> dict[str, object]:
         return {"RK_VECTORS_ON_CHIP": f"{self._vectors_on_chip}u"}
 
     def _assist(self) -> Code | None:
