@@ -62,7 +62,7 @@ def take(life: Lifecycle, timeout: float | None, *, after_earlier: bool = True) 
         actor, state = life.plan.actor, _read_state(life)
         stretches = _gather(life, list(_references(actor, state)))
         taken = Checkpoint(_state_type(actor), actor._layout(), life.counts()[1], state, stretches)
-        if life.backend.has_successor:
+        if life.is_supervised:
             life.remember(taken)
         return taken
 

@@ -13,7 +13,7 @@ from ._backends.tenants import Deadline, wait_until_away
 from ._buffers import Pool
 from ._checkpoint_file import Checkpoint
 from ._compiler.checks import FIRST_CODE
-from ._compiler.source import generate
+from ._compiler.source import Unit
 from ._console import Console
 from ._errors import (
     DeviceFaultError,
@@ -25,6 +25,7 @@ from ._errors import (
 from ._loans import Loan
 from ._native import WIRE, Holds
 from ._plan import Plan, Sync
+from ._restarts import Restarts
 
 if TYPE_CHECKING:
     from ._lanes import Lane
@@ -102,12 +103,8 @@ class Lifecycle:
         self.kept: list[object] = []  # Other memory that the device may write until it has left.
         self.updates = 0
         self.tap: Tap | None = None
-        self._sites: tuple[Plan, Sequence[str]] | None = None
-        # Under a supervisor: what it is restored from, and the handled messages that that covers.
         self.is_supervised = False
-        self.fallback: Checkpoint | None = None
-        self._covered = self._covered_updates = self._lost = 0
-        self._losses: list[str] = []  # The cause of each, and what it cost.
+        self.restarts = Restarts()
         self.doom: str | None = None  # Why the supervisor has given up on it.
 
     @property
@@ -118,30 +115,22 @@ class Lifecycle:
         self.pool = pool
         self.channel.lend_from(pool, pool.backend.dlpack_device)
 
-    def supervise(self) -> None:
+    def supervise(self, fallback: Checkpoint) -> None:
+        self.restarts.remember(fallback, self.updates)
         self.is_supervised = True
         self.channel.supervise()
 
     def remember(self, checkpoint: Checkpoint) -> None:
         with self._lock:
             if not self.backend.loss:
-                self.fallback, self._covered = checkpoint, checkpoint.handled
-                self._covered_updates = self.updates
+                self.restarts.remember(checkpoint, self.updates)
 
     def lose(self, cause: str) -> None:
         """Fails what is in flight, and counts what its fallback lacks."""
         with self._lock:
-            self.channel.lose(len(self._losses))
-            handled = self.counts()[1]
-            lost, self._covered = handled - self._covered, handled
-            self._lost += lost
-            updates, self._covered_updates = self.updates - self._covered_updates, self.updates
-            lacks = f"{lost:,} handled message{'s' * (lost != 1)}"
-            lacks += f" and {updates:,} update{'s' * (updates != 1)}" * bool(updates)
-            self._losses.append(
-                f"{cause}; the kernel is being restarted, and its checkpoint lacks {lacks}"
-            )
-        log.error("%s: %s", self.about(), self._losses[-1])
+            self.channel.lose(len(self.restarts.causes))
+            self.restarts.add(cause, self.counts()[1], self.updates)
+        log.error("%s: %s", self.about(), self.restarts.causes[-1])
 
     def give_up(self, cause: str) -> None:
         self.doom = cause
@@ -163,9 +152,8 @@ class Lifecycle:
 
     def sites(self) -> Sequence[str]:
         """Where each check of checked mode is."""
-        if not self._sites or self._sites[0] is not self.plan:
-            self._sites = self.plan, generate(self.plan).sites if self.plan.checked else ()
-        return self._sites[1]
+        blueprint = self.placement.blueprint
+        return blueprint.code.sites if blueprint and isinstance(blueprint.code, Unit) else ()
 
     def open_console(self, plan: Plan) -> None:
         """While the kernel is away, before it runs code that may print."""
@@ -222,7 +210,7 @@ class Lifecycle:
             )
         if verdict == WIRE["kLost"]:
             with self._lock:
-                cause = self.doom if code < 0 else self._losses[code]
+                cause = self.doom if code < 0 else self.restarts.causes[code]
             return DeviceFaultError(f"{about}: no reply, because {cause}")
         if verdict != WIRE["kUnhandled"]:
             return HandlerError(f"{about}: the message was damaged; has a handler written astray?")
@@ -261,7 +249,7 @@ class Lifecycle:
             state = "stalled"
         mode: Literal["persistent", "event"] = "persistent" if self.plan.persistent else "event"
         with self._lock:
-            counts, losses = self.counts(), (len(self._losses), self._lost)
+            counts, losses = self.counts(), (len(self.restarts.causes), self.restarts.lost)
         how, where = (mode, self._mode_reason, channel.resident), (self.plan.sync, self.pool.device)
         return Status(state, *how, *counts, *where, *losses)
 
@@ -380,7 +368,8 @@ class Lifecycle:
                 self.stagings.clear()
                 self.loans, self.offers, self.wired, self.offered_lanes = {}, {}, [], []
                 self.channel.connect([], False)
-                self.receivers, self.console, self.kept, self.fallback = {}, None, [], None
+                self.receivers, self.console, self.kept = {}, None, []
+                self.restarts.fallback = None
                 self.channel.loans.clear()
                 self.backend.vacate(self.placement)
         return True

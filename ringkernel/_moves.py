@@ -109,8 +109,8 @@ def _await_loans(life: Lifecycle, count: int, deadline: Deadline) -> None:
 
 def revive(life: Lifecycle, site: Site, pool: Pool) -> None:
     """For a kernel that is held and whose channel has been reset."""
-    plan, backend, channel, fallback = life.plan, pool.backend, life.channel, life.fallback
-    if channel.ended or not fallback:
+    plan, backend, channel = life.plan, pool.backend, life.channel
+    if channel.ended or not (fallback := life.restarts.fallback):
         return
     code: list[Resource] = []
     resources: list[Resource] = []

@@ -29,8 +29,9 @@ from ._modules import Module
 from ._plan import DEFAULT_IDLE, DEFAULT_LEASE, Sync
 from ._profile import Profile, Timer
 from ._registry import Registry
+from ._restarts import Policy
 from ._site import Site
-from ._supervisor import Policy, Supervisor
+from ._supervisor import Supervisor
 
 
 class Runtime:
@@ -178,13 +179,12 @@ class Runtime:
         site = self._site
         try:
             life.open_console(life.plan)
-            if site.is_supervised:
-                _checkpoints.take(life, None)
+            fallback = _checkpoints.take(life, None) if site.is_supervised else None
             kernel = Kernel(life, site)
             with site.lock:
                 site.check_open()
                 rival = self._kernels.rival(life.name, replace)
-                site.add(life)
+                site.add(life, fallback)
                 self._kernels.add(life.name, kernel, was_named=was_named)
             with life.memory_lock:
                 site.announce(life)

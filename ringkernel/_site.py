@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from ._backends.base import Backend
 from ._backends.tenants import Deadline
 from ._buffers import Kin, Pool
+from ._checkpoint_file import Checkpoint
 from ._errors import DeviceFaultError, LaunchError
 from ._lifecycle import Lifecycle
 from ._network import Network
@@ -44,12 +45,13 @@ class Site:
             self._lives = [life for life in self._lives if not life.terminated]
             return self._lives
 
-    def add(self, life: Lifecycle) -> None:
+    def add(self, life: Lifecycle, fallback: Checkpoint | None) -> None:
+        """With a `fallback` to go back to, the supervisor answers for it from now on."""
         with self.lock:
             if cause := life.backend.loss:
                 raise DeviceFaultError(f"{life.about()} was not launched: {cause}")
-            if self.is_supervised:
-                life.supervise()
+            if fallback:
+                life.supervise(fallback)
             self._lives = [*self.lives(), life]
 
     def announce(self, life: Lifecycle) -> None:

@@ -6,7 +6,6 @@ import math
 import threading
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from ._backends.child import Child
 from ._backends.remote import open_backends
@@ -14,31 +13,10 @@ from ._errors import RingKernelError
 from ._lifecycle import Lifecycle, log
 from ._moves import revive
 from ._native import WIRE, Channel, Holds
+from ._restarts import Policy
 from ._site import Site
 
 _LOOK_SECONDS = 0.005
-
-
-class Policy(NamedTuple):
-    max_restarts: int
-    restart_window: float | None
-    stall_timeout: float | None
-
-    def check(self) -> None:
-        if type(self.max_restarts) is not int or self.max_restarts < 0:
-            raise ValueError(f"max_restarts must be a number from 0, not {self.max_restarts!r}")
-        for name in ("restart_window", "stall_timeout"):
-            seconds = getattr(self, name)
-            if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
-                raise ValueError(f"{name} must be None or over 0 seconds, not {seconds!r}")
-
-    def spend_restart(self, times: collections.deque[float]) -> bool:
-        """Adds one to `times`, which holds the recent ones. Returns whether it is allowed."""
-        now = time.monotonic()
-        while times and now - times[0] > (self.restart_window or math.inf):
-            times.popleft()
-        times.append(now)
-        return len(times) <= self.max_restarts
 
 
 class Supervisor:

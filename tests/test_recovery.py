@@ -168,7 +168,7 @@ def test_no_message_is_repeated_or_lost_in_silence_when_the_child_is_killed(isol
     try:
         for _ in range(3):
             goal = len(replies) + 200
-            eventually(lambda goal=goal: kernel._life.fallback.handled > goal)
+            eventually(lambda goal=goal: kernel._life.restarts.fallback.handled > goal)
             kill(runtime, kernel)
     finally:
         stop.set()
@@ -355,7 +355,7 @@ def test_a_kernel_that_cannot_be_restored_takes_no_other_with_it(isolate):
         runtime.launch(archive, state={"table": runtime.array(TABLE)}),
         runtime.launch(counter),
     )
-    kernel._life.fallback.stretches.clear()
+    kernel._life.restarts.fallback.stretches.clear()
     kill(runtime, other)
     assert other.call("add", 1) == 1
     with pytest.raises(rk.DeviceFaultError, match="could not be restored"):

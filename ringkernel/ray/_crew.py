@@ -10,7 +10,7 @@ from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from .._backends.tenants import Deadline
 from .._errors import BackendUnavailableError, KernelTerminatedError
-from .._supervisor import Policy
+from .._restarts import Policy
 from . import _connection
 from ._future import Errands
 from ._link import Link

@@ -24,7 +24,7 @@ from .._launcher import _look_up
 from .._lifecycle import DRAIN_PATIENCE, Status
 from .._plan import DEFAULT_IDLE, DEFAULT_LEASE, MAX_INSTANCES, Sync
 from .._registry import Registry
-from .._supervisor import Policy
+from .._restarts import Policy
 from . import _connection
 from ._checkpoints import part_of
 from ._crew import Crew, resource_of
