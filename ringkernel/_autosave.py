@@ -36,14 +36,16 @@ def start_autosave(life: Lifecycle, every: float, to: str | os.PathLike[str] | N
     def run() -> None:
         saved = None
         while not Deadline(every).poll(lambda: life.channel.ended):
+            counts = life.counts()
+            now = counts.queued, counts.handled, life.updates
             # Others may write the arrays in a state, so only one without any is known to be still.
-            if (now := (life.counts()[:2], life.updates)) == saved and not life.loans:
+            if now == saved and not life.loans:
                 continue
             try:
                 checkpoint = _checkpoints.take(life, None, after_earlier=False)
                 if path:
                     save(checkpoint, path)
-                saved = None if now[0][0] else now
+                saved = None if counts.queued else now
             except (MemoryError, OSError, RingKernelError) as error:
                 if not life.channel.ended:
                     log.warning("%s has missed a checkpoint: %s", life.about(), error)

@@ -61,7 +61,9 @@ def take(life: Lifecycle, timeout: float | None, *, after_earlier: bool = True) 
     def capture() -> Checkpoint:
         actor, state = life.plan.actor, _read_state(life)
         stretches = _gather(life, list(_references(actor, state)))
-        taken = Checkpoint(_state_type(actor), actor._layout(), life.counts()[1], state, stretches)
+        taken = Checkpoint(
+            _state_type(actor), actor._layout(), life.counts().handled, state, stretches
+        )
         if life.is_supervised:
             life.remember(taken)
         return taken

@@ -290,4 +290,4 @@ class Streamer:
 def _count_failures(life: Lifecycle, future: Any) -> None:
     """To the ring, a batch succeeds whatever becomes of its messages."""
     if future.exception() is None:
-        life.add_to_counts(0, int(future.result()["failed"]))
+        life.count_failures(int(future.result()["failed"]))

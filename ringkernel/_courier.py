@@ -136,7 +136,7 @@ def _stop_all() -> None:
     channels = [courier._life.channel for courier in couriers]
     deadline = Deadline(EXIT_PATIENCE)
     lives = [courier._life for courier in couriers if courier._life.channel.active]
-    deadline.poll(lambda: not any(life.counts()[0] for life in lives * 2))
+    deadline.poll(lambda: not any(life.counts().queued for life in lives * 2))
     deadline = Deadline(EXIT_PATIENCE / 10)
     with Holds(channels, lambda: None, urgent=True):
         for courier, channel in zip(couriers, channels, strict=True):
@@ -144,7 +144,7 @@ def _stop_all() -> None:
             channel.end()
             courier._life.flush_console()
             courier.report_failures()
-            if lost := sum(lane.counts()[0] for lane in courier._life.inlets):
+            if lost := sum(lane.counts().queued for lane in courier._life.inlets):
                 log.error(
                     "%d messages from kernels to %s were not handled", lost, courier._life.about()
                 )

@@ -45,6 +45,14 @@ class Route(NamedTuple):
     target: int
 
 
+class LaneCounts(NamedTuple):
+    """A lane's part in its receiver's status."""
+
+    queued: int
+    handled: int
+    failed: int
+
+
 class Lane:
     def __init__(self, sender: Lifecycle, receiver: Lifecycle) -> None:
         self.sender, self.receiver = sender, receiver
@@ -76,7 +84,7 @@ class Lane:
 
     def give_up(self) -> int:
         """For a lane whose device has been lost. Returns how many messages went with it."""
-        self.buried += (lost := self.counts()[0])
+        self.buried += (lost := self.counts().queued)
         self._counts[WIRE["Tally.taken"] // 8] += lost
         return lost
 
@@ -93,10 +101,10 @@ class Lane:
     def count(self, name: Literal["sent", "taken", "failed", "failure"]) -> int:
         return int(self._counts[WIRE[f"Tally.{name}"] // 8])
 
-    def counts(self) -> tuple[int, int, int]:
-        """Queued, handled and failed, for the receiver's status."""
+    def counts(self) -> LaneCounts:
         failed, taken = self.count("failed"), self.count("taken")
-        return max(0, self.count("sent") - taken), taken - self.buried, failed + self.buried
+        queued = max(0, self.count("sent") - taken)
+        return LaneCounts(queued, taken - self.buried, failed + self.buried)
 
     def feed(self) -> tuple[int, Any, object]:
         return self._counts.ctypes.data, self.sender.channel, self._tally
@@ -110,7 +118,7 @@ class Lane:
         )
 
     def is_full(self) -> bool:
-        return self.counts()[0] + self.wired_need > self.depth
+        return self.counts().queued + self.wired_need > self.depth
 
     def pack(self) -> bytes:
         outlets = sum({1 << route.outlet for route in self.routes})

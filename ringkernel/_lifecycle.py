@@ -1,11 +1,10 @@
 """A kernel from its launch to its end. Kernel is the user's handle on one of these."""
 
-import functools
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from ._backends.base import STALL_SECONDS, Backend, Placement
 from ._backends.stock import Resource
@@ -50,12 +49,22 @@ class Status:
     queued: int  # Accepted and not finished.
     handled: int  # Finished by the kernel, the failed ones too.
     failed: int  # Failed by their handler, or still queued when the kernel ended.
-    dropped: int  # Emitted values that found their ring full.
+    dropped: int  # Emitted values that found their ring full, and values sent with no route.
     launches: int
     sync: Sync  # How its blocks wait for each other.
     device: int
     restarts: int  # Times that it has lost its device, and gone back to a checkpoint.
     lost: int  # Handled messages that those checkpoints lacked.
+
+
+class Counts(NamedTuple):
+    """As in Status."""
+
+    queued: int
+    handled: int
+    failed: int
+    dropped: int
+    launches: int
 
 
 class Tap(Protocol):
@@ -94,7 +103,7 @@ class Lifecycle:
         self.receivers: dict[Lifecycle, object] = {}
         self.wired: list[Lane] = []
         self.offered_lanes: list[Lane] = []
-        self._uncounted = (0, 0)  # Handled and failed, beyond what the ring and `inlets` know.
+        self._handled = self._failed = 0  # Beyond what the ring and `inlets` know.
         self._mode_reason = mode_reason
         self._lock = threading.RLock()  # A signal handler may come in while it is held.
         self._closers: set[object] = set()
@@ -129,7 +138,7 @@ class Lifecycle:
         """Fails what is in flight, and counts what its fallback lacks."""
         with self._lock:
             self.channel.lose(len(self.restarts.causes))
-            self.restarts.add(cause, self.counts()[1], self.updates)
+            self.restarts.add(cause, self.counts().handled, self.updates)
         log.error("%s: %s", self.about(), self.restarts.causes[-1])
 
     def give_up(self, cause: str) -> None:
@@ -253,25 +262,37 @@ class Lifecycle:
         how, where = (mode, self._mode_reason, channel.resident), (self.plan.sync, self.pool.device)
         return Status(state, *how, *counts, *where, *losses)
 
-    def counts(self) -> tuple[int, int, int, int, int]:
-        """Queued, handled, failed, dropped and launches."""
+    def counts(self) -> Counts:
         queued, handled, failed, dropped, launches = self.channel.counts()
         with self._lock:
-            others = [(0, *self._uncounted), *(lane.counts() for lane in self.inlets)]
-        for more_queued, more_handled, more_failed in others:
-            queued += more_queued
-            handled += more_handled
-            failed += more_failed
-        return queued, handled, failed, dropped, launches
+            handled, failed = handled + self._handled, failed + self._failed
+            for lane in self.inlets:
+                more = lane.counts()
+                queued += more.queued
+                handled += more.handled
+                failed += more.failed
+        return Counts(queued, handled, failed, dropped, launches)
 
-    def add_to_counts(self, handled: int, failed: int) -> None:
+    def count_failures(self, count: int) -> None:
+        """For messages that failed inside a batch."""
         with self._lock:
-            self._uncounted = (self._uncounted[0] + handled, self._uncounted[1] + failed)
+            self._failed += count
 
     def retire_inlet(self, lane: "Lane") -> None:
         with self._lock:
             self.inlets = [other for other in self.inlets if other is not lane]
-            self.add_to_counts(*lane.counts()[1:])
+            _, handled, failed = lane.counts()
+            self._handled, self._failed = self._handled + handled, self._failed + failed
+
+    def mark_inbox(self) -> Callable[[], int]:
+        """The function tells how many of the messages that kernels have sent so far are left."""
+        marks = [(lane, lane.count("sent")) for lane in self.inlets]
+
+        def count_left() -> int:
+            left = sum(max(0, sent - lane.count("taken")) for lane, sent in marks)
+            return 0 if self.channel.ended else left
+
+        return count_left
 
     def is_held(self) -> bool:
         """Whether the user keeps it from handling messages."""
@@ -336,20 +357,17 @@ class Lifecycle:
     def _drain(self, patience: float | None) -> bool:
         """False if the kernel went `patience` seconds without finishing a message."""
         channel = self.channel
-        if self.counts()[0]:
+        if self.counts().queued:
             channel.activate(False)
         while (finished := channel.finished) < channel.accepted:
             if not channel.wait_finished(finished + 1, patience):
                 return False
         # What other kernels send from here on is too late: in a cycle there would be no end to it.
-        for lane, sent in [(lane, lane.count("sent")) for lane in self.inlets]:
-            while (taken := lane.count("taken")) < sent and not channel.ended:
-                if not Deadline(patience).poll(functools.partial(self._has_moved, lane, taken)):
-                    return False
+        count_left = self.mark_inbox()
+        while left := count_left():
+            if not Deadline(patience).poll(lambda: count_left() < left):
+                return False
         return True
-
-    def _has_moved(self, lane: "Lane", taken: int) -> bool:
-        return lane.count("taken") > taken or self.channel.ended
 
     def vacate(self, deadline: Deadline) -> bool:
         """Gives back what an ended kernel had. False if the device is still running it."""

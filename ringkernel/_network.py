@@ -235,14 +235,14 @@ class Network:
                 _log_failures(lane)
                 if lane.sender.is_away():
                     continue
-                if lane.counts()[0] and (lane.receiver.vacated or lane.receiver.fault()):
+                if lane.counts().queued and (lane.receiver.vacated or lane.receiver.fault()):
                     found = True
                     # A sender that is to be restarted keeps its routes.
                     if not self._bury(lane, "terminated") and not lane.sender.is_away():
                         self._forget(lane)
-                elif lane.counts()[0] and lane.sender.channel.ended:
+                elif lane.counts().queued and lane.sender.channel.ended:
                     lane.receiver.channel.wake_soon()  # The keeper watches no ended sender.
-                elif is_closed and not lane.counts()[0]:
+                elif is_closed and not lane.counts().queued:
                     with self._lock:
                         if lane.sender.vacated or not lane.may_grow:
                             self._forget(lane)
@@ -261,7 +261,7 @@ class Network:
         try:
             letters = lane.bury(reason)
         except (DeviceFaultError, MessageError):
-            log.error("%d %s were lost in a fault", lane.counts()[0], about)
+            log.error("%d %s were lost in a fault", lane.counts().queued, about)
             return False
         if lost := max(0, len(self._letters) + len(letters) - MAX_DEAD_LETTERS):
             log.error("%d dead letters were dropped unread, to make room", lost)

@@ -251,16 +251,19 @@ class Runtime:
     def drain(self, *, timeout: float | None = None) -> None:
         """Wait until no kernel has a message queued, from the host or from another kernel."""
         self._site.check_open()
-        seen: list[tuple[int, ...]] = []
+        seen: list[tuple[int, int, int]] = []
 
         # Kernels are read one after another, so a message could slip by a single round.
         def is_drained() -> bool:
-            before, seen[:] = list(seen), [life.counts()[:3] for life in self._site.lives()]
-            return seen == before and not any(queued for queued, _, _ in seen)
+            before, counts = list(seen), [life.counts() for life in self._site.lives()]
+            seen[:] = [(each.queued, each.handled, each.failed) for each in counts]
+            return seen == before and not any(each.queued for each in counts)
 
         if not Deadline(timeout).poll(lambda: is_drained() or is_drained(), spin=True):
             busy = {
-                life.name: life.status().state for life in self._site.lives() if life.counts()[0]
+                life.name: life.status().state
+                for life in self._site.lives()
+                if life.counts().queued
             }
             raise KernelTimeoutError(f"after {timeout:g} s there are still messages for {busy}")
 
@@ -344,7 +347,7 @@ class Runtime:
                 if self._supervisor:
                     self._supervisor.abandon()
                 raise
-        self._site.lives()
+        self._site.lives()  # Each of these two lets go of the terminated kernels.
         self._kernels.all()
         self._site.network.sweep()
         if self._supervisor:

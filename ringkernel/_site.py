@@ -94,6 +94,8 @@ class Site:
             pool = self.pools[device]
             lives = [life for life in self.lives() if life.pool.device == device]
             blocks = sum(life.plan.blocks for life in lives)
-            return blocks / pool.backend.multiprocessors, sum(life.counts()[0] for life in lives)
+            return blocks / pool.backend.multiprocessors, sum(
+                life.counts().queued for life in lives
+            )
 
         return sorted(self.pools, key=load) if len(self.pools) > 1 else list(self.pools)

@@ -304,16 +304,11 @@ def _reclaim_stagings(life: Lifecycle) -> bool:
 def await_earlier_messages(life: Lifecycle, deadline: Deadline, what: str) -> None:
     """Waits for the messages accepted so far, from kernels too, if it is able to handle them."""
     life.check_usable()
-    earlier, lanes = life.channel.accepted, [(lane, lane.count("sent")) for lane in life.inlets]
-
-    def has_emptied_inbox() -> bool:
-        return life.channel.ended or all(lane.count("taken") >= sent for lane, sent in lanes)
-
+    earlier, count_left = life.channel.accepted, life.mark_inbox()
     while not life.is_kept_waiting() and not life.is_away():
         patience = Deadline(deadline.remaining(SLICE))
-        if life.channel.wait_finished(earlier, patience.timeout) and patience.poll(
-            has_emptied_inbox
-        ):
+        has_finished = life.channel.wait_finished(earlier, patience.timeout)
+        if has_finished and patience.poll(lambda: not count_left()):
             return
         if deadline.remaining() == 0:
             raise _late(life, deadline, what)

@@ -79,7 +79,7 @@ class _Connection(Lifecycle):
         return super().failure(handler, verdict, code)
 
     def timed_out(self, what: str, timeout: float | None) -> str:
-        queued = f"{self.counts()[0]} of {self.plan.capacity}"
+        queued = f"{self.counts().queued} of {self.plan.capacity}"
         return f"{what} within {timeout:g} s: this client has {queued} messages queued"
 
 
