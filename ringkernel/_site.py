@@ -11,9 +11,11 @@ from ._backends.base import Backend
 from ._backends.tenants import Deadline
 from ._buffers import Kin, Pool
 from ._checkpoint_file import Checkpoint
-from ._errors import DeviceFaultError, LaunchError
+from ._errors import DeviceFaultError, KernelTimeoutError, LaunchError
 from ._lifecycle import Lifecycle
 from ._network import Network
+
+_FOR_EVER = Deadline(None)
 
 
 class Site:
@@ -76,15 +78,18 @@ class Site:
             raise LaunchError(f"device must be one of {list(self.pools)}, not {device!r}")
         return int(device)
 
-    def pool(self, device: int | None, deadline: Deadline | None = None) -> Pool:
-        """It waits for a restart that is under way, and may raise if time runs out."""
+    def pool(self, device: int | None, deadline: Deadline = _FOR_EVER) -> Pool:
+        """It waits for a restart that is under way."""
         number = self.check_device(device)
 
         def is_there() -> bool:
             self.check_open()
             return not self.pools[number].backend.loss
 
-        (deadline or Deadline(None)).poll(is_there)
+        if not deadline.poll(is_there):
+            raise KernelTimeoutError(
+                f"device {number} was still being restarted after {deadline.timeout:g} s"
+            )
         return self.pools[number]
 
     def by_load(self) -> list[int]:

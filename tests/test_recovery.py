@@ -378,6 +378,27 @@ def test_what_is_lost_is_counted_through_a_map_and_updates(isolate):
         kernel.map("add", np.ones(10**6, "i8"), progress=lambda _: kill(runtime, kernel))
 
 
+def test_a_timeout_that_passes_during_a_restart_is_a_timeout(isolate, monkeypatch):
+    runtime, go_on = isolate(), threading.Event()
+    kernel, x = runtime.launch(counter), runtime.zeros(4)
+    restart = runtime._supervisor._restart
+    monkeypatch.setattr(
+        runtime._supervisor, "_restart", lambda lives: go_on.wait(PATIENCE) and restart(lives)
+    )
+    kill(runtime, kernel)
+    for wait in (
+        lambda: rk.ops.launch(runtime, rk.ops.relu(x, x), timeout=0.02),
+        lambda: kernel.call("add", 1, timeout=0.02),
+        lambda: kernel.map("add", [1], timeout=0.02),
+        lambda: kernel.snapshot(timeout=0.02),
+        lambda: kernel.migrate(0, timeout=0.02),
+    ):
+        with pytest.raises(rk.KernelTimeoutError, match="restart"):
+            wait()
+    go_on.set()
+    assert kernel.call("add", 1) == 1
+
+
 def test_at_exit_an_isolated_kernel_finishes_what_it_has_accepted(backend):
     code = """
         kernel = rk.Runtime(isolation="process").launch(counter)
