@@ -20,7 +20,7 @@ from ._state import Contents, while_still
 from ._types import UNIT, DType, Tensor, describe, fields_of, tensor_of
 
 
-class _Reference(NamedTuple):
+class Reference(NamedTuple):
     """One Tensor of one instance."""
 
     key: tuple[str, int]  # In Loans.
@@ -44,11 +44,11 @@ def _tensors_at(dtype: DType, offset: int) -> Iterator[tuple[int, Tensor]]:
         yield from _tensors_at(field, offset + at)
 
 
-def _references(actor: Actor, state: Array) -> Iterator[_Reference]:
+def references_in(actor: Actor, state: Array) -> Iterator[Reference]:
     for name, field, offset in [] if actor.state is None else fields_of(actor.state):
         for at, tensor in _tensors_at(field, offset):
             words = state[:, at : at + 8 + 8 * tensor.ndim].view("u8")
-            yield from (_Reference((name, n), tensor, row) for n, row in enumerate(words))
+            yield from (Reference((name, n), tensor, row) for n, row in enumerate(words))
 
 
 def _state_type(actor: Actor) -> str:
@@ -60,7 +60,7 @@ def take(life: Lifecycle, timeout: float | None, *, after_earlier: bool = True) 
 
     def capture() -> Checkpoint:
         actor, state = life.plan.actor, _read_state(life)
-        stretches = _gather(life, list(_references(actor, state)))
+        stretches = _gather(life, list(references_in(actor, state)))
         taken = Checkpoint(
             _state_type(actor), actor._layout(), life.counts().handled, state, stretches
         )
@@ -75,7 +75,7 @@ def carry(life: Lifecycle, pool: Pool) -> tuple[Array, Loans]:
     """A still kernel's state for another device. Arrays in host memory stay as they are."""
     state, moving = _read_state(life), []
     loans: Loans = {}
-    for reference in _references(life.plan.actor, state):
+    for reference in references_in(life.plan.actor, state):
         loan = _loan_for(life, reference) if reference.nbytes else None
         if loan and isinstance(loan.keeper, Block) and loan.keeper.in_host:
             loans.setdefault(reference.key, []).append(loan)
@@ -92,9 +92,9 @@ def _read_state(life: Lifecycle) -> Array:
     return np.frombuffer(data, "u1").reshape(instances, size)
 
 
-def _gather(life: Lifecycle, references: list[_Reference]) -> list[Stretch]:
+def _gather(life: Lifecycle, references: list[Reference]) -> list[Stretch]:
     """Tensors that share memory get one stretch, so that they share it again when restored."""
-    spans: list[tuple[int, int, bool, list[_Reference]]] = []
+    spans: list[tuple[int, int, bool, list[Reference]]] = []
     for reference in sorted(references, key=lambda each: int(each.words[0])):
         if not reference.nbytes:
             reference.words[0] = 0
@@ -118,7 +118,7 @@ def _gather(life: Lifecycle, references: list[_Reference]) -> list[Stretch]:
     return stretches
 
 
-def _loan_for(life: Lifecycle, reference: _Reference) -> Loan:
+def _loan_for(life: Lifecycle, reference: Reference) -> Loan:
     view = reference.words.tobytes()
     for loans in (life.loans, *life.offers.values()):
         for loan in loans.get(reference.key, ()):
@@ -148,13 +148,13 @@ def check_fits(checkpoint: Checkpoint, actor: Actor, instances: int | None) -> N
 
 def unpack(checkpoint: Checkpoint, actor: Actor, pool: Pool) -> Contents:
     contents = Contents([(0, state := checkpoint.state.copy())], {})
-    references = _references(actor, state)
+    references = references_in(actor, state)
     _scatter(references, checkpoint.stretches, pool, contents.loans, checkpoint.name)
     return contents
 
 
 def _scatter(
-    references: Iterable[_Reference], stretches: list[Stretch], pool: Pool, loans: Loans, name: str
+    references: Iterable[Reference], stretches: list[Stretch], pool: Pool, loans: Loans, name: str
 ) -> None:
     """Undoes `_gather`. Each stretch gets a buffer of its own."""
     starts = [0, *itertools.accumulate(len(data) for data, _ in stretches)]

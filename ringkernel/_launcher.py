@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from . import _checkpoints
 from ._backends.base import Backend, TooManyBlocksError
@@ -18,31 +18,37 @@ from ._site import Site
 from ._state import initial_state
 
 
+class Origin(NamedTuple):
+    """What a kernel is made from, here or on a cluster."""
+
+    actor: Actor
+    ptx: str | None
+    state: Any  # Values by field, or a Checkpoint.
+    instances: int
+
+
+def origin_of(
+    actor: Actor | str, state: Any, restore: File | None, instances: int | None
+) -> Origin:
+    definition, ptx = _look_up(actor)
+    if restore is None:
+        count = 1 if instances is None else instances
+        return Origin(definition, ptx, {} if state is None else state, count)
+    if state is not None:
+        raise LaunchError("give `state` or `restore`, and `update` the rest afterwards")
+    _checkpoints.check_fits(checkpoint := load(restore), definition, instances)
+    return Origin(definition, ptx, checkpoint, len(checkpoint.state))
+
+
 class Launcher:
     def __init__(
-        self,
-        name: str,
-        actor: Actor | str,
-        state: Any,
-        restore: File | None,
-        mode: str,
-        sync: Literal["auto"] | Sync,
-        instances: int | None,
-        **options: Any,
+        self, name: str, origin: Origin, mode: str, sync: Literal["auto"] | Sync, **options: Any
     ) -> None:
         """`options` are for `plan_launch`."""
         self._name, self._mode, self._sync = name, mode, sync
-        self._actor, ptx = _look_up(actor)
-        self._state: Any = {} if state is None else state
-        if restore is not None:
-            if state is not None:
-                raise LaunchError("give `state` or `restore`, and `update` the rest afterwards")
-            self._state = load(restore)
-            _checkpoints.check_fits(self._state, self._actor, instances)
-        if instances is None:
-            instances = 1 if restore is None else len(self._state.state)
+        self._actor, self._state = origin.actor, origin.state
         self._plan: Callable[..., Plan] = functools.partial(
-            plan_launch, self._actor, ptx=ptx, instances=instances, **options
+            plan_launch, origin.actor, ptx=origin.ptx, instances=origin.instances, **options
         )
 
     def place(self, site: Site, device: int | None, replacing: Channel | None) -> Lifecycle:

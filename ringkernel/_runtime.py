@@ -23,7 +23,7 @@ from ._endpoint import Endpoint
 from ._errors import KernelTimeoutError, LaunchError, MessageError
 from ._kernel import Kernel
 from ._lanes import DeadLetter
-from ._launcher import Launcher
+from ._launcher import Launcher, origin_of
 from ._lifecycle import DRAIN_PATIENCE, Lifecycle, Status, log
 from ._modules import Module
 from ._plan import DEFAULT_IDLE, DEFAULT_LEASE, Sync
@@ -135,16 +135,13 @@ class Runtime:
         self._site.check_open()
         label = self._kernels.name_for(actor, name)
         try:
-            self._kernels.rival(label, replace)
+            rival = self._kernels.rival(label, replace)
             check_autosave(checkpoint_every, checkpoint_to, self._site.is_supervised)
             launcher = Launcher(
                 label,
-                actor,
-                state,
-                restore,
+                origin_of(actor, state, restore, instances),
                 mode,
                 sync,
-                instances,
                 threads=threads,
                 blocks=blocks,
                 capacity=capacity,
@@ -154,7 +151,6 @@ class Runtime:
                 idle=idle,
             )
             # The kernel that is replaced goes last, so that a launch that fails leaves it running.
-            rival = self._kernels.rival(label, replace)
             life = launcher.place(self._site, device, rival._life.channel if rival else None)
             kernel = self._install(life, replace, was_named=bool(name))
         except (LaunchError, MemoryError) as error:

@@ -6,7 +6,7 @@ import io
 import numpy as np
 
 from .._checkpoint_file import Checkpoint, Stretch, save
-from .._checkpoints import _references
+from .._checkpoints import references_in
 from .._definitions import Actor
 
 
@@ -19,7 +19,7 @@ def joined(parts: list[Checkpoint], actor: Actor, handled: int) -> Checkpoint:
     stretches: list[Stretch] = []
     for part, state in zip(parts, states, strict=True):
         offset = sum(len(stretch.data) for stretch in stretches)
-        for reference in _references(actor, state):
+        for reference in references_in(actor, state):
             if reference.nbytes:
                 reference.words[0] += offset
         stretches += part.stretches

@@ -16,11 +16,10 @@ import ray
 
 from .._autosave import check_autosave
 from .._backends import check_choice
-from .._checkpoint_file import Checkpoint, File, load
-from .._checkpoints import check_fits
+from .._checkpoint_file import Checkpoint, File
 from .._definitions import Actor
 from .._errors import BackendUnavailableError, LaunchError
-from .._launcher import _look_up
+from .._launcher import Origin, origin_of
 from .._lifecycle import DRAIN_PATIENCE, Status
 from .._plan import DEFAULT_IDLE, DEFAULT_LEASE, MAX_INSTANCES, Sync
 from .._registry import Registry
@@ -111,23 +110,18 @@ class Runtime:
         label = self._kernels.name_for(actor, name)
         try:
             self._kernels.rival(label, replace)
-            definition = _look_up(actor)[0]
-            _check_launch(definition, instances, checkpoint_every)
-            if restore is not None and state is not None:
-                raise LaunchError("give `state` or `restore`, and `update` the rest afterwards")
+            origin = origin_of(actor, state, restore, instances)
+            _check_launch(origin, checkpoint_every)
         except LaunchError as error:
             raise LaunchError(f"cannot launch kernel {label!r}: {error}") from None
-        if saved := None if restore is None else load(restore):
-            check_fits(saved, definition, instances)
-            instances = len(saved.state)
         options = {"name": label, "mode": mode, "sync": sync, "threads": threads, "blocks": blocks}
         options |= {"clock": clock, "checked": checked, "capacity": capacity}
         values = dict(state) if isinstance(state, Mapping) else state
         launch = (actor, values, {**options, "lease": lease, "idle": idle})
         data = pickled(launch, f"kernel {label!r}: its actor, state or options")
-        spread = Spread(self._crew, label, definition, data, checkpoint_every)
+        spread = Spread(self._crew, label, origin.actor, data, checkpoint_every)
         try:
-            self._place(spread, int(instances or 1), saved)
+            self._place(spread, origin)
             orders = [shard.launch_order() for shard in spread.shards]
             spread.first_status = spread.ask(orders, "no launch", None)[0][0]
             with self._lock:
@@ -142,7 +136,8 @@ class Runtime:
             rival.terminate()
         return kernel
 
-    def _place(self, spread: Spread, instances: int, saved: Checkpoint | None) -> None:
+    def _place(self, spread: Spread, origin: Origin) -> None:
+        instances = int(origin.instances)
         with self._lock, self._crew.lock:
             self._check_open()
             if not (links := self._crew.least_loaded()):
@@ -151,7 +146,8 @@ class Runtime:
             bounds = [instances * index // count for index in range(count + 1)]
             for link, (first, end) in zip(links, itertools.pairwise(bounds), strict=False):
                 shard = Shard(spread, range(first, end), link)
-                shard.saved = saved and part_of(saved, shard.instances)
+                if isinstance(origin.state, Checkpoint):
+                    shard.saved = part_of(origin.state, shard.instances)
                 spread.shards.append(shard)
             self._spreads = [other for other in (*self._spreads, spread) if not other.is_gone()]
 
@@ -240,14 +236,14 @@ def _choose_workers(asked: str, workers: int | None) -> tuple[Literal["cuda", "c
     return backend, count
 
 
-def _check_launch(actor: Actor, instances: int | None, checkpoint_every: float | None) -> None:
-    for name, handler in actor.handlers.items():
+def _check_launch(origin: Origin, checkpoint_every: float | None) -> None:
+    for name, handler in origin.actor.handlers.items():
         if handler._refers_to_arrays():
             raise LaunchError(
                 f"handler {name!r} takes a Tensor, which refers to one device's memory and cannot "
                 "travel to a worker; send the values, or keep the Tensor in the state"
             )
-    if instances is not None and not _is_count(instances, 1, MAX_INSTANCES):
+    if not _is_count(instances := origin.instances, 1, MAX_INSTANCES):
         raise LaunchError(f"instances must be from 1 to {MAX_INSTANCES:,}, not {instances!r}")
     check_autosave(checkpoint_every, None, is_supervised=True)
 
