@@ -6,17 +6,18 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._arguments import are_out_of_step, naming
 from ._batches import SPREAD
 from ._buffers import Buffer
 from ._convert import Array, to_array
 from ._errors import DeviceFaultError, KernelTimeoutError, MessageError
 from ._lifecycle import SLICE, Lifecycle
 from ._loans import Lender
+from ._progress import Report
 from ._types import UNIT, DType, round_up
 
 _IN_FLIGHT = 4
@@ -43,27 +44,23 @@ class Side:
         self.size = 0 if dtype is None else dtype.itemsize
         self.array = array
         self.direct: Buffer | None = None
-        if dtype is not None and _is_on_device(life, array):
+        if dtype is not None and is_on_device(array):
             self.direct, self.count, self.readonly = _bytes_of(life, dtype, array, what, timeout)
 
     def overlaps(self, other: "Side") -> bool:
         """Whether they share memory, other than element for element."""
-        mine, theirs = self._on_host(), other._on_host()
         if self.direct and other.direct:
             gap = other.direct._address - self.direct._address
             is_in_step = gap == 0 and self.size == other.size
             return not is_in_step and -other.direct.nbytes < gap < self.direct.nbytes
-        if mine is None or theirs is None or not np.may_share_memory(mine, theirs):
-            return False
-        is_in_step = (mine.ctypes.data, mine.strides[0]) == (theirs.ctypes.data, theirs.strides[0])
-        return not is_in_step and np.shares_memory(mine, theirs)
+        return are_out_of_step(self._on_host(), other._on_host())
 
     def _on_host(self) -> Array | None:
         is_mapped = isinstance(self.array, Buffer) and self.array.mapped
         return np.asarray(self.array) if is_mapped or isinstance(self.array, np.ndarray) else None
 
 
-def _is_on_device(life: Lifecycle, array: Any) -> bool:
+def is_on_device(array: Any) -> bool:
     if isinstance(array, Buffer):
         return True
     device = getattr(array, "__dlpack_device__", None)
@@ -95,17 +92,6 @@ def converted(side: Side, first: int, end: int) -> Array:
     assert side.dtype is not None
     with naming(first, end):
         return to_array(side.dtype, side.array[first:end], side.what, (end - first,))
-
-
-@contextlib.contextmanager
-def naming(first: int, end: int) -> Iterator[None]:
-    try:
-        yield
-    except MessageError as error:
-        where = (
-            f"at index {first:,}" if end == first + 1 else f"from index {first:,} to {end - 1:,}"
-        )
-        raise MessageError(f"{error} ({where})") from None
 
 
 class _Chunk(NamedTuple):
@@ -162,7 +148,7 @@ class Streamer:
         self.accepted = self.failed = 0
         self.first_failure: tuple[int, int] | None = None  # Its index and code.
 
-    def run(self, report: Callable[[int], object]) -> None:
+    def run(self, report: Report) -> None:
         helpers = [
             threading.Thread(target=self._help, args=(number,), daemon=True)
             for number in range(1, self._threads)
@@ -189,7 +175,7 @@ class Streamer:
         except BaseException as error:
             self._errors.append(error)
 
-    def _stream(self, number: int, report: Callable[[int], object]) -> None:
+    def _stream(self, number: int, report: Report) -> None:
         rooms = range(number * self._in_flight, (number + 1) * self._in_flight)
         free = [room * self._starts[-1] for room in rooms]
         pending: collections.deque[_Chunk] = collections.deque()

@@ -5,9 +5,7 @@ import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
-import numpy as np
-
-from . import _aio, _state
+from . import _aio, _arguments, _state
 from ._backends.tenants import Deadline
 from ._batches import COUNT_AT, RUNNERS
 from ._buffers import Pool
@@ -16,9 +14,11 @@ from ._courier import Courier
 from ._errors import KernelTimeoutError, MessageError, QueueFullError, RingKernelError
 from ._future import Future
 from ._lifecycle import Lifecycle
-from ._map import Mapper, Progress
+from ._map import Mapper
 from ._native import Port
-from ._types import describe, is_plain
+from ._progress import Progress
+
+_FOR_EVER = Deadline(None)
 
 
 class Sender(Port):
@@ -73,35 +73,14 @@ class Sender(Port):
         out[...] = future.result()
         return out
 
-    def map(
-        self,
-        handler: str,
-        requests: Any,
-        *,
-        out: Any = None,
-        instances: Any = None,
-        progress: Progress = None,
-        timeout: float | None = None,
-    ) -> Any:
-        """Send each of an array of requests, and return the array of their replies.
-
-        A buffer, as `requests` or `out`, is used in place. `instances` gives each message's
-        instance. `progress` is True for a bar, or a function that is told how many have finished.
-        `timeout` bounds each wait. If messages fail the rest are still handled, and the
-        HandlerError has the first one's `index`.
-        """
-        return Mapper(self, handler, out, timeout).map(requests, instances, progress)
-
     def __reduce__(self) -> NoReturn:
         raise TypeError("a kernel cannot be pickled or copied; pickle its actor and its snapshot")
 
     def _check_out(self, name: str, out: Any) -> None:
         if not (handler := self._life.plan.actor.handlers.get(name)):
             raise self._unknown_handler(name)
-        reply = handler._reply
-        is_writable = isinstance(out, np.ndarray) and out.flags.writeable
-        if reply is None or not is_writable or (out.dtype, out.shape) != (reply.base, reply.shape):
-            raise self._unfit_out(self._life.plan.tag_of(name), out)
+        about = self._life.about(self._life.plan.tag_of(name))
+        _arguments.check_out(about, handler._reply, out)
 
     # The extension calls the rest to word its errors.
 
@@ -112,22 +91,11 @@ class Sender(Port):
         return self._life.failure(handler, verdict, code)
 
     def _unknown_handler(self, name: object) -> MessageError:
-        known = list(self._life.plan.actor.handlers)
-        return MessageError(f"{self._life.about()} has no handler {name!r}; it has {known}")
+        return _arguments.unknown_handler(self._life.about(), name, self._life.plan.actor.handlers)
 
     def _unfit_out(self, handler: int, out: object) -> MessageError:
-        about, reply = (
-            self._life.about(handler),
-            list(self._life.plan.handlers.values())[handler]._reply,
-        )
-        if reply is None or not is_plain(reply):
-            return MessageError(f"{about}: `out` needs a reply of a fixed size")
-        found = f"a {type(out).__name__}"
-        if isinstance(out, np.ndarray):
-            found = f"{'' if out.flags.writeable else 'read-only '}{out.dtype}{list(out.shape)}"
-        return MessageError(
-            f"{about}: `out` must be a writable {describe(reply)} array, not {found}"
-        )
+        reply = list(self._life.plan.handlers.values())[handler]._reply
+        return _arguments.unfit_out(self._life.about(handler), reply, out)
 
     def _no_room(self, handler: int, timeout: float) -> RingKernelError:
         message = self._life.timed_out(f"{self._life.about(handler)}: no room in the ring", timeout)
@@ -138,13 +106,7 @@ class Sender(Port):
         return KernelTimeoutError(self._life.timed_out(what, timeout), future)
 
     def _no_instance(self) -> MessageError:
-        return MessageError(
-            f"{self._life.about()} has {self._life.plan.instances} instances: "
-            "send to one as kernel[index], or to all with broadcast()"
-        )
-
-
-_FOR_EVER = Deadline(None)
+        return _arguments.no_instance(self._life.about(), self._life.plan.instances)
 
 
 class Endpoint(Sender):
@@ -175,6 +137,39 @@ class Endpoint(Sender):
         await _aio.in_thread(functools.partial(self.update, values, timeout=timeout))
 
 
+class AllInstances(Sender):
+    """A whole kernel, of this process or another."""
+
+    @property
+    def instances(self) -> int:
+        return self._life.plan.instances
+
+    def map(
+        self,
+        handler: str,
+        requests: Any,
+        *,
+        out: Any = None,
+        instances: Any = None,
+        progress: Progress = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """Send each of an array of requests, and return the array of their replies.
+
+        A buffer, as `requests` or `out`, is used in place. `instances` gives each message's
+        instance. `progress` is True for a bar, or a function that is told how many have finished.
+        `timeout` bounds each wait. If messages fail the rest are still handled, and the
+        HandlerError has the first one's `index`.
+        """
+        return Mapper(self, handler, out, timeout).map(requests, instances, progress)
+
+    def broadcast(
+        self, handler: str, request: Any = None, *, out: Any = None, timeout: float | None = None
+    ) -> Any:
+        """Send one request to every instance, and return the array of their replies."""
+        return Mapper(self, handler, out, timeout).broadcast(request)
+
+
 class OneInstance(Sender):
     @property
     def index(self) -> int:
@@ -188,6 +183,18 @@ class OneInstance(Sender):
     @property
     def _courier(self) -> Any:  # type: ignore[override]
         return self._kernel._courier
+
+    def map(
+        self,
+        handler: str,
+        requests: Any,
+        *,
+        out: Any = None,
+        progress: Progress = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """As a kernel's `map`, with every message for this instance."""
+        return Mapper(self, handler, out, timeout).map(requests, None, progress)
 
     def __repr__(self) -> str:
         return f"<Instance {self._index} of kernel {self._life.name!r}>"

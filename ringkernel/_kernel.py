@@ -10,17 +10,16 @@ from . import _aio, _checkpoints, _state
 from ._backends.tenants import Deadline
 from ._checkpoint_file import File, check_file, save
 from ._definitions import Actor
-from ._endpoint import Endpoint, Instance
+from ._endpoint import AllInstances, Endpoint, Instance
 from ._errors import KernelTerminatedError, KernelTimeoutError, MessageError
 from ._lifecycle import DRAIN_PATIENCE, Lifecycle, Status
-from ._map import Mapper
 from ._moves import migrate
 from ._reload import reload
 from ._serving import Server
 from ._site import Site
 
 
-class Kernel(Endpoint):
+class Kernel(AllInstances, Endpoint):
     """A launched actor. `Runtime.launch` makes one, and any number of threads may share it."""
 
     def __init__(self, life: Lifecycle, site: Site) -> None:
@@ -50,18 +49,8 @@ class Kernel(Endpoint):
         return self._life.plan.capacity
 
     @property
-    def instances(self) -> int:
-        return self._life.plan.instances
-
-    @property
     def device(self) -> int:
         return self._life.pool.device
-
-    def broadcast(
-        self, handler: str, request: Any = None, *, out: Any = None, timeout: float | None = None
-    ) -> Any:
-        """Send one request to every instance, and return the array of their replies."""
-        return Mapper(self, handler, out, timeout).broadcast(request)
 
     def receive(self, timeout: float | None = None) -> tuple[str, Any]:
         """Return the next emitted (name, value)."""

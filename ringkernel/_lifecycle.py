@@ -195,15 +195,17 @@ class Lifecycle:
         error = not self.is_supervised and self.channel.error
         return self.backend.explain_fault(error) if error else self.doom
 
+    def handler_error(self, handler: int, code: int) -> HandlerError:
+        """For a message that was failed by `ctx.fail`, or by a check of checked mode."""
+        about, sites = self.about(handler), self.sites()
+        if 0 <= (site := code - FIRST_CODE) < len(sites):
+            return HandlerError(f"{about}: an index is out of bounds at {sites[site]}")
+        return HandlerError(f"{about}: failed with code {code}", code)
+
     def failure(self, handler: int, verdict: int, code: int) -> RingKernelError:
         about = self.about(handler)
         if verdict == WIRE["kFailed"]:
-            sites = self.sites()
-            if 0 <= code - FIRST_CODE < len(sites):
-                return HandlerError(
-                    f"{about}: an index is out of bounds at {sites[code - FIRST_CODE]}"
-                )
-            return HandlerError(f"{about}: failed with code {code}", code)
+            return self.handler_error(handler, code)
         if verdict == WIRE["kOverflow"]:
             return HandlerError(
                 f"{about}: a Vector in the reply was made longer than its max_length"

@@ -1,26 +1,23 @@
 """`map` and `broadcast`: arrays of messages."""
 
 import collections
-import contextlib
-from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
+from . import _arguments
+from ._arguments import naming
 from ._backends.tenants import Deadline
-from ._chunks import Side, Streamer, converted, naming
+from ._chunks import Side, Streamer, converted, is_on_device
 from ._codec import packer_for
 from ._convert import Array
 from ._errors import HandlerError, MessageError
 from ._lifecycle import Lifecycle
 from ._loans import Lender
-from ._native import WIRE, Port
-from ._types import describe, is_plain
+from ._native import Port
+from ._progress import Progress, Report, Score
+from ._types import is_plain
 
 _CHECKED_AT_ONCE = 1 << 20
 _WINDOW = 64  # Messages in flight, when they go one by one.
-
-Progress = bool | Callable[[int], object] | None
 
 
 class Mapper:
@@ -38,21 +35,15 @@ class Mapper:
         self._out, self._timeout = out, timeout
         self._instances: Array | None = None
         self._to_all = False
-        self._accepted = self._failed = 0
-        self._first_failure: HandlerError | None = None
+        self._score = Score()
 
     def map(self, requests: Any, instances: Any, progress: Progress) -> Any:
-        side = Side(
-            self._life,
-            self._handler._request,
-            requests,
-            f"{self._about}: the requests",
-            self._timeout,
-        )
-        count = side.count if side.direct else self._count(requests)
+        about, dtype, limit = self._about, self._handler._request, self._life.plan.instances
+        side = Side(self._life, dtype, requests, f"{about}: the requests", self._timeout)
+        count = side.count if side.direct else _arguments.count_requests(about, dtype, requests)
         if instances is not None:
-            self._instances = self._check_instances(instances, count)
-        elif self._life.plan.instances > 1 and self._endpoint._index is None:
+            self._instances = _arguments.check_instances(about, instances, count, limit)
+        elif limit > 1 and self._endpoint._index is None:
             raise self._kernel._no_instance()
         return self._run(side, count, progress)
 
@@ -63,67 +54,28 @@ class Mapper:
         side = Side(self._life, self._handler._request, [request], f"{self._about}: the request")
         return self._run(side, self._life.plan.instances, None)
 
-    def _count(self, requests: Any) -> int:
-        if self._handler._request is None:
-            if isinstance(requests, int | np.integer) and requests >= 0:
-                return int(requests)
-            raise MessageError(f"{self._about} takes no request, so `map` takes a count")
-        with contextlib.suppress(TypeError, IndexError):
-            if not isinstance(requests, str | Mapping) and len(requests[:0]) == 0:
-                return len(requests)
-        raise MessageError(
-            f"{self._about}: the requests must be an array or a list, not {type(requests).__name__}"
-        )
-
-    def _check_instances(self, given: Any, count: int) -> Array:
-        limit = self._life.plan.instances
-        if self._endpoint._index is not None:
-            raise MessageError(f"{self._about}: `instances` is for the kernel, not an instance")
-        instances = np.asarray(given)
-        fits = instances.shape == (count,) and (instances.dtype.kind in "iu" or not count)
-        if not fits or (count and not 0 <= instances.min() <= instances.max() < limit):
-            raise MessageError(f"{self._about}: `instances` must be {count} numbers below {limit}")
-        return instances
-
     def _run(self, requests: Side, count: int, progress: Progress) -> Any:
         replies = self._prepare_replies(count)
         if replies.overlaps(requests):
-            raise MessageError(
-                f"{replies.what} overlaps the requests, and is not in step with them"
-            )
-        runner = self._life.plan.runner_of(self._name)
+            raise _arguments.overlap(self._about)
+        send = self._in_batches if self._life.plan.runner_of(self._name) else self._one_by_one
         if not requests.direct:
             self._check_requests(requests, 1 if self._to_all else count)
-        try:
-            span = self._life.backend.activity.span(f"map of {self._life.name}.{self._name}")
-            with span, _reporter(progress, count) as report:
-                (self._in_batches if runner else self._one_by_one)(requests, replies, count, report)
-        except BaseException as error:
-            error.add_note(f"{self._accepted:,} of its {count:,} messages had been accepted")
-            raise
-        if failure := self._first_failure:
-            where = "instance" if self._to_all else "index"
-            others = f", as did {self._failed - 1:,} more" * (self._failed > 1)
-            words = f"{failure}, at {where} {failure.index:,}{others}"
-            raise HandlerError(words, failure.code, failure.index)
+        with (
+            self._score.keeping(count, "instance" if self._to_all else "index", progress) as report,
+            self._life.backend.activity.span(f"map of {self._life.name}.{self._name}"),
+        ):
+            send(requests, replies, count, report)
         return replies.array
 
     def _prepare_replies(self, count: int) -> Side:
         dtype, out, what = self._handler._reply, self._out, f"{self._about}: `out`"
-        if dtype is None or not is_plain(dtype):
-            if out is not None:
-                raise MessageError(f"{what} needs a reply of a fixed size")
-            return Side(self._life, dtype, None if dtype is None else [None] * count, what)
-        side = Side(
-            self._life, dtype, np.empty(count, dtype) if out is None else out, what, self._timeout
-        )
-        array, layout = side.array, (dtype.base, (count, *dtype.shape))
-        if side.direct:
-            fits = side.count == count and not side.readonly
-        else:
-            fits = isinstance(array, np.ndarray) and (array.dtype, array.shape) == layout
-        if not fits or not (side.direct or array.flags.writeable):
-            raise MessageError(f"{what} must be a writable array of {count:,} {describe(dtype)}")
+        if dtype is None or not is_plain(dtype) or not is_on_device(out):
+            room = _arguments.room_for_replies(self._about, dtype, out, count)
+            return Side(self._life, dtype, room, what)
+        side = Side(self._life, dtype, out, what, self._timeout)
+        if side.count != count or side.readonly:
+            raise _arguments.unfit_replies(self._about, dtype, count)
         return side
 
     def _check_requests(self, side: Side, count: int) -> None:
@@ -144,17 +96,12 @@ class Mapper:
             for index in range(count):
                 with naming(index, index + 1):
                     pack(array[index], Lender(self._life.pool, self._timeout))
-        elif type(array) is not np.ndarray or (array.dtype, array.shape[1:]) != (
-            dtype.base,
-            dtype.shape,
-        ):
+        elif _arguments.needs_converting(array, dtype):
             step = max(1, _CHECKED_AT_ONCE // dtype.itemsize)
             for first in range(0, count, step):
                 converted(side, first, min(count, first + step))
 
-    def _one_by_one(
-        self, requests: Side, replies: Side, count: int, report: Callable[[int], object]
-    ) -> None:
+    def _one_by_one(self, requests: Side, replies: Side, count: int, report: Report) -> None:
         if requests.direct or replies.direct:
             raise MessageError(
                 f"{self._about} gets its messages one by one, from arrays on the host"
@@ -173,22 +120,18 @@ class Mapper:
                 if requests.dtype is not None:
                     request = requests.array[0 if self._to_all else index]
                 pending.append(endpoint.submit(self._name, request, timeout=self._timeout))
-                self._accepted += 1
+                self._score.accepted += 1
 
     def _take_one(self, future: Any, replies: Side, index: int) -> None:
         try:
             reply = future.result(self._timeout)
         except HandlerError as error:
-            error.index = index
-            self._failed += 1
-            self._first_failure = self._first_failure or error
+            self._score.add_failures(1, index, error)
         else:
             if replies.dtype is not None:
                 replies.array[index] = reply
 
-    def _in_batches(
-        self, requests: Side, replies: Side, count: int, report: Callable[[int], object]
-    ) -> None:
+    def _in_batches(self, requests: Side, replies: Side, count: int, report: Report) -> None:
         instances = self._to_all or self._instances
         streamer = Streamer(
             self._endpoint, self._name, requests, replies, instances, count, self._timeout
@@ -196,26 +139,8 @@ class Mapper:
         try:
             streamer.run(report)
         finally:
-            self._accepted = streamer.accepted
+            self._score.accepted = streamer.accepted
         if streamer.first_failure:
             index, code = streamer.first_failure
-            failure = self._life.failure(self._tag, WIRE["kFailed"], code)
-            self._failed, self._first_failure = (
-                streamer.failed,
-                HandlerError(str(failure), code, index),
-            )
-
-
-@contextlib.contextmanager
-def _reporter(progress: Progress, total: int) -> Iterator[Callable[[int], object]]:
-    if progress is not True:
-        if progress and not callable(progress):
-            raise TypeError(f"progress must be a bool or a function, not {progress!r}")
-        yield progress or (lambda _: None)
-        return
-    try:
-        from tqdm.auto import tqdm
-    except ImportError:
-        raise ImportError("a progress bar needs tqdm: install the `progress` extra") from None
-    with tqdm(total=total, unit=" messages", unit_scale=True) as bar:
-        yield lambda finished: bar.update(finished - bar.n)
+            error = self._life.handler_error(self._tag, code)
+            self._score.add_failures(streamer.failed, index, error)

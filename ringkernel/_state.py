@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from ._arguments import state_fields
 from ._backends.activity import Work
 from ._backends.tenants import Deadline
 from ._buffers import Pool
@@ -23,7 +24,7 @@ from ._lifecycle import SLICE, Lifecycle, Loans
 from ._loans import Lender, Loan
 from ._native import Holds
 from ._plan import Plan
-from ._types import UNIT, DType, fields_of, is_plain, round_up
+from ._types import UNIT, DType, is_plain, round_up
 
 T = TypeVar("T")
 
@@ -46,17 +47,6 @@ def at_home(life: Lifecycle, deadline: Deadline, what: str, operation: Callable[
                 raise
 
 
-def _fields(
-    state: DType | None, names: Iterable[str] | None, about: str
-) -> dict[str, tuple[DType, int]]:
-    known = {} if state is None else {name: (t, at) for name, t, at in fields_of(state)}
-    wanted = list(known if names is None else names)
-    for name in wanted:
-        if name not in known:
-            raise MessageError(f"{about}: the state has no field {name!r}; it has {list(known)}")
-    return {name: known[name] for name in wanted}
-
-
 class Values(NamedTuple):
     """State fields, ready for the device."""
 
@@ -77,7 +67,7 @@ def encode_state(
     if not isinstance(values, Mapping):
         raise MessageError(f"{about}: state must be a dict by field, not {type(values).__name__}")
     values, encoded = actor._state_from(values, pool, about, occasion), Values([], {})
-    for name, (dtype, offset) in _fields(actor.state, values, about).items():
+    for name, (dtype, offset) in state_fields(about, actor.state, values).items():
         what = f"{about}: the state's field {name!r}"
         if is_plain(dtype):  # Not by way of bytes: making those would hold the GIL for a copy.
             data = to_array(dtype, values[name], what)
@@ -120,9 +110,7 @@ def snapshot(
     life: Lifecycle, index: int | None, names: Iterable[str] | None, timeout: float | None
 ) -> dict[str, Any]:
     """Of one instance, or with None of all. Several give each field a first axis, or a list."""
-    fields = _fields(
-        life.plan.actor.state, [names] if isinstance(names, str) else names, life.about()
-    )
+    fields = state_fields(life.about(), life.plan.actor.state, names)
     instances = _instances(life, index)
     first, last = _offset_of(life, instances[0]), _offset_of(life, instances[-1])
     stride = _offset_of(life, 1) - _offset_of(life, 0)

@@ -141,8 +141,9 @@ def test_checked_mode_fails_a_stray_index_with_its_line_and_harms_nothing(launch
     assert kernel.call("python", (-2, -1)) == 1
     with pytest.raises(rk.HandlerError, match="failed with code 3"):
         kernel.call("fail", 3)
-    with pytest.raises(rk.HandlerError, match=r"out of bounds.*at index 1"):
+    with pytest.raises(rk.HandlerError, match=r"out of bounds.*at index 1") as caught:
         kernel.map("python", [(0, 0), (0, 3)])
+    assert (caught.value.code, caught.value.index) == (None, 1)
     kernel.update({"tensor": None})
     with pytest.raises(rk.HandlerError, match="preamble, line 1"):
         kernel.call("vector", (0, 0))

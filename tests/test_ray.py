@@ -99,6 +99,12 @@ class TestMessages:
         assert np.array_equal(np.atleast_1d(kernel.snapshot()["total"]), totals)
         assert kernel.status().handled == length + 1 + count
 
+    def test_a_map_reports_its_progress(self, runtime):
+        kernel, values = runtime.launch(counter, instances=2), np.ones(5000, "i8")
+        for endpoint, to in ((kernel, {"instances": np.arange(5000) % 2}), (kernel[1], {})):
+            endpoint.map("add", values, progress=(seen := []).append, **to)
+            assert (len(seen) > 1, seen[-1], seen) == (True, 5000, sorted(set(seen)))
+
     def test_submits_cross_the_network_in_batches(self, runtime, monkeypatch):
         kernel, batches = runtime.launch(counter), []
         link = kernel._spread.shards[0].link
@@ -232,7 +238,6 @@ class TestMessages:
             lambda: kernel[0].call("add", 1, out=np.empty(2)),
             lambda: kernel[0].map("add", [1] * 5000 + [None]),
             lambda: kernel[0].map("add", values[1:], out=values[:3]),
-            lambda: kernel[0].map("add", [1], instances=[0]),
             lambda: kernel.map("add", [1, 2], instances=[0, 3]),
             lambda: kernel.broadcast("add", "one"),
             lambda: kernel.snapshot(["nothing"]),

@@ -61,6 +61,8 @@ def test_a_client_has_the_kernels_calls(launch, path, caplog):
         assert (reply["id"], reply["at"].tolist(), reply["tail"].tolist()) == (2, [2, 3], [4, 5])
         assert one.map("add", np.ones(2000, "i8")).tolist() == list(range(1, 2001))
         assert asyncio.run(one.acall("add", 0)) == 2000
+        assert client.broadcast("add", 0).tolist() == [1, 2000, 6]
+        assert client.map("add", [0, 0], instances=[2, 0]).tolist() == [6, 1]
         with pytest.raises(rk.HandlerError, match="kernel 'k', handler 'fail'") as caught:
             one.call("fail", -9)
         assert caught.value.code == -9

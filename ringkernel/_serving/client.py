@@ -14,7 +14,7 @@ from .._backends.stock import map_file
 from .._backends.tenants import Deadline
 from .._buffers import Kin, Pool
 from .._definitions import Handler
-from .._endpoint import OneInstance, Sender
+from .._endpoint import AllInstances, OneInstance
 from .._errors import (
     DeviceFaultError,
     KernelTerminatedError,
@@ -89,11 +89,11 @@ class _ClientsInstance(OneInstance):
         return error
 
 
-class Client(Sender):
+class Client(AllInstances):
     """A kernel that another process serves. `connect` makes one, and threads may share it.
 
-    It has a kernel's `call`, `acall`, `submit`, `send`, `map` and `[index]`. As a context manager
-    it closes at the end.
+    It has a kernel's `call`, `acall`, `submit`, `send`, `map`, `broadcast` and `[index]`. As a
+    context manager it closes at the end.
     """
 
     _life: _Connection
@@ -114,10 +114,6 @@ class Client(Sender):
     def handlers(self) -> Mapping[str, Handler]:
         """Those that it may call, with their types and no code."""
         return self._life.plan.actor.handlers
-
-    @property
-    def instances(self) -> int:
-        return self._life.plan.instances
 
     def close(self, *, timeout: float | None = DRAIN_PATIENCE) -> None:
         """Wait for its messages, unless `timeout` passes with none finishing, and disconnect."""

@@ -12,6 +12,7 @@ import struct
 from collections.abc import Iterable
 from typing import Any
 
+from .._arguments import unknown_handler
 from .._definitions import Actor, Handler
 from .._errors import LaunchError, MessageError
 from .._lifecycle import Lifecycle
@@ -57,7 +58,7 @@ def terms_for(life: Lifecycle, chosen: Iterable[str] | None) -> dict[str, Any]:
         names = list(dict.fromkeys([chosen] if isinstance(chosen, str) else chosen))
     for name in names:
         if name not in handlers:
-            raise MessageError(f"{life.about()} has no handler {name!r}; it has {list(handlers)}")
+            raise unknown_handler(life.about(), name, handlers)
         if name in withheld:
             raise MessageError(f"{life.about()} cannot serve {name!r}: {withheld[name]}")
     if not names:

@@ -12,15 +12,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from .. import _arguments
 from .._backends.tenants import Deadline
 from .._checkpoint_file import File, check_file, save
 from .._definitions import Actor
 from .._errors import KernelTimeoutError, MessageError
 from .._lifecycle import DRAIN_PATIENCE, Status
-from .._types import describe, is_plain
+from .._progress import Progress
+from .._types import is_plain
 from ._checkpoints import joined
 from ._future import MessageFuture, bounded
-from ._map import Mapper, Route
+from ._map import Mapper, Signature
 from ._protocol import CHECKPOINT, MESSAGE, SNAPSHOT, UPDATE, Format
 from ._shard import Order, Shard, Spread, remaining
 from ._status import status_of, terminate
@@ -32,7 +34,7 @@ class Endpoint:
     """What a kernel and one of its instances have in common: messages and state."""
 
     _spread: Spread
-    _routes: dict[str, Route]
+    _signatures: dict[str, Signature]
     _to: tuple[Shard, int | None] | None  # None for a kernel of several instances.
 
     def call(
@@ -40,20 +42,20 @@ class Endpoint:
     ) -> Any:
         """Send and wait. The reply is the caller's own copy, or is put in `out`."""
         deadline = _FOR_EVER if timeout is None else Deadline(timeout)
-        route, order = self._prepare(handler, request)
+        signature, order = self._prepare(handler, request)
         if out is not None:
-            _check_out(route, out)
-        order.shard.link.call(order, route.about, remaining(deadline))
+            _arguments.check_out(signature.about, signature.reply.dtype, out)
+        order.shard.link.call(order, signature.about, remaining(deadline))
         if order.outcome:
             error, reply = order.outcome
             if error:
                 raise error
         else:
-            future = order.watch(MessageFuture(route.about, self._spread.crew.errands, self))
+            future = order.watch(MessageFuture(signature.about, self._spread.crew.errands, self))
             try:
                 reply = future.result(remaining(deadline))
             except KernelTimeoutError:
-                words = f"{route.about}: no reply within {timeout:g} s"
+                words = f"{signature.about}: no reply within {timeout:g} s"
                 raise KernelTimeoutError(words, future) from None
         if out is None:
             return reply
@@ -65,10 +67,10 @@ class Endpoint:
     ) -> concurrent.futures.Future[Any]:
         """Return a future that can also be awaited. `timeout` bounds the wait for room."""
         patience = bounded(timeout)
-        (route, order), spread = self._prepare(handler, request), self._spread
-        future = order.future = MessageFuture(route.about, spread.crew.errands, self)
+        (signature, order), spread = self._prepare(handler, request), self._spread
+        future = order.future = MessageFuture(signature.about, spread.crew.errands, self)
         with spread.crew.lock:
-            spread.accept(order, route.about, patience)
+            spread.accept(order, signature.about, patience)
             order.shard.link.wake.notify()
         return future
 
@@ -76,40 +78,12 @@ class Endpoint:
         """As `submit`, with no reply. Failures are counted and logged."""
         self.submit(handler, request, timeout=timeout)
 
-    def map(
-        self,
-        handler: str,
-        requests: Any,
-        *,
-        out: Any = None,
-        instances: Any = None,
-        timeout: float | None = None,
-    ) -> Any:
-        """Send each of an array of requests, and return the array of their replies.
-
-        `instances` gives each message's instance, and so its worker. `timeout` bounds each wait. If
-        messages fail the rest are still handled, and the HandlerError has the first one's `index`.
-        """
-        route = self._route(handler)
-        mapper = Mapper(self._spread, route, out, timeout)
-        if instances is None:
-            return mapper.map(requests, self._to or self._no_instance(), None)
-        if isinstance(self, Instance):
-            raise MessageError(f"{route.about}: `instances` is for the kernel, not an instance")
-        return mapper.map(requests, None, instances)
-
     def snapshot(
         self, fields: Iterable[str] | None = None, *, timeout: float | None = None
     ) -> dict[str, Any]:
         """Copy state fields, all of them by default, after every message that has been accepted."""
-        names = [fields] if isinstance(fields, str) else None if fields is None else list(fields)
         state = self._spread.actor.state
-        known = [] if state is None else list(state.names or ())
-        for name in names or ():
-            if name not in known:
-                raise MessageError(
-                    f"{self._spread.about}: the state has no field {name!r}; it has {known}"
-                )
+        names = list(_arguments.state_fields(self._spread.about, state, fields))
         parts = self._ask(SNAPSHOT, names, "no snapshot", timeout)
         if self._to or state is None:
             return dict(parts[0])
@@ -136,27 +110,24 @@ class Endpoint:
         orders = [Order(shard, verb, (instance, argument), 0, size) for shard, instance in targets]
         return self._spread.ask(orders, what, timeout)
 
-    def _route(self, handler: str) -> Route:
+    def _signature(self, handler: str) -> Signature:
         try:
-            return self._routes[handler]
+            return self._signatures[handler]
         except (KeyError, TypeError):
-            raise MessageError(
-                f"{self._spread.about} has no handler {handler!r}; it has {list(self._routes)}"
+            raise _arguments.unknown_handler(
+                self._spread.about, handler, self._signatures
             ) from None
 
-    def _prepare(self, handler: str, request: Any) -> tuple[Route, Order]:
+    def _prepare(self, handler: str, request: Any) -> tuple[Signature, Order]:
         self._spread.crew.check_local(self._spread.about)
-        route, (shard, instance) = self._route(handler), self._to or self._no_instance()
-        data = route.request.pack(request)
-        order = Order(shard, MESSAGE, (route.name, instance, data), 1, len(data))
-        order.decode = route.reply.unpack
-        return route, order
+        signature, (shard, instance) = self._signature(handler), self._to or self._no_instance()
+        data = signature.request.pack(request)
+        order = Order(shard, MESSAGE, (signature.name, instance, data), 1, len(data))
+        order.decode = signature.reply.unpack
+        return signature, order
 
     def _no_instance(self) -> NoReturn:
-        raise MessageError(
-            f"{self._spread.about} has {self._spread.shards[-1].instances.stop} instances: "
-            "send to one as kernel[index], or to all with broadcast()"
-        )
+        raise _arguments.no_instance(self._spread.about, self._spread.instances)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a kernel cannot be pickled or copied; pickle its actor and its snapshot")
@@ -166,11 +137,11 @@ class Kernel(Endpoint):
     """A launched actor. `Runtime.launch` makes one, and any number of threads may share it."""
 
     def __init__(self, spread: Spread) -> None:
-        self._spread, self._routes = spread, {}
+        self._spread, self._signatures = spread, {}
         for name, handler in spread.actor.handlers.items():
             about = f"{spread.about}, handler {name!r}"
             request = Format(handler._request, f"{about}: the request")
-            self._routes[name] = Route(name, about, request, Format(handler._reply, about))
+            self._signatures[name] = Signature(name, about, request, Format(handler._reply, about))
         self._starts = [shard.instances.start for shard in spread.shards]
         self._to = (spread.shards[0], None) if self.instances == 1 else None
         errand = functools.partial(_end_once_idle, spread)
@@ -186,18 +157,33 @@ class Kernel(Endpoint):
 
     @property
     def instances(self) -> int:
-        return self._spread.shards[-1].instances.stop
+        return self._spread.instances
 
     def __getitem__(self, index: int) -> "Instance":
         if not -self.instances <= operator.index(index) < self.instances:
             raise IndexError(f"{self._spread.about} has {self.instances} instances, not {index}")
         return Instance(self, operator.index(index) % self.instances)
 
+    def map(
+        self,
+        handler: str,
+        requests: Any,
+        *,
+        out: Any = None,
+        instances: Any = None,
+        progress: Progress = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """As the local `map`. `instances` gives each message's instance, and so its worker."""
+        mapper = Mapper(self._spread, self._signature(handler), out, timeout)
+        to = (self._to or self._no_instance()) if instances is None else None
+        return mapper.map(requests, to, instances, progress)
+
     def broadcast(
         self, handler: str, request: Any = None, *, out: Any = None, timeout: float | None = None
     ) -> Any:
         """Send one request to every instance, and return the array of their replies."""
-        return Mapper(self._spread, self._route(handler), out, timeout).broadcast(request)
+        return Mapper(self._spread, self._signature(handler), out, timeout).broadcast(request)
 
     def checkpoint(self, path: File | None = None, *, timeout: float | None = None) -> int:
         """Save the state that a restart comes back to, and write it to `path` if there is one.
@@ -237,7 +223,7 @@ class Instance(Endpoint):
 
     def __init__(self, kernel: Kernel, index: int) -> None:
         self._kernel, self._index = kernel, index
-        self._spread, self._routes = kernel._spread, kernel._routes
+        self._spread, self._signatures = kernel._spread, kernel._signatures
         shard = self._spread.shards[bisect.bisect_right(kernel._starts, index) - 1]
         self._to = (shard, shard.local(index))
 
@@ -249,6 +235,19 @@ class Instance(Endpoint):
     def index(self) -> int:
         return self._index
 
+    def map(
+        self,
+        handler: str,
+        requests: Any,
+        *,
+        out: Any = None,
+        progress: Progress = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """As a kernel's `map`, with every message for this instance."""
+        mapper = Mapper(self._spread, self._signature(handler), out, timeout)
+        return mapper.map(requests, self._to, None, progress)
+
     def __repr__(self) -> str:
         return f"<Instance {self._index} of kernel {self._spread.name!r}>"
 
@@ -258,14 +257,6 @@ def pickled(value: Any, what: str) -> bytes:
         return pickle.dumps(value, 5)
     except Exception as error:
         raise MessageError(f"{what} cannot travel to a worker: {error}") from None
-
-
-def _check_out(route: Route, out: Any) -> None:
-    if (reply := route.reply.plain) is None:
-        raise MessageError(f"{route.about}: `out` needs a reply of a fixed size")
-    is_writable = isinstance(out, np.ndarray) and out.flags.writeable
-    if not is_writable or (out.dtype, out.shape) != (reply.base, reply.shape):
-        raise MessageError(f"{route.about}: `out` must be a writable {describe(reply)} array")
 
 
 def _end_once_idle(spread: Spread) -> None:

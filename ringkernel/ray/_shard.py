@@ -215,6 +215,10 @@ class Spread:
         self.is_terminated = False  # One that has faulted is listed until it is terminated.
         self.fault: str | None = None
 
+    @property
+    def instances(self) -> int:
+        return self.shards[-1].instances.stop
+
     def refusal(self) -> RingKernelError:
         if self.fault:
             return DeviceFaultError(f"{self.about} faulted: {self.fault}")
