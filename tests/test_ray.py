@@ -9,6 +9,7 @@ import os
 import pickle
 import signal
 import threading
+import time
 import types
 
 import numpy as np
@@ -278,6 +279,26 @@ class TestMessages:
             kernel.submit("add", 10, timeout=0)
         assert caught.value.future.result() == 1
         assert kernel.call("add", 0) == 1
+
+    def test_a_silent_worker_makes_no_wait_overrun_its_timeout(self, runtime, monkeypatch):
+        kernel = runtime.launch(counter)
+        spread, accept = kernel._spread, kernel._spread.accept
+        # As if the queue had been full for most of the call's time.
+        monkeypatch.setattr(spread, "accept", lambda *given: (time.sleep(0.9), accept(*given)))
+        os.kill(pid := pid_of(kernel, 0), signal.SIGSTOP)
+        try:
+            began = time.monotonic()
+            with pytest.raises(rk.KernelTimeoutError) as caught:
+                kernel.call("add", 1, timeout=1)
+            assert time.monotonic() - began < 1.8
+            began = time.monotonic()
+            kernel.terminate(timeout=0.1)
+            assert time.monotonic() - began < 3
+            assert isinstance(caught.value.future.exception(0), rk.KernelTerminatedError)
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        eventually(spread.is_gone)
+        assert (kernel.status().queued, kernel.status().failed) == (0, 1)
 
     def test_names_and_the_end_of_a_kernel(self, runtime):
         old = runtime.launch(counter, name="tally")

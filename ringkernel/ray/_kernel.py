@@ -45,7 +45,7 @@ class Endpoint:
         signature, order = self._prepare(handler, request)
         if out is not None:
             _arguments.check_out(signature.about, signature.reply.dtype, out)
-        order.shard.link.call(order, signature.about, remaining(deadline))
+        order.shard.link.call(order, signature.about, deadline)
         if order.outcome:
             error, reply = order.outcome
             if error:

@@ -11,8 +11,11 @@ from typing import TYPE_CHECKING, Any
 import ray
 from ray.exceptions import GetTimeoutError
 
+from .._backends.tenants import Deadline
 from .._errors import DeviceFaultError
 from .._lifecycle import log
+from ._future import bounded
+from ._protocol import END
 from ._shard import Order, Shard
 
 if TYPE_CHECKING:
@@ -49,12 +52,12 @@ class Link:
     def _attach(self, actor: Any, name: str) -> None:
         self._actor, self._name, self._send = actor, name, actor.exchange.remote
 
-    def call(self, order: Order, about: str, timeout: float | None) -> None:
+    def call(self, order: Order, about: str, deadline: Deadline) -> None:
         """Queues an order. If the link is free this thread makes the exchange, saving two wake-ups.
 
         Whatever it leaves unfinished, and for whatever reason, the link's thread takes over.
         """
-        shard = order.shard
+        shard, timeout = order.shard, bounded(deadline.timeout)
         try:
             with self._crew.lock:
                 shard.spread.accept(order, about, timeout)
@@ -65,9 +68,8 @@ class Link:
                 # Ctrl-C comes in after a call, so there is none until the order is in one place.
                 self._turn, self._batch, self._sent[order.number] = order, batch, order
                 self.outbox.clear()
-            patience = _CALLER_PATIENCE if timeout is None else min(timeout, _CALLER_PATIENCE)
             try:
-                answers = ray.get(self._start(batch), timeout=patience)
+                answers = ray.get(self._start(batch), timeout=deadline.remaining(_CALLER_PATIENCE))
             except Exception:
                 return
             self._settle(answers)
@@ -174,9 +176,16 @@ class Link:
         return True
 
     def dismiss(self, shard: Shard) -> None:
-        """With the lock, while it is down. A shard that has ended waits for no new worker."""
-        orders = [order for order in self.outbox if order.shard is shard]
-        self.outbox = collections.deque(order for order in self.outbox if order.shard is not shard)
+        """With the lock. Fails what a shard that has ended is still owed.
+
+        A worker that is up must yet hear of the end. For one that is down, nothing waits.
+        """
+
+        def is_void(order: Order) -> bool:
+            return order.shard is shard and (self.is_down or order.verb != END)
+
+        orders = list(filter(is_void, (*self._sent.values(), *self.outbox)))
+        self.outbox = collections.deque(itertools.filterfalse(is_void, self.outbox))
         for order in orders:
             shard.settle(order, shard.spread.refusal(), None)
             order.deliver()

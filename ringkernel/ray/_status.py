@@ -11,9 +11,10 @@ from ._shard import Order, Spread
 
 _PATIENCE = 1.0
 _ENDING_PATIENCE = 5.0
+_MOMENT = 0.1  # What a worker still gets once time has run out.
 
 
-def status_of(spread: Spread) -> Status:
+def status_of(spread: Spread, patience: float = _PATIENCE) -> Status:
     """It waits for no message, and for no worker that is slow to answer."""
     crew, futures = spread.crew, []
     crew.check_local(spread.about)
@@ -23,7 +24,7 @@ def status_of(spread: Spread) -> Status:
                 shard.put(order := Order(shard, STATUS))
                 futures.append(order.watch(Future(spread.about, crew.errands, None)))
                 shard.link.wake.notify()
-    silent = concurrent.futures.wait(futures, _PATIENCE).not_done
+    silent = concurrent.futures.wait(futures, patience).not_done
     with crew.lock:
         shards = spread.shards
         seen = [shard.seen for shard in shards if shard.seen]
@@ -51,31 +52,35 @@ def status_of(spread: Spread) -> Status:
 def terminate(spread: Spread, drain: bool, timeout: float | None) -> None:
     """If it is interrupted while it drains, the kernel goes on as it was."""
     crew, deadline = spread.crew, Deadline(timeout)
+    grace = max(_MOMENT, deadline.remaining(_ENDING_PATIENCE))
     crew.check_local(spread.about)
     with crew.lock:
         spread.closers += 1
         crew.settled.notify_all()
     try:
-        if drain:
-            _drain(spread, deadline)
+        drained = not drain or _drain(spread, deadline)
         with crew.lock:
             spread.is_terminated = True
             spread.end()
-            crew.settled.wait_for(spread.is_gone, _ENDING_PATIENCE)
+            if not crew.settled.wait_for(spread.is_gone, grace if drained else _MOMENT):
+                for shard in spread.shards:
+                    shard.link.dismiss(shard)
     finally:
         with crew.lock:
             spread.closers -= 1
 
 
-def _drain(spread: Spread, deadline: Deadline) -> None:
+def _drain(spread: Spread, deadline: Deadline) -> bool:
+    """False if the deadline, which each finished message renews, has passed."""
     progress = None
     while True:
         with spread.crew.lock:
-            if spread.crew.settled.wait_for(spread.is_idle, deadline.remaining(0.1)):
-                return
-        status_of(spread)  # A worker's own count moves in the middle of a chunk too.
+            if spread.crew.settled.wait_for(spread.is_idle, deadline.remaining(_MOMENT)):
+                return True
+        # A worker's own count moves in the middle of a chunk too.
+        status_of(spread, max(_MOMENT, deadline.remaining(_PATIENCE)))
         before, progress = progress, [(s.handled, s.seen and s.seen.handled) for s in spread.shards]
         if before not in (None, progress):
             deadline = Deadline(deadline.timeout)
         elif deadline.remaining() == 0:
-            return
+            return False
