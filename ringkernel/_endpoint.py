@@ -3,7 +3,7 @@
 import functools
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _aio, _arguments, _state
 from ._backends.tenants import Deadline
@@ -17,6 +17,9 @@ from ._lifecycle import Lifecycle
 from ._map import Mapper
 from ._native import Port
 from ._progress import Progress
+
+if TYPE_CHECKING:
+    from ._kernel import Kernel
 
 _FOR_EVER = Deadline(None)
 
@@ -204,5 +207,6 @@ class Instance(OneInstance, Endpoint):
     """One of a kernel's instances, as `kernel[index]` gives it."""
 
     @property
-    def kernel(self) -> Any:
-        return self._kernel
+    def kernel(self) -> "Kernel":
+        kernel: Kernel = self._kernel
+        return kernel

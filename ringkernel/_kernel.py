@@ -88,18 +88,23 @@ class Kernel(AllInstances, Endpoint):
     async def areload(self, actor: Actor, *, timeout: float | None = None) -> None:
         await _aio.in_thread(functools.partial(self.reload, actor, timeout=timeout))
 
-    def checkpoint(self, path: File, *, timeout: float | None = None) -> int:
+    def checkpoint(self, path: File | None = None, *, timeout: float | None = None) -> int:
         """Write the state of all instances, and the arrays in it, to a path or a binary file.
 
         On an active kernel this comes after every message that has been accepted. The result is
         how many messages the kernel had handled. `Runtime.launch` takes the file as `restore`.
+        An isolated kernel needs no `path`: a restart goes back to its latest checkpoint.
         """
-        check_file(path, "write")
+        if path is not None:
+            check_file(path, "write")
+        elif not self._site.is_supervised:
+            raise TypeError("a checkpoint needs a path or a binary file, or isolation='process'")
         checkpoint = _checkpoints.take(self._life, timeout)
-        save(checkpoint, path)
+        if path is not None:
+            save(checkpoint, path)
         return checkpoint.handled
 
-    async def acheckpoint(self, path: File, *, timeout: float | None = None) -> int:
+    async def acheckpoint(self, path: File | None = None, *, timeout: float | None = None) -> int:
         return await _aio.in_thread(functools.partial(self.checkpoint, path, timeout=timeout))
 
     def migrate(self, device: int, *, timeout: float | None = None) -> None:

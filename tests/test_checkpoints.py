@@ -193,4 +193,6 @@ def test_a_write_that_fails_leaves_the_old_checkpoint(runtime, tmp_path, monkeyp
         kernel.checkpoint(tmp_path / "absent" / "state")
     with pytest.raises(rk.CheckpointError, match="not a plain file"):
         kernel.checkpoint(tmp_path)
+    with pytest.raises(TypeError, match="needs a path"):
+        kernel.checkpoint()
     assert kernel.call("add", 0) == 2

@@ -1,7 +1,6 @@
 import asyncio
 import contextlib
 import gc
-import io
 import os
 import signal
 import threading
@@ -367,7 +366,7 @@ def test_what_is_lost_is_counted_through_a_map_and_updates(isolate):
     kernel, covered = runtime.launch(counter), []
 
     def save(_):
-        covered.append((kernel.checkpoint(io.BytesIO()), kernel.snapshot()["total"]))
+        covered.append((kernel.checkpoint(), kernel.snapshot()["total"]))
 
     kernel.map("add", np.ones(1000, "i8"), progress=save)
     assert [handled for handled, _ in covered] == [total for _, total in covered]

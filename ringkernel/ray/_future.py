@@ -120,4 +120,4 @@ class MessageFuture(Future):
 
     def __del__(self) -> None:
         if self._exception and not self._is_heeded:
-            log.warning("%s", self._exception)
+            log.error("a message that nobody waits for failed: %s", self._exception)
