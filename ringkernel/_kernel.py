@@ -10,17 +10,16 @@ from . import _aio, _checkpoints, _state
 from ._backends.tenants import Deadline
 from ._checkpoint_file import File, check_file, save
 from ._definitions import Actor
-from ._endpoint import Endpoint, Instance
+from ._endpoint import AllInstances, Endpoint, Instance
 from ._errors import KernelTerminatedError, KernelTimeoutError, MessageError
 from ._lifecycle import DRAIN_PATIENCE, Lifecycle, Status
-from ._map import Mapper
 from ._moves import migrate
 from ._reload import reload
 from ._serving import Server
 from ._site import Site
 
 
-class Kernel(Endpoint):
+class Kernel(AllInstances, Endpoint):
     """A launched actor. `Runtime.launch` makes one, and any number of threads may share it."""
 
     def __init__(self, life: Lifecycle, site: Site) -> None:
@@ -50,18 +49,8 @@ class Kernel(Endpoint):
         return self._life.plan.capacity
 
     @property
-    def instances(self) -> int:
-        return self._life.plan.instances
-
-    @property
     def device(self) -> int:
         return self._life.pool.device
-
-    def broadcast(
-        self, handler: str, request: Any = None, *, out: Any = None, timeout: float | None = None
-    ) -> Any:
-        """Send one request to every instance, and return the array of their replies."""
-        return Mapper(self, handler, out, timeout).broadcast(request)
 
     def receive(self, timeout: float | None = None) -> tuple[str, Any]:
         """Return the next emitted (name, value)."""
@@ -99,18 +88,23 @@ class Kernel(Endpoint):
     async def areload(self, actor: Actor, *, timeout: float | None = None) -> None:
         await _aio.in_thread(functools.partial(self.reload, actor, timeout=timeout))
 
-    def checkpoint(self, path: File, *, timeout: float | None = None) -> int:
+    def checkpoint(self, path: File | None = None, *, timeout: float | None = None) -> int:
         """Write the state of all instances, and the arrays in it, to a path or a binary file.
 
         On an active kernel this comes after every message that has been accepted. The result is
         how many messages the kernel had handled. `Runtime.launch` takes the file as `restore`.
+        An isolated kernel needs no `path`: a restart goes back to its latest checkpoint.
         """
-        check_file(path, "write")
+        if path is not None:
+            check_file(path, "write")
+        elif not self._site.is_supervised:
+            raise TypeError("a checkpoint needs a path or a binary file, or isolation='process'")
         checkpoint = _checkpoints.take(self._life, timeout)
-        save(checkpoint, path)
+        if path is not None:
+            save(checkpoint, path)
         return checkpoint.handled
 
-    async def acheckpoint(self, path: File, *, timeout: float | None = None) -> int:
+    async def acheckpoint(self, path: File | None = None, *, timeout: float | None = None) -> int:
         return await _aio.in_thread(functools.partial(self.checkpoint, path, timeout=timeout))
 
     def migrate(self, device: int, *, timeout: float | None = None) -> None:

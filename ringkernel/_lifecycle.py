@@ -1,11 +1,10 @@
 """A kernel from its launch to its end. Kernel is the user's handle on one of these."""
 
-import functools
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from ._backends.base import STALL_SECONDS, Backend, Placement
 from ._backends.stock import Resource
@@ -13,7 +12,7 @@ from ._backends.tenants import Deadline, wait_until_away
 from ._buffers import Pool
 from ._checkpoint_file import Checkpoint
 from ._compiler.checks import FIRST_CODE
-from ._compiler.source import generate
+from ._compiler.source import Unit
 from ._console import Console
 from ._errors import (
     DeviceFaultError,
@@ -25,6 +24,7 @@ from ._errors import (
 from ._loans import Loan
 from ._native import WIRE, Holds
 from ._plan import Plan, Sync
+from ._restarts import Restarts
 
 if TYPE_CHECKING:
     from ._lanes import Lane
@@ -49,12 +49,22 @@ class Status:
     queued: int  # Accepted and not finished.
     handled: int  # Finished by the kernel, the failed ones too.
     failed: int  # Failed by their handler, or still queued when the kernel ended.
-    dropped: int  # Emitted values that found their ring full.
+    dropped: int  # Emitted values that found their ring full, and values sent with no route.
     launches: int
     sync: Sync  # How its blocks wait for each other.
     device: int
     restarts: int  # Times that it has lost its device, and gone back to a checkpoint.
     lost: int  # Handled messages that those checkpoints lacked.
+
+
+class Counts(NamedTuple):
+    """As in Status."""
+
+    queued: int
+    handled: int
+    failed: int
+    dropped: int
+    launches: int
 
 
 class Tap(Protocol):
@@ -93,7 +103,7 @@ class Lifecycle:
         self.receivers: dict[Lifecycle, object] = {}
         self.wired: list[Lane] = []
         self.offered_lanes: list[Lane] = []
-        self._uncounted = (0, 0)  # Handled and failed, beyond what the ring and `inlets` know.
+        self._handled = self._failed = 0  # Beyond what the ring and `inlets` know.
         self._mode_reason = mode_reason
         self._lock = threading.RLock()  # A signal handler may come in while it is held.
         self._closers: set[object] = set()
@@ -102,12 +112,8 @@ class Lifecycle:
         self.kept: list[object] = []  # Other memory that the device may write until it has left.
         self.updates = 0
         self.tap: Tap | None = None
-        self._sites: tuple[Plan, Sequence[str]] | None = None
-        # Under a supervisor: what it is restored from, and the handled messages that that covers.
         self.is_supervised = False
-        self.fallback: Checkpoint | None = None
-        self._covered = self._covered_updates = self._lost = 0
-        self._losses: list[str] = []  # The cause of each, and what it cost.
+        self.restarts = Restarts()
         self.doom: str | None = None  # Why the supervisor has given up on it.
 
     @property
@@ -118,30 +124,22 @@ class Lifecycle:
         self.pool = pool
         self.channel.lend_from(pool, pool.backend.dlpack_device)
 
-    def supervise(self) -> None:
+    def supervise(self, fallback: Checkpoint) -> None:
+        self.restarts.remember(fallback, self.updates)
         self.is_supervised = True
         self.channel.supervise()
 
     def remember(self, checkpoint: Checkpoint) -> None:
         with self._lock:
             if not self.backend.loss:
-                self.fallback, self._covered = checkpoint, checkpoint.handled
-                self._covered_updates = self.updates
+                self.restarts.remember(checkpoint, self.updates)
 
     def lose(self, cause: str) -> None:
         """Fails what is in flight, and counts what its fallback lacks."""
         with self._lock:
-            self.channel.lose(len(self._losses))
-            handled = self.counts()[1]
-            lost, self._covered = handled - self._covered, handled
-            self._lost += lost
-            updates, self._covered_updates = self.updates - self._covered_updates, self.updates
-            lacks = f"{lost:,} handled message{'s' * (lost != 1)}"
-            lacks += f" and {updates:,} update{'s' * (updates != 1)}" * bool(updates)
-            self._losses.append(
-                f"{cause}; the kernel is being restarted, and its checkpoint lacks {lacks}"
-            )
-        log.error("%s: %s", self.about(), self._losses[-1])
+            self.channel.lose(len(self.restarts.causes))
+            self.restarts.add(cause, self.counts().handled, self.updates)
+        log.error("%s: %s", self.about(), self.restarts.causes[-1])
 
     def give_up(self, cause: str) -> None:
         self.doom = cause
@@ -163,9 +161,8 @@ class Lifecycle:
 
     def sites(self) -> Sequence[str]:
         """Where each check of checked mode is."""
-        if not self._sites or self._sites[0] is not self.plan:
-            self._sites = self.plan, generate(self.plan).sites if self.plan.checked else ()
-        return self._sites[1]
+        blueprint = self.placement.blueprint
+        return blueprint.code.sites if blueprint and isinstance(blueprint.code, Unit) else ()
 
     def open_console(self, plan: Plan) -> None:
         """While the kernel is away, before it runs code that may print."""
@@ -198,15 +195,17 @@ class Lifecycle:
         error = not self.is_supervised and self.channel.error
         return self.backend.explain_fault(error) if error else self.doom
 
+    def handler_error(self, handler: int, code: int) -> HandlerError:
+        """For a message that was failed by `ctx.fail`, or by a check of checked mode."""
+        about, sites = self.about(handler), self.sites()
+        if 0 <= (site := code - FIRST_CODE) < len(sites):
+            return HandlerError(f"{about}: an index is out of bounds at {sites[site]}")
+        return HandlerError(f"{about}: failed with code {code}", code)
+
     def failure(self, handler: int, verdict: int, code: int) -> RingKernelError:
         about = self.about(handler)
         if verdict == WIRE["kFailed"]:
-            sites = self.sites()
-            if 0 <= code - FIRST_CODE < len(sites):
-                return HandlerError(
-                    f"{about}: an index is out of bounds at {sites[code - FIRST_CODE]}"
-                )
-            return HandlerError(f"{about}: failed with code {code}", code)
+            return self.handler_error(handler, code)
         if verdict == WIRE["kOverflow"]:
             return HandlerError(
                 f"{about}: a Vector in the reply was made longer than its max_length"
@@ -222,7 +221,7 @@ class Lifecycle:
             )
         if verdict == WIRE["kLost"]:
             with self._lock:
-                cause = self.doom if code < 0 else self._losses[code]
+                cause = self.doom if code < 0 else self.restarts.causes[code]
             return DeviceFaultError(f"{about}: no reply, because {cause}")
         if verdict != WIRE["kUnhandled"]:
             return HandlerError(f"{about}: the message was damaged; has a handler written astray?")
@@ -261,29 +260,41 @@ class Lifecycle:
             state = "stalled"
         mode: Literal["persistent", "event"] = "persistent" if self.plan.persistent else "event"
         with self._lock:
-            counts, losses = self.counts(), (len(self._losses), self._lost)
+            counts, losses = self.counts(), (len(self.restarts.causes), self.restarts.lost)
         how, where = (mode, self._mode_reason, channel.resident), (self.plan.sync, self.pool.device)
         return Status(state, *how, *counts, *where, *losses)
 
-    def counts(self) -> tuple[int, int, int, int, int]:
-        """Queued, handled, failed, dropped and launches."""
+    def counts(self) -> Counts:
         queued, handled, failed, dropped, launches = self.channel.counts()
         with self._lock:
-            others = [(0, *self._uncounted), *(lane.counts() for lane in self.inlets)]
-        for more_queued, more_handled, more_failed in others:
-            queued += more_queued
-            handled += more_handled
-            failed += more_failed
-        return queued, handled, failed, dropped, launches
+            handled, failed = handled + self._handled, failed + self._failed
+            for lane in self.inlets:
+                more = lane.counts()
+                queued += more.queued
+                handled += more.handled
+                failed += more.failed
+        return Counts(queued, handled, failed, dropped, launches)
 
-    def add_to_counts(self, handled: int, failed: int) -> None:
+    def count_failures(self, count: int) -> None:
+        """For messages that failed inside a batch."""
         with self._lock:
-            self._uncounted = (self._uncounted[0] + handled, self._uncounted[1] + failed)
+            self._failed += count
 
     def retire_inlet(self, lane: "Lane") -> None:
         with self._lock:
             self.inlets = [other for other in self.inlets if other is not lane]
-            self.add_to_counts(*lane.counts()[1:])
+            _, handled, failed = lane.counts()
+            self._handled, self._failed = self._handled + handled, self._failed + failed
+
+    def mark_inbox(self) -> Callable[[], int]:
+        """The function tells how many of the messages that kernels have sent so far are left."""
+        marks = [(lane, lane.count("sent")) for lane in self.inlets]
+
+        def count_left() -> int:
+            left = sum(max(0, sent - lane.count("taken")) for lane, sent in marks)
+            return 0 if self.channel.ended else left
+
+        return count_left
 
     def is_held(self) -> bool:
         """Whether the user keeps it from handling messages."""
@@ -348,20 +359,17 @@ class Lifecycle:
     def _drain(self, patience: float | None) -> bool:
         """False if the kernel went `patience` seconds without finishing a message."""
         channel = self.channel
-        if self.counts()[0]:
+        if self.counts().queued:
             channel.activate(False)
         while (finished := channel.finished) < channel.accepted:
             if not channel.wait_finished(finished + 1, patience):
                 return False
         # What other kernels send from here on is too late: in a cycle there would be no end to it.
-        for lane, sent in [(lane, lane.count("sent")) for lane in self.inlets]:
-            while (taken := lane.count("taken")) < sent and not channel.ended:
-                if not Deadline(patience).poll(functools.partial(self._has_moved, lane, taken)):
-                    return False
+        count_left = self.mark_inbox()
+        while left := count_left():
+            if not Deadline(patience).poll(lambda: count_left() < left):
+                return False
         return True
-
-    def _has_moved(self, lane: "Lane", taken: int) -> bool:
-        return lane.count("taken") > taken or self.channel.ended
 
     def vacate(self, deadline: Deadline) -> bool:
         """Gives back what an ended kernel had. False if the device is still running it."""
@@ -380,7 +388,8 @@ class Lifecycle:
                 self.stagings.clear()
                 self.loans, self.offers, self.wired, self.offered_lanes = {}, {}, [], []
                 self.channel.connect([], False)
-                self.receivers, self.console, self.kept, self.fallback = {}, None, [], None
+                self.receivers, self.console, self.kept = {}, None, []
+                self.restarts.fallback = None
                 self.channel.loans.clear()
                 self.backend.vacate(self.placement)
         return True

@@ -23,14 +23,15 @@ from ._endpoint import Endpoint
 from ._errors import KernelTimeoutError, LaunchError, MessageError
 from ._kernel import Kernel
 from ._lanes import DeadLetter
-from ._launcher import Launcher
+from ._launcher import Launcher, origin_of
 from ._lifecycle import DRAIN_PATIENCE, Lifecycle, Status, log
 from ._modules import Module
 from ._plan import DEFAULT_IDLE, DEFAULT_LEASE, Sync
 from ._profile import Profile, Timer
 from ._registry import Registry
+from ._restarts import Policy
 from ._site import Site
-from ._supervisor import Policy, Supervisor
+from ._supervisor import Supervisor
 
 
 class Runtime:
@@ -134,16 +135,13 @@ class Runtime:
         self._site.check_open()
         label = self._kernels.name_for(actor, name)
         try:
-            self._kernels.rival(label, replace)
+            rival = self._kernels.rival(label, replace)
             check_autosave(checkpoint_every, checkpoint_to, self._site.is_supervised)
             launcher = Launcher(
                 label,
-                actor,
-                state,
-                restore,
+                origin_of(actor, state, restore, instances),
                 mode,
                 sync,
-                instances,
                 threads=threads,
                 blocks=blocks,
                 capacity=capacity,
@@ -153,7 +151,6 @@ class Runtime:
                 idle=idle,
             )
             # The kernel that is replaced goes last, so that a launch that fails leaves it running.
-            rival = self._kernels.rival(label, replace)
             life = launcher.place(self._site, device, rival._life.channel if rival else None)
             kernel = self._install(life, replace, was_named=bool(name))
         except (LaunchError, MemoryError) as error:
@@ -178,13 +175,12 @@ class Runtime:
         site = self._site
         try:
             life.open_console(life.plan)
-            if site.is_supervised:
-                _checkpoints.take(life, None)
+            fallback = _checkpoints.take(life, None) if site.is_supervised else None
             kernel = Kernel(life, site)
             with site.lock:
                 site.check_open()
                 rival = self._kernels.rival(life.name, replace)
-                site.add(life)
+                site.add(life, fallback)
                 self._kernels.add(life.name, kernel, was_named=was_named)
             with life.memory_lock:
                 site.announce(life)
@@ -251,16 +247,19 @@ class Runtime:
     def drain(self, *, timeout: float | None = None) -> None:
         """Wait until no kernel has a message queued, from the host or from another kernel."""
         self._site.check_open()
-        seen: list[tuple[int, ...]] = []
+        seen: list[tuple[int, int, int]] = []
 
         # Kernels are read one after another, so a message could slip by a single round.
         def is_drained() -> bool:
-            before, seen[:] = list(seen), [life.counts()[:3] for life in self._site.lives()]
-            return seen == before and not any(queued for queued, _, _ in seen)
+            before, counts = list(seen), [life.counts() for life in self._site.lives()]
+            seen[:] = [(each.queued, each.handled, each.failed) for each in counts]
+            return seen == before and not any(each.queued for each in counts)
 
         if not Deadline(timeout).poll(lambda: is_drained() or is_drained(), spin=True):
             busy = {
-                life.name: life.status().state for life in self._site.lives() if life.counts()[0]
+                life.name: life.status().state
+                for life in self._site.lives()
+                if life.counts().queued
             }
             raise KernelTimeoutError(f"after {timeout:g} s there are still messages for {busy}")
 
@@ -344,7 +343,7 @@ class Runtime:
                 if self._supervisor:
                     self._supervisor.abandon()
                 raise
-        self._site.lives()
+        self._site.lives()  # Each of these two lets go of the terminated kernels.
         self._kernels.all()
         self._site.network.sweep()
         if self._supervisor:

@@ -10,9 +10,12 @@ from collections.abc import Callable, Mapping
 from ._backends.base import Backend
 from ._backends.tenants import Deadline
 from ._buffers import Kin, Pool
-from ._errors import DeviceFaultError, LaunchError
+from ._checkpoint_file import Checkpoint
+from ._errors import DeviceFaultError, KernelTimeoutError, LaunchError
 from ._lifecycle import Lifecycle
 from ._network import Network
+
+_FOR_EVER = Deadline(None)
 
 
 class Site:
@@ -44,12 +47,13 @@ class Site:
             self._lives = [life for life in self._lives if not life.terminated]
             return self._lives
 
-    def add(self, life: Lifecycle) -> None:
+    def add(self, life: Lifecycle, fallback: Checkpoint | None) -> None:
+        """With a `fallback` to go back to, the supervisor answers for it from now on."""
         with self.lock:
             if cause := life.backend.loss:
                 raise DeviceFaultError(f"{life.about()} was not launched: {cause}")
-            if self.is_supervised:
-                life.supervise()
+            if fallback:
+                life.supervise(fallback)
             self._lives = [*self.lives(), life]
 
     def announce(self, life: Lifecycle) -> None:
@@ -74,15 +78,18 @@ class Site:
             raise LaunchError(f"device must be one of {list(self.pools)}, not {device!r}")
         return int(device)
 
-    def pool(self, device: int | None, deadline: Deadline | None = None) -> Pool:
-        """It waits for a restart that is under way, and may raise if time runs out."""
+    def pool(self, device: int | None, deadline: Deadline = _FOR_EVER) -> Pool:
+        """It waits for a restart that is under way."""
         number = self.check_device(device)
 
         def is_there() -> bool:
             self.check_open()
             return not self.pools[number].backend.loss
 
-        (deadline or Deadline(None)).poll(is_there)
+        if not deadline.poll(is_there):
+            raise KernelTimeoutError(
+                f"device {number} was still being restarted after {deadline.timeout:g} s"
+            )
         return self.pools[number]
 
     def by_load(self) -> list[int]:
@@ -92,6 +99,8 @@ class Site:
             pool = self.pools[device]
             lives = [life for life in self.lives() if life.pool.device == device]
             blocks = sum(life.plan.blocks for life in lives)
-            return blocks / pool.backend.multiprocessors, sum(life.counts()[0] for life in lives)
+            return blocks / pool.backend.multiprocessors, sum(
+                life.counts().queued for life in lives
+            )
 
         return sorted(self.pools, key=load) if len(self.pools) > 1 else list(self.pools)

@@ -9,6 +9,7 @@ import os
 import pickle
 import signal
 import threading
+import time
 import types
 
 import numpy as np
@@ -98,6 +99,12 @@ class TestMessages:
         assert np.array_equal(kernel.broadcast("add", 0), totals)
         assert np.array_equal(np.atleast_1d(kernel.snapshot()["total"]), totals)
         assert kernel.status().handled == length + 1 + count
+
+    def test_a_map_reports_its_progress(self, runtime):
+        kernel, values = runtime.launch(counter, instances=2), np.ones(5000, "i8")
+        for endpoint, to in ((kernel, {"instances": np.arange(5000) % 2}), (kernel[1], {})):
+            endpoint.map("add", values, progress=(seen := []).append, **to)
+            assert (len(seen) > 1, seen[-1], seen) == (True, 5000, sorted(set(seen)))
 
     def test_submits_cross_the_network_in_batches(self, runtime, monkeypatch):
         kernel, batches = runtime.launch(counter), []
@@ -232,7 +239,6 @@ class TestMessages:
             lambda: kernel[0].call("add", 1, out=np.empty(2)),
             lambda: kernel[0].map("add", [1] * 5000 + [None]),
             lambda: kernel[0].map("add", values[1:], out=values[:3]),
-            lambda: kernel[0].map("add", [1], instances=[0]),
             lambda: kernel.map("add", [1, 2], instances=[0, 3]),
             lambda: kernel.broadcast("add", "one"),
             lambda: kernel.snapshot(["nothing"]),
@@ -273,6 +279,26 @@ class TestMessages:
             kernel.submit("add", 10, timeout=0)
         assert caught.value.future.result() == 1
         assert kernel.call("add", 0) == 1
+
+    def test_a_silent_worker_makes_no_wait_overrun_its_timeout(self, runtime, monkeypatch):
+        kernel = runtime.launch(counter)
+        spread, accept = kernel._spread, kernel._spread.accept
+        # As if the queue had been full for most of the call's time.
+        monkeypatch.setattr(spread, "accept", lambda *given: (time.sleep(0.9), accept(*given)))
+        os.kill(pid := pid_of(kernel, 0), signal.SIGSTOP)
+        try:
+            began = time.monotonic()
+            with pytest.raises(rk.KernelTimeoutError) as caught:
+                kernel.call("add", 1, timeout=1)
+            assert time.monotonic() - began < 1.8
+            began = time.monotonic()
+            kernel.terminate(timeout=0.1)
+            assert time.monotonic() - began < 3
+            assert isinstance(caught.value.future.exception(0), rk.KernelTerminatedError)
+        finally:
+            os.kill(pid, signal.SIGCONT)
+        eventually(spread.is_gone)
+        assert (kernel.status().queued, kernel.status().failed) == (0, 1)
 
     def test_names_and_the_end_of_a_kernel(self, runtime):
         old = runtime.launch(counter, name="tally")

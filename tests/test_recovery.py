@@ -1,7 +1,6 @@
 import asyncio
 import contextlib
 import gc
-import io
 import os
 import signal
 import threading
@@ -168,7 +167,7 @@ def test_no_message_is_repeated_or_lost_in_silence_when_the_child_is_killed(isol
     try:
         for _ in range(3):
             goal = len(replies) + 200
-            eventually(lambda goal=goal: kernel._life.fallback.handled > goal)
+            eventually(lambda goal=goal: kernel._life.restarts.fallback.handled > goal)
             kill(runtime, kernel)
     finally:
         stop.set()
@@ -355,7 +354,7 @@ def test_a_kernel_that_cannot_be_restored_takes_no_other_with_it(isolate):
         runtime.launch(archive, state={"table": runtime.array(TABLE)}),
         runtime.launch(counter),
     )
-    kernel._life.fallback.stretches.clear()
+    kernel._life.restarts.fallback.stretches.clear()
     kill(runtime, other)
     assert other.call("add", 1) == 1
     with pytest.raises(rk.DeviceFaultError, match="could not be restored"):
@@ -367,7 +366,7 @@ def test_what_is_lost_is_counted_through_a_map_and_updates(isolate):
     kernel, covered = runtime.launch(counter), []
 
     def save(_):
-        covered.append((kernel.checkpoint(io.BytesIO()), kernel.snapshot()["total"]))
+        covered.append((kernel.checkpoint(), kernel.snapshot()["total"]))
 
     kernel.map("add", np.ones(1000, "i8"), progress=save)
     assert [handled for handled, _ in covered] == [total for _, total in covered]
@@ -376,6 +375,27 @@ def test_what_is_lost_is_counted_through_a_map_and_updates(isolate):
         kernel.call("trap")
     with pytest.raises(rk.DeviceFaultError, match="was killed"):
         kernel.map("add", np.ones(10**6, "i8"), progress=lambda _: kill(runtime, kernel))
+
+
+def test_a_timeout_that_passes_during_a_restart_is_a_timeout(isolate, monkeypatch):
+    runtime, go_on = isolate(), threading.Event()
+    kernel, x = runtime.launch(counter), runtime.zeros(4)
+    restart = runtime._supervisor._restart
+    monkeypatch.setattr(
+        runtime._supervisor, "_restart", lambda lives: go_on.wait(PATIENCE) and restart(lives)
+    )
+    kill(runtime, kernel)
+    for wait in (
+        lambda: rk.ops.launch(runtime, rk.ops.relu(x, x), timeout=0.02),
+        lambda: kernel.call("add", 1, timeout=0.02),
+        lambda: kernel.map("add", [1], timeout=0.02),
+        lambda: kernel.snapshot(timeout=0.02),
+        lambda: kernel.migrate(0, timeout=0.02),
+    ):
+        with pytest.raises(rk.KernelTimeoutError, match="restart"):
+            wait()
+    go_on.set()
+    assert kernel.call("add", 1) == 1
 
 
 def test_at_exit_an_isolated_kernel_finishes_what_it_has_accepted(backend):
