@@ -12,7 +12,7 @@ import types
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
-from ._backends.tenants import Deadline
+from ._deadline import Deadline
 from ._errors import KernelTimeoutError
 
 T = TypeVar("T")

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from . import _checkpoints
-from ._backends.tenants import Deadline
 from ._checkpoint_file import save
+from ._deadline import Deadline
 from ._errors import LaunchError, RingKernelError
 from ._lifecycle import Lifecycle, log
 

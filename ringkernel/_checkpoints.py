@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._backends.tenants import Deadline
 from ._buffers import Block, Buffer, Pool
 from ._checkpoint_file import Checkpoint, Stretch
 from ._convert import Array
+from ._deadline import Deadline
 from ._definitions import Actor
 from ._errors import CheckpointError
 from ._lifecycle import Lifecycle, Loans
 from ._loans import Loan
 from ._state import Contents, while_still
-from ._types import UNIT, DType, Tensor, describe, fields_of, tensor_of
+from ._types import UNIT, DType, Tensor, describe, fields_of, tensors_in
 
 
 class Reference(NamedTuple):
@@ -36,17 +36,9 @@ class Reference(NamedTuple):
         return math.prod(self.shape) * self.tensor.dtype.itemsize
 
 
-def _tensors_at(dtype: DType, offset: int) -> Iterator[tuple[int, Tensor]]:
-    if tensor := tensor_of(dtype):
-        yield offset, tensor
-        return
-    for _, field, at in fields_of(dtype):
-        yield from _tensors_at(field, offset + at)
-
-
 def references_in(actor: Actor, state: Array) -> Iterator[Reference]:
     for name, field, offset in [] if actor.state is None else fields_of(actor.state):
-        for at, tensor in _tensors_at(field, offset):
+        for at, tensor in tensors_in(field, offset).items():
             words = state[:, at : at + 8 + 8 * tensor.ndim].view("u8")
             yield from (Reference((name, n), tensor, row) for n, row in enumerate(words))
 

@@ -12,7 +12,7 @@ import os
 import threading
 from collections.abc import Callable
 
-from ._backends.tenants import Deadline
+from ._deadline import Deadline
 from ._lifecycle import DRAIN_PATIENCE, Lifecycle, log
 from ._native import Holds
 

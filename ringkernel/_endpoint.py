@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import _aio, _arguments, _state
-from ._backends.tenants import Deadline
 from ._batches import COUNT_AT, RUNNERS
 from ._buffers import Pool
 from ._codec import Kind, codec_for, shortcut_for
 from ._courier import Courier
+from ._deadline import Deadline
 from ._errors import KernelTimeoutError, MessageError, QueueFullError, RingKernelError
 from ._future import Future
 from ._lifecycle import Lifecycle

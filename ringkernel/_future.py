@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from . import _aio
-from ._backends.tenants import Deadline
+from ._deadline import Deadline
 from ._native import Ticket
 
 _Standard = concurrent.futures.Future

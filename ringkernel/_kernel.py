@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
 from . import _aio, _checkpoints, _state
-from ._backends.tenants import Deadline
 from ._checkpoint_file import File, check_file, save
+from ._deadline import Deadline
 from ._definitions import Actor
 from ._endpoint import AllInstances, Endpoint, Instance
 from ._errors import KernelTerminatedError, KernelTimeoutError, MessageError

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from ._backends.base import STALL_SECONDS, Backend, Placement
 from ._backends.stock import Resource
-from ._backends.tenants import Deadline, wait_until_away
+from ._backends.tenants import wait_until_away
 from ._buffers import Pool
 from ._checkpoint_file import Checkpoint
 from ._compiler.checks import FIRST_CODE
 from ._compiler.source import Unit
 from ._console import Console
+from ._deadline import Deadline
 from ._errors import (
     DeviceFaultError,
     HandlerError,

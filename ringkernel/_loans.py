@@ -7,8 +7,8 @@ import numpy as np
 
 from . import _native
 from ._backends.base import CPU_DEVICE
-from ._backends.tenants import Deadline
 from ._buffers import DLPACK_CODES, Buffer, Pool, tensor_bytes
+from ._deadline import Deadline
 from ._errors import KernelTimeoutError, MessageError
 from ._types import SCALARS, DType, Tensor
 

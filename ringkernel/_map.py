@@ -5,10 +5,10 @@ from typing import Any
 
 from . import _arguments
 from ._arguments import naming
-from ._backends.tenants import Deadline
 from ._chunks import Side, Streamer, converted, is_on_device
 from ._codec import packer_for
 from ._convert import Array
+from ._deadline import Deadline
 from ._errors import HandlerError, MessageError
 from ._lifecycle import Lifecycle
 from ._loans import Lender

@@ -14,8 +14,8 @@ from ._backends.activity import Work
 from ._backends.base import Backend
 from ._backends.image import Entry, Image
 from ._backends.queue import Queue
-from ._backends.tenants import Deadline
 from ._buffers import Buffer, Pool, check_shape
+from ._deadline import Deadline
 from ._errors import DeviceFaultError, KernelTimeoutError, LaunchError, MessageError
 from ._launch_config import LaunchConfig
 from ._loans import Lender
@@ -113,15 +113,15 @@ class Function:
 
 def recorded(backend: Backend, queue: Queue, name: str) -> AbstractContextManager[object]:
     """For around a queue's launches and the wait for them. It tells any profile."""
+    return _timed(backend, queue, name) if backend.activity.watchers else contextlib.nullcontext()
 
-    @contextlib.contextmanager
-    def timing() -> Iterator[None]:
-        with backend.activity.during(work := Work("launch", name)):
-            queue.start_timing()
-            yield
-            work.device_seconds = queue.seconds
 
-    return timing() if backend.activity.watchers else contextlib.nullcontext()
+@contextlib.contextmanager
+def _timed(backend: Backend, queue: Queue, name: str) -> Iterator[None]:
+    with backend.activity.during(work := Work("launch", name)):
+        queue.start_timing()
+        yield
+        work.device_seconds = queue.seconds
 
 
 def see_through(

@@ -13,8 +13,9 @@ import numpy as np
 from . import _checkpoints
 from ._backends.base import Placement, Program, attach
 from ._backends.stock import Resource
-from ._backends.tenants import Deadline, wait_until_away
+from ._backends.tenants import wait_until_away
 from ._buffers import Pool
+from ._deadline import Deadline
 from ._errors import KernelTimeoutError, LaunchError
 from ._lifecycle import SLICE, Lifecycle, Loans, log
 from ._native import WIRE

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from typing import Literal
 
 from . import _state
-from ._backends.tenants import Deadline
 from ._buffers import Pool
 from ._convert import Array
+from ._deadline import Deadline
 from ._endpoint import Endpoint
 from ._errors import (
     DeviceFaultError,

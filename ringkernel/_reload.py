@@ -4,7 +4,7 @@ import copy
 import dataclasses
 
 from ._backends.stock import Resource
-from ._backends.tenants import Deadline
+from ._deadline import Deadline
 from ._definitions import Actor
 from ._errors import LaunchError
 from ._jobs import Job

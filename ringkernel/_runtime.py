@@ -14,10 +14,10 @@ from . import _aio, _checkpoints, _native
 from ._autosave import check_autosave, start_autosave
 from ._backends import check_choice, select_backend
 from ._backends.base import Backend
-from ._backends.tenants import Deadline
 from ._buffers import Buffer, MemoryUsage, Pool
 from ._checkpoint_file import File
 from ._code import Linkable, read_linkables
+from ._deadline import Deadline
 from ._definitions import Actor
 from ._endpoint import Endpoint
 from ._errors import KernelTimeoutError, LaunchError, MessageError

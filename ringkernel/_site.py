@@ -8,9 +8,9 @@ import threading
 from collections.abc import Callable, Mapping
 
 from ._backends.base import Backend
-from ._backends.tenants import Deadline
 from ._buffers import Kin, Pool
 from ._checkpoint_file import Checkpoint
+from ._deadline import Deadline
 from ._errors import DeviceFaultError, KernelTimeoutError, LaunchError
 from ._lifecycle import Lifecycle
 from ._network import Network

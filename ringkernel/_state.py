@@ -13,10 +13,10 @@ import numpy as np
 
 from ._arguments import state_fields
 from ._backends.activity import Work
-from ._backends.tenants import Deadline
 from ._buffers import Pool
 from ._codec import packer_for, unpack
 from ._convert import Array, to_array
+from ._deadline import Deadline
 from ._definitions import Actor, Occasion
 from ._errors import DeviceFaultError, KernelTimeoutError, MessageError
 from ._jobs import Job

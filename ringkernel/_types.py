@@ -103,12 +103,14 @@ def tensor_of(dtype: DType) -> Tensor | None:
     return dtype.metadata.get(_TENSOR) if dtype.metadata else None
 
 
-def tensors_in(dtype: DType | None) -> list[Tensor]:
+def tensors_in(dtype: DType | None, offset: int = 0) -> dict[int, Tensor]:
+    """By their offsets."""
     if dtype is None:
-        return []
+        return {}
     if tensor := tensor_of(dtype):
-        return [tensor]
-    return [tensor for _, field, _ in fields_of(dtype) for tensor in tensors_in(field)]
+        return {offset: tensor}
+    found = (tensors_in(field, offset + at) for _, field, at in fields_of(dtype))
+    return {at: tensor for some in found for at, tensor in some.items()}
 
 
 def is_plain(dtype: DType) -> bool:

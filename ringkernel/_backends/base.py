@@ -14,6 +14,7 @@ import numpy as np
 from .._code import Binary, Code
 from .._compiler.source import Unit
 from .._convert import Array
+from .._deadline import Deadline
 from .._definitions import Room
 from .._errors import KernelTimeoutError, LaunchError
 from .._native import Channel
@@ -25,7 +26,7 @@ from .image import Image
 from .queue import Queue
 from .stock import Resource, Stock
 from .stopwatch import Stopwatch
-from .tenants import Deadline, Tenant, Tenants
+from .tenants import Tenant, Tenants
 
 MAX_KERNELS = 128  # As many as a GPU runs at once; one more would wait for ever.
 STALL_SECONDS = 1.0
@@ -61,7 +62,7 @@ class Backend(abc.ABC):
     automatic_sync: Sync
     dlpack_device: tuple[int, int]
     shares_arrays = True  # Whether other libraries of this process can reach the device.
-    has_successor = False  # Whether a fault is answered with a new process.
+    has_successor = False  # Whether this process is a child, which is replaced after a fault.
 
     def __init__(self) -> None:
         self.tenants = Tenants()

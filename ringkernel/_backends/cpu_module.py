@@ -17,12 +17,12 @@ from .. import _native
 from .._code import Binary, Code
 from .._compiler import elf, host
 from .._compiler.source import Unit
+from .._deadline import Deadline
 from .._errors import CompileError, DeviceFaultError, LaunchError
 from .._launch_config import LaunchConfig
 from .._types import round_up
 from .image import Entry, Image
 from .queue import Queue
-from .tenants import Deadline
 
 if TYPE_CHECKING:
     from .cpu import CpuBackend

@@ -16,6 +16,7 @@ from .._compiler.elf import Symbol, own_variables
 from .._compiler.link import link
 from .._compiler.source import ENTRY, Unit
 from .._convert import Array
+from .._deadline import Deadline
 from .._definitions import Room
 from .._errors import BackendUnavailableError, DeviceFaultError, KernelTimeoutError, LaunchError
 from .base import Backend, Program, TooManyBlocksError
@@ -36,7 +37,6 @@ from .cuda_module import CudaImage
 from .cuda_queue import CudaQueue
 from .stock import Resource, new_mapping
 from .stopwatch import CudaStopwatch
-from .tenants import Deadline
 
 OLDEST_ARCHITECTURE = 70
 LOAD_PATIENCE = 10.0

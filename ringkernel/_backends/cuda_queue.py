@@ -4,10 +4,10 @@ import ctypes
 import time
 from typing import TYPE_CHECKING
 
+from .._deadline import Deadline
 from .cuda_driver import call
 from .queue import BlasCall, Queue
 from .stopwatch import Stopwatch
-from .tenants import Deadline
 
 if TYPE_CHECKING:
     from .cuda import CudaBackend

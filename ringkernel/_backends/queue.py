@@ -3,7 +3,7 @@
 import abc
 from typing import NamedTuple
 
-from .tenants import Deadline
+from .._deadline import Deadline
 
 
 class BlasCall(NamedTuple):

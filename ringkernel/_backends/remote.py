@@ -19,6 +19,7 @@ from .. import _native
 from .._code import Binary, Code
 from .._compiler.source import Unit
 from .._convert import Array
+from .._deadline import Deadline
 from .._errors import DeviceFaultError, KernelTimeoutError, LaunchError
 from .._launch_config import LaunchConfig
 from .base import Backend, Program
@@ -27,7 +28,6 @@ from .child import Child
 from .image import Entry, Image
 from .queue import BlasCall, Queue
 from .stock import Resource, map_file, new_file
-from .tenants import Deadline
 
 _PIECE_BYTES = 8 << 20
 _WAIT_SECONDS = 0.05
@@ -54,7 +54,6 @@ def open_backends(
 
 class RemoteBackend(Backend):
     shares_arrays = False
-    has_successor = True
 
     def __init__(self, child: Child, number: int, facts: dict[str, Any]) -> None:
         super().__init__()

@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 
 from .. import _native
+from .._deadline import Deadline
 from . import select_backend
 from .base import Backend
 from .blueprint import Blueprint
 from .stock import Resource
-from .tenants import Deadline, Tenants
+from .tenants import Tenants
 
 _ORPHAN_SECONDS = 0.05
 

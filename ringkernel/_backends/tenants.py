@@ -1,11 +1,11 @@
 """The kernels that share one device, and how they all step aside."""
 
 import threading
-import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from .._deadline import Deadline
 from .._errors import KernelTimeoutError
 from .._native import Channel, Holds
 
@@ -16,30 +16,6 @@ class Tenant:
     channel: Channel
     blocks: int  # Those that need a place of their own: none, if it may as well wait its turn.
     blocks_per_multiprocessor: int
-
-
-class Deadline:
-    def __init__(self, timeout: float | None) -> None:
-        if timeout is not None and not timeout >= 0:
-            raise ValueError(f"timeout must be zero or more seconds, not {timeout!r}")
-        self.timeout = timeout
-        self._began = time.monotonic()
-
-    def remaining(self, at_most: float = float("inf")) -> float:
-        if self.timeout is None:
-            return at_most
-        return min(at_most, max(0.0, self._began + self.timeout - time.monotonic()))
-
-    def poll(self, ready: Callable[[], bool], *, spin: bool = False) -> bool:
-        """Waits for something that has no wait of its own. With `spin`, at first with no sleep."""
-        began = time.monotonic()
-        while not ready():
-            if self.remaining() == 0:
-                return False
-            waited = time.monotonic() - began
-            if not spin or waited > 0.001:
-                time.sleep(self.remaining(min(waited / 8, 0.05)))
-        return True
 
 
 def wait_until_away(channel: Channel, deadline: Deadline) -> bool:

@@ -104,7 +104,7 @@ def _may_return(handler: Handler, actor: Actor) -> bool:
 def _declare_handler(n: int, name: str, plan: Plan, types: _Types) -> list[str]:
     actor = plan.actor
     handler = plan.handlers[name]
-    tensors = tensors_in(handler._request) + tensors_in(actor.state)
+    tensors = [*tensors_in(handler._request).values(), *tensors_in(actor.state).values()]
     writes = handler._writes_arrays() or any(not tensor.readonly for tensor in tensors)
     facts = _may_return(handler, actor), writes or bool(tensors), writes
     budget = sum(handler.sends.get(outlet, 0) << 8 * k for k, outlet in enumerate(actor.sends))

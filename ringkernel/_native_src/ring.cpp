@@ -171,6 +171,10 @@ bool Ring::oldest_has_arrived() const {
 
 void Ring::collect_now() {
   std::lock_guard lock(mutex_);
+  take_replies();
+}
+
+void Ring::take_replies() {
   while (take_reply()) {
   }
 }
@@ -267,8 +271,7 @@ void Ring::end() {
 }
 
 void Ring::abandon(u32 verdict, int code) {
-  while (take_reply()) {
-  }
+  take_replies();
   lost_ = true;
   while (tail_.sequence < head_.sequence) settle(verdict, code, nullptr, 0);
 }
@@ -302,8 +305,7 @@ void Ring::reset() {
 
 u64 Ring::trace(wire::Passage* passages, u64 count) {
   std::lock_guard lock(mutex_);
-  while (take_reply()) {
-  }
+  take_replies();
   passages_ = passages;
   traced_ = count;
   return first_traced_ = head_.sequence;
@@ -316,8 +318,7 @@ u64 Ring::spent() {
 
 Ring::Counts Ring::counts() {
   std::lock_guard lock(mutex_);
-  while (take_reply()) {
-  }
+  take_replies();
   return {head_.sequence - tail_.sequence, handled_, failed_};
 }
 

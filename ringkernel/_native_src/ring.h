@@ -151,6 +151,7 @@ class Ring {
     return sequence - first_traced_ < traced_ ? passages_ + (sequence - first_traced_) : nullptr;
   }
   bool take_reply();
+  void take_replies();
   void abandon(u32 verdict, int code);
   void settle(u32 verdict, int code, const void* payload, u32 bytes);
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backends.tenants import Deadline
 from .._buffers import Pool
 from .._compiler.source import Unit
 from .._convert import Array
+from .._deadline import Deadline
 from .._errors import RingKernelError
 from .._modules import see_through
 from .._native import WIRE

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple, Self
 
 from .._backends.activity import Activity, Work
 from .._backends.base import Backend
-from .._backends.tenants import Deadline, wait_until_away
+from .._backends.tenants import wait_until_away
 from .._convert import Array
+from .._deadline import Deadline
 from .._errors import RingKernelError
 from .._lifecycle import Lifecycle
 from .._native import Holds

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from .._backends.base import Backend
 from .._backends.stopwatch import Stopwatch
-from .._backends.tenants import Deadline
+from .._deadline import Deadline
 
 
 class Timer:

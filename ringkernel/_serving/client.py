@@ -11,8 +11,8 @@ from typing import Any, NoReturn, Self
 from .. import _native
 from .._backends.base import Backend, Placement, channel_for
 from .._backends.stock import map_file
-from .._backends.tenants import Deadline
 from .._buffers import Kin, Pool
+from .._deadline import Deadline
 from .._definitions import Handler
 from .._endpoint import AllInstances, OneInstance
 from .._errors import (

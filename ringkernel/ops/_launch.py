@@ -9,9 +9,9 @@ import numpy as np
 
 from .._backends.base import Backend
 from .._backends.queue import Queue
-from .._backends.tenants import Deadline
 from .._compiler.source import Unit
 from .._convert import Array
+from .._deadline import Deadline
 from .._modules import recorded, see_through
 from .._runtime import Runtime
 from ._claims import claim

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from .._backends.tenants import Deadline
+from .._deadline import Deadline
 from .._errors import BackendUnavailableError, KernelTerminatedError
 from .._restarts import Policy
 from . import _connection

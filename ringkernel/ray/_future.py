@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 from .._aio import from_any_thread
-from .._backends.tenants import Deadline
+from .._deadline import Deadline
 from .._errors import KernelTimeoutError
 from .._lifecycle import log
 

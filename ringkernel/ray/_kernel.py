@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .. import _arguments
-from .._backends.tenants import Deadline
 from .._checkpoint_file import File, check_file, save
+from .._deadline import Deadline
 from .._definitions import Actor
 from .._errors import KernelTimeoutError, MessageError
 from .._lifecycle import DRAIN_PATIENCE, Status

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import ray
 from ray.exceptions import GetTimeoutError
 
-from .._backends.tenants import Deadline
+from .._deadline import Deadline
 from .._errors import DeviceFaultError
 from .._lifecycle import log
 from ._future import bounded

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from concurrent.futures import InvalidStateError
 from typing import TYPE_CHECKING, Any
 
-from .._backends.tenants import Deadline
 from .._checkpoint_file import Checkpoint
+from .._deadline import Deadline
 from .._definitions import Actor
 from .._errors import (
     DeviceFaultError,

@@ -3,7 +3,7 @@
 import concurrent.futures
 import dataclasses
 
-from .._backends.tenants import Deadline
+from .._deadline import Deadline
 from .._lifecycle import State, Status
 from ._future import Future
 from ._protocol import STATUS
