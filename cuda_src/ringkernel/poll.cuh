@@ -44,7 +44,7 @@ class Poller {
         return 1;
       }
       const u64 order = load_relaxed(&control().evict + lane() % 2);
-      u32 count = wide ? look_wide(slot, next) : look(slot, tail, next.stamp(), 1);
+      u32 count = wide ? look_wide(slot, next) : look(tail, next.stamp(), 1);
       if (__ballot_sync(kAllLanes, order >= launch_.generation) & 1) {
         // The last look may have found a message whose sender came too early to see `parked`.
         if (parking && lane() == 0) store_relaxed(&control().parked, 0);
@@ -68,7 +68,7 @@ class Poller {
       // What these polls find needs no more tests, and so reaches its handler soonest.
       const bool takes_any = room && !post_.is_blocked() && (just_handled || announced);
       if (takes_any && launch_.idle_ns && !post_.has_inlets() &&
-          look(slot, tail, next.stamp(), kPollsPerLook - 1))
+          look(tail, next.stamp(), kPollsPerLook - 1))
         return 1;
       const u64 now = clock_ns();
       // A kernel that is pushed back has not stalled.
@@ -132,12 +132,11 @@ class Poller {
 
   // One warp alone takes several cycles over each instruction, so this, the usual way for a
   // request to arrive, is kept to as few as possible.
-  RK_DEVICE u32 look(const u64* slot, Tail& tail, u32 stamp, u32 polls) {
-    const u64* mine = slot + least(lane(), kCells - 1);
+  RK_DEVICE u32 look(Tail& tail, u32 stamp, u32 polls) {
     RK_NO_UNROLL
     for (;; relax()) {
       // Pairs with release_request in ring.cpp.
-      const wire::Cell cell = tail.poll_beside(mine);
+      const wire::Cell cell = tail.poll_first_row();
       const wire::Header header = wire::header_of(cell);
       window_.row(0)[lane()] = wire::data_of(cell);
       if (lane() == 0) window_.headers[0] = header.bits;
