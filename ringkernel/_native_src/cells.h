@@ -1,5 +1,6 @@
-// Bytes into stamped cells and back. An aligned vector access never splits a cell, so on x86 four
-// cells move at a time. ThreadSanitizer knows only scalar atomics and gets the portable loops.
+// Bytes into stamped cells and back. An aligned vector access never splits a cell, so on x86
+// several cells move at a time. ThreadSanitizer knows only scalar atomics and gets the portable
+// loops.
 #pragma once
 
 #include <cstring>
@@ -15,9 +16,15 @@ namespace rk {
 
 constexpr u32 kCellsPerLine = 64 / sizeof(wire::Cell);
 
-inline void write_cells(wire::Cell* cells, const u8* bytes, u32 size, wire::Header header) {
-  // Stores alone would fetch the lines, which a poller keeps taking back, only a few at a time.
-  for (u32 cell = 0; 4 * cell < size; cell += kCellsPerLine) claim_line(cells + cell);
+#ifdef RK_VECTOR_CELLS
+// In wide_cells.cpp. `read_lines` returns how many lines had arrived.
+constexpr u32 kLeastWideLines = 16;
+extern const bool kHasWideCells;
+void write_lines(wire::Cell* cells, const u8* bytes, u32 lines, wire::Header header);
+u32 read_lines(const wire::Cell* cells, u32* words, u32 lines, wire::Header header);
+#endif
+
+inline void write_in_order(wire::Cell* cells, const u8* bytes, u32 size, wire::Header header) {
   const auto write_one = [&] {
     u32 word = 0;
     const u32 step = std::min(size, 4u);
@@ -38,6 +45,22 @@ inline void write_cells(wire::Cell* cells, const u8* bytes, u32 size, wire::Head
   while (size) write_one();
 }
 
+// Any part of a line at the start is written last. That line is the one that is polled hardest, and
+// the other stores would wait behind it.
+inline void write_cells(wire::Cell* cells, const u8* bytes, u32 size, wire::Header header) {
+  const u32 head = std::min(size, u32(-u64(cells) % 64 / 2));
+  u32 done = head;
+#ifdef RK_VECTOR_CELLS
+  if (const u32 lines = (size - head) / 4 / kCellsPerLine;
+      lines >= kLeastWideLines && kHasWideCells) {
+    write_lines(cells + head / 4, bytes + head, lines, header);
+    done += 4 * kCellsPerLine * lines;
+  }
+#endif
+  write_in_order(cells + done / 4, bytes + done, size - done, header);
+  write_in_order(cells, bytes, head, header);
+}
+
 // Copies the data of cells `from` to `count` into `words`, as far as they have arrived. Returns
 // where to go on from, which is `count` once all are there.
 inline u32 read_cells(const wire::Cell* cells, u32* words, u32 from, u32 count,
@@ -49,6 +72,12 @@ inline u32 read_cells(const wire::Cell* cells, u32* words, u32 from, u32 count,
     return true;
   };
 #ifdef RK_VECTOR_CELLS
+  if (const u32 lines = (count - from) / kCellsPerLine;
+      lines >= kLeastWideLines && kHasWideCells && u64(cells + from) % 64 == 0) {
+    const u32 arrived = read_lines(cells + from, words + from, lines, header);
+    from += arrived * kCellsPerLine;
+    if (arrived < lines) return from;
+  }
   if (from < count && u64(cells + from) % 16 && !read_one()) return from;
   const __m128i expected = _mm_set1_epi32(int(header.bits));
   for (; from + 4 <= count; from += 4) {

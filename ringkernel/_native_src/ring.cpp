@@ -13,6 +13,8 @@ constexpr size_t kFailuresKept = 16;
 // Behind a backlog, slots are fetched this far ahead. The kernel polls the next 16.
 constexpr u32 kWritesAhead = 24, kReadsAhead = 4;
 
+constexpr u32 kLeastDemotedLines = 16;
+
 // The first two lines of a slot's request or reply, which are all of a short one.
 void prefetch_to_write(const wire::Cell* cells) {
   claim_line(cells);
@@ -58,6 +60,12 @@ Ring::Ring(u8* region, const wire::Geometry& geometry, Format format,
 
 void Ring::expect_call() const {
   prefetch_to_write(request_cells(oldest_.load(std::memory_order_relaxed).slot));
+}
+
+void Ring::demote_last_reply() const {
+  const Extent last = last_reply_.load(std::memory_order_relaxed);
+  if (last.cells < kLeastDemotedLines * kCellsPerLine) return;
+  for (u32 k = 0; k < last.cells; k += kCellsPerLine) demote_line(reply_cells(last.slot) + k);
 }
 
 Ring::Answer Ring::send(const Request& request, Ticket* ticket) {
@@ -204,6 +212,7 @@ bool Ring::take_reply() {
     words_read_ = read_cells(cells, reply_words_.data(), words_read_, header.words(), header);
     if (words_read_ < header.words()) return false;
     words_read_ = 0;
+    last_reply_.store({tail_.slot(), header.words()}, std::memory_order_relaxed);
     settle(header.tag(), int(wire::data_of(first)), reply_words_.data(), 4 * header.words());
   }
   return true;

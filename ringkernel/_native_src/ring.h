@@ -91,6 +91,9 @@ class Ring {
   // Starts to fetch the slot that a lone caller is about to write, which takes longer than all else
   // that it has to do first.
   void expect_call() const;
+  // For a caller with time to spare. The device writes a long reply sooner if the last one in its
+  // slot is no longer in this core's cache.
+  void demote_last_reply() const;
   Answer send(const Request& request, Ticket* ticket);
   // Moves finished replies into their tickets. Takes no lock unless there is one.
   void collect() {
@@ -183,6 +186,10 @@ class Ring {
     u32 slot, stamp;
   };
   std::atomic<Place> oldest_{Place{0, 1}};
+  struct alignas(8) Extent {
+    u32 slot, cells;
+  };
+  std::atomic<Extent> last_reply_{Extent{0, 0}};
 };
 
 }  // namespace rk

@@ -148,6 +148,7 @@ PyObject* call(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject
 
   const CallRange range(port_of(self).object().ranges, encoded.request.handler);
   if (!post(self, encoded.request, &ticket, deadline)) return nullptr;
+  port_of(self).channel->ring.demote_last_reply();
   if (fixed && !out && !route->spare && !(route->spare = route->reply.new_array())) PyErr_Clear();
   const Waited waited = await_ticket(*port_of(self).channel, ticket, deadline);
   if (waited != Waited::kReady || ticket.verdict.load() == kUnhandled)
