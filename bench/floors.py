@@ -12,6 +12,9 @@ import numpy as np
 from .timing import Case, Pause, Samples
 
 _HERE = Path(__file__).resolve().parent
+_NATIVE = _HERE.parent / "ringkernel" / "_native_src"
+# For a compiler, so that C++ moves its cells as quickly as ringkernel does.
+WITH_CELLS = [f"-I{_HERE.parent / 'cuda_src'}", f"-I{_NATIVE}", str(_NATIVE / "wide_cells.cpp")]
 
 
 class _Run(ctypes.Structure):
@@ -23,12 +26,10 @@ def _library() -> ctypes.CDLL:
     nvcc = shutil.which("nvcc") or shutil.which("/usr/local/cuda/bin/nvcc")
     if not nvcc:
         raise SystemExit("the floors are C++: this benchmark needs the CUDA toolkit's nvcc")
-    folders = [_HERE.parent / "cuda_src", _HERE.parent / "ringkernel" / "_native_src"]
     with tempfile.TemporaryDirectory() as scratch:
         library = f"{scratch}/floors.so"
         flags = ["-O3", "-std=c++17", "-arch=native", "-shared", "-Xcompiler", "-fPIC"]
-        includes = [f"-I{folder}" for folder in folders]
-        subprocess.run([nvcc, *flags, *includes, _HERE / "floors.cu", "-o", library], check=True)
+        subprocess.run([nvcc, *flags, *WITH_CELLS, _HERE / "floors.cu", "-o", library], check=True)
         return ctypes.CDLL(library)
 
 

@@ -16,6 +16,7 @@ import numpy as np
 import ringkernel as rk
 
 from .cases import rehoused, table, with_kernel
+from .floors import WITH_CELLS
 from .latency import BRIEF, doubler
 from .targets import verdict
 from .timing import INPUTS, Samples, time_doubling
@@ -77,12 +78,9 @@ def latency(runtime: rk.Runtime, workers: Pool, scale: float) -> dict[str, Any]:
 def between_cores() -> list[float]:
     """The p50 of each run, since each may get another pair of cores."""
     source = Path(__file__).resolve().with_name("cores.cpp")
-    folders = [
-        f"-I{source.parent.parent / name}" for name in ("cuda_src", "ringkernel/_native_src")
-    ]
     with tempfile.TemporaryDirectory() as scratch:
         program = f"{scratch}/cores"
-        flags = ["-O3", "-std=c++17", "-pthread", *folders]
+        flags = ["-O3", "-std=c++17", "-pthread", *WITH_CELLS]
         subprocess.run(["c++", *flags, source, "-o", program], check=True)
         medians = sorted(int(subprocess.check_output(program)) / 1e3 for _ in range(RUNS))
     print(f"  C++, the same message to another thread and back, in µs: {medians}")

@@ -12,17 +12,21 @@ Case: TypeAlias = Callable[[int], Samples]
 
 PERCENTILES = {"p50": 50, "p99": 99, "p99.99": 99.99}
 INPUTS = 7  # Distinct requests, sent in turn, so that an earlier reply is a wrong one.
+JITTER_NS = 8000
 SLEEP_FROM_NS = 1_000_000
 
 
 @dataclass(frozen=True)
 class Pause:
-    """Up to 2 µs at random are added, which keeps the host out of step with a polling kernel."""
+    """A random time is added, which keeps the host out of step with a polling kernel.
+
+    It spans several polls. Were it under two, the median would move by 0.1 µs with their phase.
+    """
 
     at_least_ns: int = 0
 
     def draw(self, count: int) -> Samples:
-        return self.at_least_ns + np.random.default_rng(count).integers(0, 2000, count)
+        return self.at_least_ns + np.random.default_rng(count).integers(0, JITTER_NS, count)
 
 
 def time_doubling(
