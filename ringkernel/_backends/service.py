@@ -8,7 +8,6 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
-from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -139,6 +138,15 @@ class Service:
         return queue.wait(Deadline(timeout)), queue.seconds
 
 
+def _receive_file(connection: Connection) -> int:
+    """Not multiprocessing's `recv_handle`, which in newer Pythons also sends a byte back."""
+    with socket.fromfd(connection.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as end:
+        end.setblocking(True)
+        if not (files := socket.recv_fds(end, 1, 1)[1]):
+            raise EOFError
+        return files[0]
+
+
 def _attend(service: Service, connection: Connection) -> None:
     _this_thread.connection = connection
     with connection, contextlib.suppress(EOFError, ConnectionError):
@@ -146,7 +154,7 @@ def _attend(service: Service, connection: Connection) -> None:
             method, arguments, dropped, has_file = connection.recv()
             for number in dropped:
                 service.objects.pop(number, None)
-            files = [reduction.recv_handle(connection)] if has_file else []
+            files = [_receive_file(connection)] if has_file else []
             try:
                 answer = "result", getattr(service, method)(*arguments, *files)
             except Exception as error:

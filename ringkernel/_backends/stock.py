@@ -14,6 +14,11 @@ import numpy as np
 MAX_SPARE_BYTES = 256 << 20
 MAX_SPARES = 64
 
+# Linux's own numbers. A Python built against an old glibc, as conda's is, has none of these names.
+_libc = ctypes.CDLL(None, use_errno=True)
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
+_F_ADD_SEALS, _F_SEAL_SEAL, _F_SEAL_SHRINK = 1033, 1, 2
+
 _SHARED = mmap.MAP_SHARED | mmap.MAP_POPULATE
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
@@ -86,10 +91,12 @@ def check_host_has(size: int) -> None:
 def new_file(size: int) -> int:
     """Zeroed memory that another process could map too, and none can make shorter."""
     check_host_has(size)
-    file = os.memfd_create("ringkernel", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    file: int = _libc.memfd_create(b"ringkernel", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
+    if file < 0:
+        raise OSError(error := ctypes.get_errno(), os.strerror(error))
     try:
         os.ftruncate(file, size)
-        fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_SEAL)
+        fcntl.fcntl(file, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_SEAL)
     except BaseException:
         os.close(file)
         raise

@@ -59,7 +59,8 @@ def read_function(function: FunctionType) -> Source:
     if code.co_name == "<lambda>":
         raise CompileError(f"{where}: a lambda cannot be translated; write it with `def`")
     try:
-        lines, _ = inspect.getsourcelines(code)
+        # The prompt's source is found only by its function, but a wrapper would be seen through.
+        lines, _ = inspect.getsourcelines(code if hasattr(function, "__wrapped__") else function)
     except OSError:
         raise CompileError(
             f"{where}: Python has not kept the source of {code.co_name}; define it in a file or "
