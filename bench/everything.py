@@ -33,7 +33,8 @@ def run(benchmarks: list[str], scale: float, out: Path) -> str | None:
         return "this needs a GPU: `ringkernel doctor` says why there is none"
     out, failed, targets = out.resolve(), [], []
     print(f"Logs and results go to {out}")
-    if not passes("tests", ["pytest", "--quiet", f"--numprocesses={WORKERS}"], out):
+    pytest = ["pytest", "--quiet", f"--numprocesses={WORKERS}", "--dist=worksteal"]
+    if not passes("tests", pytest, out):
         failed.append("tests")
     for name in benchmarks:
         if passes(name, ["bench", name, f"--out={out}", f"--scale={scale}"], out):

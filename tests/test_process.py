@@ -1,6 +1,7 @@
 """Signals, exit, fork and leaks. Each test has a process of its own."""
 
 import signal
+import sys
 
 import pytest
 from helpers import finish, run_python, start_python
@@ -221,4 +222,18 @@ def test_a_forked_child_keeps_its_own_memory_when_it_drops_a_kernel(backend):
         assert os.waitpid(child, 0)[1] == 0
         """,
         backend,
+    )
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="older Pythons keep no source of a command")
+def test_a_handler_can_be_defined_in_a_command():
+    run_python(
+        """
+        def triple(request):
+            return 3 * request
+
+        actor = rk.Actor({"triple": rk.Handler(triple, request="i4", reply="i4")})
+        with rk.Runtime("cpu") as runtime:
+            assert runtime.launch(actor).call("triple", 5) == 15
+        """
     )
