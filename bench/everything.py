@@ -14,6 +14,7 @@ from .targets import line_for
 ROOT = Path(__file__).resolve().parent.parent
 # More workers than this only take turns on the GPU.
 WORKERS = min(14, len(os.sched_getaffinity(0)))
+PATIENCE = 3600  # For each step, so that one that hangs does not cost the rest.
 
 
 def passes(name: str, arguments: list[str], out: Path) -> bool:
@@ -22,9 +23,13 @@ def passes(name: str, arguments: list[str], out: Path) -> bool:
     print(f"{name:12}", end="", flush=True)
     with (out / f"{name}.log").open("w") as log:
         command = [sys.executable, "-u", "-m", *arguments]
-        status = subprocess.run(command, cwd=ROOT, stdout=log, stderr=log).returncode
-    print(f"{time.monotonic() - began:5.0f} s{'  FAILED' * bool(status)}", flush=True)
-    return not status
+        try:
+            subprocess.run(command, cwd=ROOT, stdout=log, stderr=log, timeout=PATIENCE, check=True)
+            failure = ""
+        except subprocess.SubprocessError as error:
+            failure = f"  FAILED: {error}"
+    print(f"{time.monotonic() - began:5.0f} s{failure}", flush=True)
+    return not failure
 
 
 def run(benchmarks: list[str], scale: float, out: Path) -> str | None:

@@ -83,13 +83,14 @@ class Message {
     typename Reply::Lengths lengths, touched;
     const bool fits = Reply::measure(reply, lengths, touched);
     const u32 flags = desk_.outcome.flags;
+    if (threadIdx.x == 0 && !(flags & Outcome::kUnfinished))
+      Reply::expect_clean((const u8*)reply, touched);
     const bool has_payload = !flags && fits && !header_.has(wire::Header::kOneWay);
     commit<Reply>((const u8*)reply, lengths, has_payload);
     if (!has_payload && !(finished_ = answer_with_status(flags, fits))) {
       __syncthreads();
       return true;
     }
-    if (threadIdx.x == 0) Reply::expect_clean((const u8*)reply, touched);
 
     // Zeroing after the reply has left keeps it off the next message's round trip.
     __syncthreads();

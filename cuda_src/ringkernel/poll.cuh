@@ -135,7 +135,6 @@ class Poller {
   RK_DEVICE u32 look(Tail& tail, u32 stamp, u32 polls) {
     RK_NO_UNROLL
     for (;; relax()) {
-      // Pairs with release_request in ring.cpp.
       const wire::Cell cell = tail.poll_first_row();
       const wire::Header header = wire::header_of(cell);
       window_.row(0)[lane()] = wire::data_of(cell);

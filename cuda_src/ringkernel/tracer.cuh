@@ -29,7 +29,7 @@ class Tracer {
     count_ = ((const wire::Trace*)launch.trace)->count;
   }
 
-  // These two lie on a message's round trip, so they are short enough to need no branch.
+  // These two are for the whole block, and short enough to put no branch in a message's way.
   // A relay's leg has run already, since the start of the launch.
   RK_DEVICE void begin_body(const wire::Launch& launch, bool is_leg) {
     if (writes(launch)) began_ = is_leg ? entered_ : clock_ns();

@@ -46,6 +46,7 @@ class Tail {
       : window_(window), slot_(slot), stamp_(stamp), guess_(guess) {}
 
   // For the leading warp: acquires its cell of the first row, with a short tail in flight too.
+  // Pairs with release_request in ring.cpp.
   RK_DEVICE wire::Cell poll_first_row() {
     if (kCells <= kWarp || guess_ <= kWarp || is_long(guess_))
       return load_acquire(slot_ + least(threadIdx.x, kCells - 1));

@@ -27,7 +27,8 @@ void prefetch_to_read(const wire::Cell* cells) {
 
 u32 power_of_two_from(u32 count) { return count > 1 ? 2 * power_of_two_from((count + 1) / 2) : 1; }
 
-// Publishes the other cells, the arena and any scrub. Pairs with the acquire in Poller::look.
+// Publishes the other cells, the arena and any scrub. Pairs with the acquire in
+// Tail::poll_first_row.
 void release_request(wire::Cell* cells, u32 first, wire::Header header) {
   store_release(cells, wire::make_cell(first, header));
   if (header.has(wire::Header::kBacklog)) return;  // The kernel is busy, and the host is not idle.
