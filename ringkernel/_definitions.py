@@ -16,7 +16,9 @@ from ._names import BODY_NAMES, by_name, check_cpp_name, check_identifier
 from ._native import WIRE
 from ._python import Setting, read_function, translate
 from ._types import (
+    HOW_TO_WRITE,
     UNIT,
+    USE_A_TENSOR,
     DType,
     Tensor,
     Vector,
@@ -56,7 +58,7 @@ def _optional(spec: Any, what: str) -> DType | None:
 def state_type(spec: Any) -> DType | None:
     if spec is None or (isinstance(spec, list | dict) and not spec):
         return None
-    dtype = resolve(spec, "state")
+    dtype = resolve(spec, "state", f"{HOW_TO_WRITE}, and give initial values to `launch`")
     if not dtype.names or public(dtype) is not dtype:
         raise MessageError(
             f"state must have named fields, as in [('total', 'f4')], not {describe(dtype)}"
@@ -71,7 +73,8 @@ def _message_type(spec: Any, what: str) -> DType:
         raise MessageError(f"{what} has {vectors} Vectors; the limit is {MAX_VECTORS}")
     if (size := dtype.itemsize - vectors * UNIT) > MAX_PAYLOAD_BYTES:
         raise MessageError(
-            f"{what} takes {size:,} bytes; the limit for a message is {MAX_PAYLOAD_BYTES:,} (1 MiB)"
+            f"{what} takes {size:,} bytes; the limit for a message is {MAX_PAYLOAD_BYTES:,} "
+            f"(1 MiB): {USE_A_TENSOR} in the request"
         )
     return dtype
 

@@ -2,8 +2,10 @@
 
 import math
 import operator
+import reprlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from numbers import Integral, Number
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,6 +40,8 @@ _CPP_SCALARS = {
 SCALARS = tuple(_CPP_SCALARS)
 _VECTOR = "ringkernel.vector"
 _TENSOR = "ringkernel.tensor"
+HOW_TO_WRITE = "write a dtype or (dtype, shape), as in 'f4' or ('f4', (4, 4))"
+USE_A_TENSOR = "keep a larger array on the device, and refer to it with a Tensor"
 
 
 def round_up(value: int, unit: int) -> int:
@@ -87,7 +91,7 @@ def cpp_type(scalar: DType) -> str:
 
 
 def scalar_type(spec: Any, what: str) -> DType:
-    dtype = resolve(spec, what)
+    dtype = resolve(spec, what, "write a dtype, such as 'f4'")
     if dtype.kind == "V":
         raise MessageError(f"{what} holds plain numbers, not {describe(dtype)}")
     return dtype
@@ -177,9 +181,9 @@ def describe(dtype: DType) -> str:
     return dtype.name
 
 
-def resolve(spec: Any, what: str) -> DType:
-    """The native, aligned dtype for `spec`. `what` names it in errors."""
-    return _Resolver(what).resolve(spec, 0)
+def resolve(spec: Any, what: str, advice: str = HOW_TO_WRITE) -> DType:
+    """The native, aligned dtype for `spec`. Errors name it `what`; `advice` is for a non-type."""
+    return _Resolver(what, advice).resolve(spec, 0)
 
 
 def to_shape(shape: Any, what: str) -> tuple[int, ...]:
@@ -194,12 +198,14 @@ def to_shape(shape: Any, what: str) -> tuple[int, ...]:
 
 def _check_size(size: int, what: str) -> None:
     if size > MAX_BYTES:
-        raise MessageError(f"{what} would take {size:,} bytes; the limit is {MAX_BYTES:,}")
+        raise MessageError(
+            f"{what} would take {size:,} bytes; the limit is {MAX_BYTES:,}: {USE_A_TENSOR}"
+        )
 
 
 class _Resolver:
-    def __init__(self, what: str) -> None:
-        self._what = what
+    def __init__(self, what: str, advice: str) -> None:
+        self._what, self._advice = what, advice
         self._fields_seen = 0
 
     def resolve(self, spec: Any, depth: int) -> DType:
@@ -210,6 +216,8 @@ class _Resolver:
         if isinstance(spec, Tensor):
             return _view_of(spec)
         if isinstance(spec, tuple) and len(spec) == 2 and not _is_flexible(spec[0]):
+            if isinstance(spec[0], Number):
+                raise self._not_a_type(spec)
             return self._array(self.resolve(spec[0], depth + 1), spec[1])
         if isinstance(spec, Mapping) and not {"names", "formats"} <= spec.keys():
             return self._record(list(spec.items()), depth)
@@ -238,14 +246,23 @@ class _Resolver:
                 raise TypeError
             dtype: DType = np.dtype(spec)
         except (TypeError, ValueError, SyntaxError):
-            raise MessageError(f"{self._what}: {spec!r} is not a type") from None
+            raise self._not_a_type(spec) from None
         return dtype
+
+    def _not_a_type(self, spec: Any) -> MessageError:
+        return MessageError(f"{self._what}: {reprlib.repr(spec)} is not a type; {self._advice}")
 
     def _vector(self, vector: Vector, depth: int) -> DType:
         self.resolve(vector.dtype, depth + 1)  # Its depth and fields count here too.
         return storage_of(vector)
 
     def _array(self, element: DType, shape: Any) -> DType:
+        for axis in shape if isinstance(shape, tuple | list) else [shape]:
+            if axis is None or axis is ... or (isinstance(axis, Integral) and int(axis) < 0):
+                raise MessageError(
+                    f"{self._what}: a shape has fixed lengths of at least 1, not {axis!r}; for a "
+                    "length that varies, write Vector(dtype, max_length)"
+                )
         axes = (*to_shape(shape, self._what), *element.shape)
         if axes and not is_plain(element):
             raise MessageError(f"{self._what} cannot hold an array of Vectors or Tensors")
@@ -260,6 +277,8 @@ class _Resolver:
             raise MessageError(f"{self._what} must have from 1 to {MAX_FIELDS:,} fields")
         fields: dict[str, DType] = {}
         for entry in entries:
+            if isinstance(entry, Number):
+                raise self._not_a_type(entries)
             if not isinstance(entry, tuple | list) or len(entry) not in (2, 3):
                 raise MessageError(
                     f"{self._what}: a field is (name, type) or (name, type, shape), not {entry!r}"

@@ -157,13 +157,20 @@ def doubling(depth):
         (np.longdouble, "float128"),
         ("f5", "not a type"),
         ([("a", None)], "not a type"),
+        (16, r"16 is not a type; write a dtype or \(dtype, shape\)"),
+        ((4, 4), r"\(4, 4\) is not a type; write"),
+        ([4, 4], r"\[4, 4\] is not a type; write"),
+        (("f4", 4, 4), "is not a type; write"),
+        (("f4", -1), "write Vector"),
+        (("f4", None), "write Vector"),
+        ([("a", "f4", (None, 3))], "write Vector"),
         (("f4", 0), "at least 1"),
         (("f4", 1.5), "whole numbers"),
         ([], "from 1 to"),
         ([("a", "f4"), ("a", "f4")], "two fields"),
         (["f4"], r"\(name, type\)"),
-        (("u1", (1 << 20) + 1), "1 MiB"),
-        (("u8", (1 << 40, 1 << 40)), "limit"),
+        (("u1", (1 << 20) + 1), "1 MiB.*a Tensor in the request"),
+        (("u8", (1 << 40, 1 << 40)), "limit.*a Tensor"),
         (("u1", (1,) * 9), "axes"),
         ((rk.Vector("f4", 2), 3), "array of Vectors"),
         ([(f"v{n}", rk.Vector("f4", 2)) for n in range(17)], "17 Vectors"),
@@ -175,6 +182,12 @@ def doubling(depth):
 def test_other_types_are_refused_by_name(spec, complaint):
     with pytest.raises(rk.MessageError, match=complaint):
         rk.Handler("", request=spec)
+
+
+@pytest.mark.parametrize("value", [2.0, 0, (1.0, 2.0), [1.0, 2.0], np.ones(1000)])
+def test_a_value_in_place_of_a_states_type_is_sent_to_launch(value):
+    with pytest.raises(rk.MessageError, match=r"is not a type.*initial values to `launch`"):
+        rk.Actor({"go": rk.Handler("")}, state={"gain": value})
 
 
 def test_half_and_complex_arithmetic_equal_numpys(runtime):
