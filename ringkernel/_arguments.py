@@ -4,7 +4,7 @@
 """
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,15 @@ def no_instance(about: str, count: int) -> MessageError:
     return MessageError(
         f"{about} has {count} instances: send to one as kernel[index], or to all with broadcast()"
     )
+
+
+def unfit_request(error: MessageError, given: Any, check: Callable[[Any], object]) -> MessageError:
+    """`check` has refused `given`. This adds advice if that looks like an array of requests."""
+    if isinstance(given, list | np.ndarray):
+        with contextlib.suppress(IndexError, MessageError):
+            check(given[0])
+            return MessageError(f"{error}; to send each of an array of requests, use `map`")
+    return error
 
 
 def state_fields(

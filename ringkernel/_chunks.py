@@ -13,7 +13,7 @@ import numpy as np
 from ._arguments import are_out_of_step, naming
 from ._batches import SPREAD
 from ._buffers import Buffer
-from ._convert import Array, to_array
+from ._convert import Array, to_batch
 from ._errors import DeviceFaultError, KernelTimeoutError, MessageError
 from ._lifecycle import SLICE, Lifecycle
 from ._loans import Lender
@@ -90,8 +90,9 @@ def _bytes_of(
 
 def converted(side: Side, first: int, end: int) -> Array:
     assert side.dtype is not None
-    with naming(first, end):
-        return to_array(side.dtype, side.array[first:end], side.what, (end - first,))
+    is_all = end - first == len(side.array)
+    with contextlib.nullcontext() if is_all else naming(first, end):
+        return to_batch(side.dtype, side.array[first:end], side.what, end - first)
 
 
 class _Chunk(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ._arguments import unfit_request
 from ._buffers import DLPACK_CODES, Buffer, Pool
 from ._convert import split_record, to_array, to_elements
 from ._errors import MessageError
@@ -57,10 +58,16 @@ def codec_for(name: str, dtype: DType | None, what: str, pool: Callable[[], Pool
     def decode(payload: bytes) -> Any:
         return unpack(dtype, memoryview(payload), cut=True)[0]
 
-    def encode(value: Any) -> Any:
+    def convert(value: Any) -> Any:
         if vector:
             return to_elements(vector, value, what)
         return packer(value, None) if packed else to_array(dtype, value, what)
+
+    def encode(value: Any) -> Any:
+        try:
+            return convert(value)
+        except MessageError as error:
+            raise unfit_request(error, value, convert) from None
 
     def lend(value: Any, timeout: float | None) -> tuple[bytes, list[Loan]]:
         lender = Lender(pool(), timeout)

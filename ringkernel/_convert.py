@@ -20,6 +20,18 @@ def to_array(dtype: DType, value: Any, what: str, shape: tuple[int, ...] = ()) -
     return _convert(dtype.base, shape + dtype.shape, value, what)
 
 
+class _AnyCount(int):
+    """A length that the caller was free to choose, which errors show as `n`."""
+
+    def __repr__(self) -> str:
+        return "n"
+
+
+def to_batch(dtype: DType, values: Any, what: str, count: int) -> Array:
+    """As `to_array`, for all `count` of a sequence of values."""
+    return to_array(dtype, values, what, (_AnyCount(count),))
+
+
 def to_elements(vector: Vector, value: Any, what: str) -> Array:
     if isinstance(value, memoryview) and value.format == "B":
         value = value.tobytes()

@@ -7,7 +7,7 @@ from . import _arguments
 from ._arguments import naming
 from ._chunks import Side, Streamer, converted, is_on_device
 from ._codec import packer_for
-from ._convert import Array
+from ._convert import Array, to_array
 from ._deadline import Deadline
 from ._errors import HandlerError, MessageError
 from ._lifecycle import Lifecycle
@@ -96,6 +96,8 @@ class Mapper:
             for index in range(count):
                 with naming(index, index + 1):
                     pack(array[index], Lender(self._life.pool, self._timeout))
+        elif self._to_all:
+            to_array(dtype, array[0], side.what)
         elif _arguments.needs_converting(array, dtype):
             step = max(1, _CHECKED_AT_ONCE // dtype.itemsize)
             for first in range(0, count, step):

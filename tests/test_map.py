@@ -167,6 +167,15 @@ def test_vectors_come_back_as_a_list(kernel):
     assert [v.tolist() for v in kernel.map("length", [[], [1, 2], [3]])] == [[], [1, 2], [3]]
 
 
+def test_a_call_with_an_array_of_requests_is_told_of_map(kernel):
+    for name, several in [("thread", requests(5)), ("running", [1, 2]), ("length", [[1], [2]])]:
+        with pytest.raises(rk.MessageError, match="use `map`"):
+            kernel.call(name, several)
+    for send in (kernel.call, kernel.broadcast):
+        with pytest.raises(rk.MessageError, match=r"int32\[16\], not int32\[5, 15\]$"):
+            send("thread", np.zeros((5, 15), "i4"))
+
+
 def test_bad_input_sends_nothing(runtime, kernel):
     late, square = np.zeros(700_000, "i4"), requests(16)
     late[-1] = 1 << 20
@@ -179,7 +188,8 @@ def test_bad_input_sends_nothing(runtime, kernel):
         ("thread", square, {"out": square[::-1]}, "overlaps"),
         ("count", [None], {}, "takes a count"),
         ("length", [[1], [1] * 10], {}, "at index 1"),
-        ("thread", np.zeros((4, 15), "i4"), {}, r"int32\[4, 16\]"),
+        ("thread", np.zeros((4, 15), "i4"), {}, r"int32\[n, 16\], not int32\[4, 15\]"),
+        ("thread", np.zeros(16, "i4"), {}, r"int32\[n, 16\], not int32\[16\]$"),
         ("thread", runtime.zeros((4, 16)), {}, r"int32\[n, 16\], not float32"),
         ("thread", requests(4), {"out": requests(5)}, "`out` must be"),
         ("thread", requests(4), {"out": runtime.zeros((5, 16), "i4")}, "`out` must be"),

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .. import _arguments
-from .._convert import Array, to_array
+from .._convert import Array, to_batch
 from .._errors import DeviceFaultError, KernelTimeoutError
 from .._progress import Progress, Report, Score
 from ._future import Future, bounded
@@ -84,9 +84,7 @@ class Mapper:
                     packed.append(form.pack(requests[index]))
             return packed
         if _arguments.needs_converting(requests, form.plain):
-            return to_array(
-                form.plain, requests, f"{self._signature.about}: the requests", (count,)
-            )
+            return to_batch(form.plain, requests, f"{self._signature.about}: the requests", count)
         return requests
 
     def _sort(self, given: Any, count: int) -> list[tuple[Shard, Places, Any]]:
