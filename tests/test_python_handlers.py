@@ -292,6 +292,30 @@ def test_anything_else_is_an_error_with_its_line_and_a_remedy(text):
     assert str(caught.value).endswith(f"\n    {last}")
 
 
+NESTED = """
+def fill(row, ctx):
+    for j in ctx.range(3):
+        row[j] = 1
+
+def body(reply, ctx):
+    fill(reply[0], ctx)
+    for i in ctx.range(3):
+        {}
+"""
+
+
+@pytest.mark.parametrize("inner", ["for j in ctx.range(3): reply[i, j] = 1", "fill(reply[0], ctx)"])
+def test_ctx_range_nests_only_in_thread_scope(runtime, inner):
+    def actor(scope):
+        body = define(NESTED.format(inner))
+        return rk.Actor({"go": rk.Handler(body, reply=("i4", (3, 3)), scope=scope)})
+
+    for scope in ("block", "grid"):
+        with pytest.raises(rk.CompileError, match=r"inside another loop.*use `range` here"):
+            actor(scope)
+    assert runtime.launch(actor("thread")).call("go").sum() == (3 if "fill" in inner else 9)
+
+
 def test_a_function_that_cannot_be_a_body_says_why():
     def wrong(x):
         pass

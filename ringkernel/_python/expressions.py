@@ -95,6 +95,7 @@ class Body:
     head: list[Any] = field(default_factory=list)  # Tables and helpers, each before its first use.
     made: dict[object, Value] = field(default_factory=dict)
     callers: list[object] = field(default_factory=list)
+    is_in_share: bool = False  # Whether a loop that several threads share out is being translated.
     _names: set[str] = field(default_factory=set)
 
     def fresh(self, stem: str) -> str:

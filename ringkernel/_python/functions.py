@@ -46,6 +46,7 @@ class _Function(Statements):
         key = (
             function,
             self.may_differ,
+            self.body.is_in_share,
             repr([value.but(code="", effects=False) for value in given.values()]),
         )
         if key not in self.body.made:

@@ -287,6 +287,7 @@ class Statements(Calls):
         return not is_endless or _breaks(node.body)
 
     def _for(self, node: ast.For) -> bool:
+        was_in_share = self.body.is_in_share
         first_line, item = self._iterate(node.iter, self.body.fresh("k"))
 
         def begin() -> str:
@@ -294,6 +295,7 @@ class Statements(Calls):
             return first_line
 
         self._loop(node, begin)
+        self.body.is_in_share = was_in_share
         return True
 
     def _iterate(self, over: ast.expr, k: str) -> tuple[str, Value]:
@@ -314,6 +316,12 @@ class Statements(Calls):
         bounds = [self.settle(places.whole_number(self.value(arg), "a bound")) for arg in over.args]
         codes, varying = [convert(bound, INT) for bound in bounds], any(b.varying for b in bounds)
         if is_share:
+            require(
+                not self.body.is_in_share,
+                "this is inside another loop over ctx.range, so most pairs of indices would go to "
+                "no thread; use `range` here, or one loop over `ctx.range(rows * columns)`",
+            )
+            self.body.is_in_share = self.body.has_team
             known = bounds[0].known
             limit = str(int(known)) if known is not UNKNOWN and abs(known) < 2**30 else codes[0]
             return f"for (auto {k} : ctx.range({limit}))", count(k, varying=self.body.has_team)
