@@ -316,6 +316,14 @@ def test_ctx_range_nests_only_in_thread_scope(runtime, inner):
     assert runtime.launch(actor("thread")).call("go").sum() == (3 if "fill" in inner else 9)
 
 
+@pytest.mark.parametrize("text", ["request + 1", "reply = request", "return", "return None"])
+def test_a_body_that_cannot_set_its_reply_is_refused(text):
+    function = define(f"def body(request):\n    {text}\n")
+    rk.Actor({"go": rk.Handler(function, request="f4")})
+    with pytest.raises(rk.CompileError, match="always be zeroes; return a value"):
+        rk.Actor({"go": rk.Handler(function, request="f4", reply="f4")})
+
+
 def test_a_function_that_cannot_be_a_body_says_why():
     def wrong(x):
         pass

@@ -136,6 +136,7 @@ class _Helper(_Function):
 
 class _Entry(_Function):
     _reply: DType | None
+    _can_reply: bool
 
     def define(self, setting: Setting) -> None:
         self.check_parameters()
@@ -145,7 +146,14 @@ class _Entry(_Function):
             for name in inspect.signature(self.source.function, follow_wrapped=False).parameters:
                 require(name in names, f"a parameter must be one of {names}, not {name!r}")
                 self.variables[name] = _parameter(name, setting)
+        self._can_reply = "reply" in self.variables
         self.run(self.source.tree.body)
+        with self.source.blaming(self.source.tree):
+            require(
+                self._reply is None or self._can_reply,
+                "the reply would always be zeroes; return a value, take `reply` as a parameter and "
+                "write to it, or give the Handler no `reply` type",
+            )
 
     def give_back(self, value: Value | None) -> None:
         value = value and self.settle(value)
@@ -154,6 +162,7 @@ class _Entry(_Function):
                 self._reply is not None,
                 "there is no reply to return; give the Handler a `reply` type",
             )
+            self._can_reply = True
             # Every thread has worked it out, since that may take all of them.
             lines = store(Value("reply", self._reply), value, self.body.fresh)
             is_each = self.may_differ or not self.body.has_team
