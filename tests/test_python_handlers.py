@@ -231,6 +231,30 @@ def test_math_and_numpy_functions_match(runtime, dtype):
         )
 
 
+SQUARES = """
+def bump(state):
+    state.calls += 1
+    return state.calls
+
+def body(request, state):
+    x = request
+    return (
+        np.square(np.int8(x)), np.square(np.uint16(x * 600)), np.square(np.float16(x / 7)),
+        np.square(np.float32(x / 7)), np.square(x > 0) * np.int8(127) + np.square(True),
+        np.square(int(x)) + np.int8(1), np.square(0.1) * np.float32(1), np.square(bump(state)),
+    )
+"""
+
+
+def test_square_has_numpys_types_and_works_its_operand_out_once(runtime):
+    function = define(SQUARES)
+    handler = rk.Handler(function, request="i4", reply=("f8", 8))
+    actor = rk.Actor({"f": handler}, state=[("calls", "i4")])
+    with np.errstate(over="ignore"):
+        expected = function(np.int32(100), np.rec.array(np.zeros(1, actor.state))[0])
+    assert runtime.launch(actor).call("f", 100).tolist() == list(map(float, expected))
+
+
 def test_the_translation_can_be_printed_and_follows_each_actors_types():
     def add(state, request):
         state.total += request

@@ -102,6 +102,8 @@ class Calls(Expressions):
         if isinstance(function, Special):
             return self._special(function)
         require(isinstance(function, Hashable), f"{callee} is no function; call a plain `def`")
+        if function is np.square:
+            return lambda x: self.in_order([x], _square, once=True)
         if isinstance(function, np.ufunc):
             return functools.partial(_ufunc, function)
         if isinstance(function, type) and issubclass(function, np.generic):
@@ -261,6 +263,12 @@ def _ufunc(function: np.ufunc, *operands: Value) -> Value:
     if name in ("isnan", "isinf", "isfinite"):
         return _classify(name, *operands).but(weak=False)
     return numbers.apply(name, *operands, by_python=False)
+
+
+def _square(x: Value) -> Value:
+    if number(x).dtype == BOOL:  # NumPy multiplies bools as bools, and squares them as int8.
+        x = _cast(x, np.dtype("i1"))
+    return _ufunc(np.multiply, x, x)
 
 
 def _classify(name: str, x: Value) -> Value:
