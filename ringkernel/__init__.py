@@ -1,6 +1,7 @@
 """Persistent CUDA kernels that Python calls in microseconds."""
 
 import pkgutil as _pkgutil
+import typing as _typing
 
 # In a checkout this folder hides the installed package, which has the compiled extension.
 __path__ = _pkgutil.extend_path(__path__, __name__)
@@ -80,3 +81,11 @@ __all__ = [
     "nn",
     "ops",
 ]
+
+if not _typing.TYPE_CHECKING:  # A type checker would take every name for one of the module's.
+
+    def __getattr__(name):
+        message = f"module {__name__!r} has no attribute {name!r}"
+        if name in ("prometheus", "ray"):
+            message += f" until `import {__name__}.{name}`, which needs the `{name}` extra"
+        raise AttributeError(message)

@@ -222,3 +222,19 @@ def test_a_forked_child_keeps_its_own_memory_when_it_drops_a_kernel(backend):
         """,
         backend,
     )
+
+
+def test_an_optional_part_names_its_import_or_its_extra():
+    run_python(
+        """
+        import sys
+        for name in ("prometheus", "ray"):
+            with pytest.raises(AttributeError, match=f"`import ringkernel.{name}`.*`{name}` extra"):
+                getattr(rk, name)
+        with pytest.raises(AttributeError, match="has no attribute 'nothing'$"):
+            rk.nothing
+        sys.modules["torch"] = None
+        with pytest.raises(ModuleNotFoundError, match="the `torch` extra"):
+            rk.nn.from_torch(None, None)
+        """
+    )
