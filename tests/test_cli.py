@@ -24,6 +24,15 @@ def test_doctor_fails_with_the_cause(monkeypatch, capsys):
     assert "no-such-compiler" in json.loads(capsys.readouterr().out)["self_test"]
 
 
+def test_doctor_keeps_an_error_of_several_lines_in_its_column(monkeypatch, capsys):
+    def absent():
+        raise rk.BackendUnavailableError("no NVRTC\nlooked here\n")
+
+    monkeypatch.setattr("ringkernel._compiler.nvrtc.load", absent)
+    main(["doctor", "--backend", "cpu"])
+    assert f"{'nvrtc':15}unavailable: no NVRTC\n{'':15}looked here\nc++" in capsys.readouterr().out
+
+
 def test_ping_gives_percentiles_and_a_histogram(backend, mode, capsys):
     command = ["ping", "--backend", backend, "--mode", mode, "--count", "200", "--size", "21"]
     assert main([*command, "--json"]) == 0

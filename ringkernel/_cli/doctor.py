@@ -92,4 +92,6 @@ def describe(report: dict[str, Any]) -> str:
         rows["backend"] = report["backend"]
         rows["mode"] = f"{report['mode']}: {report['mode_reason']}"
     rows["self-test"] = report["self_test"]
-    return "\n".join(f"{name:15}{value}" for name, value in rows.items())
+    return "\n".join(
+        f"{name:15}{value}".rstrip().replace("\n", "\n" + " " * 15) for name, value in rows.items()
+    )
