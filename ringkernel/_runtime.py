@@ -320,8 +320,9 @@ class Runtime:
         loading code, synchronising the device. Messages queue meanwhile.
         """
         self._site.check_open()
-        pauses = [each.tenants.paused(timeout, by_user=True) for each in self._site.backends()]
-        return pauses[0] if len(pauses) == 1 else _all_of(pauses)
+        if len(backends := list(self._site.backends())) == 1:
+            return backends[0].tenants.paused(timeout, by_user=True)
+        return _all_paused(backends, timeout)
 
     def shutdown(self, *, drain: bool = True) -> None:
         """Terminate every kernel. Repeating it is harmless."""
@@ -392,8 +393,13 @@ def _numbers_of(device: int | None, devices: Iterable[int] | None) -> list[int]:
 
 
 @contextlib.contextmanager
-def _all_of(pauses: Iterable[AbstractContextManager[None]]) -> Iterator[None]:
+def _all_paused(backends: Iterable[Backend], timeout: float | None) -> Iterator[None]:
+    deadline = Deadline(timeout)
     with contextlib.ExitStack() as stack:
-        for pause in pauses:
-            stack.enter_context(pause)
+        for backend in backends:
+            left = None if timeout is None else round(deadline.remaining(), 3)
+            try:
+                stack.enter_context(backend.tenants.paused(left, by_user=True))
+            except KernelTimeoutError as error:
+                raise KernelTimeoutError(f"no pause within {timeout:g} s in all: {error}") from None
         yield

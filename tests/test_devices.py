@@ -230,6 +230,20 @@ def test_a_pause_covers_every_device(pair):
     assert [future.result(PATIENCE) for future in futures] == [1, 1]
 
 
+def test_a_pauses_timeout_is_for_all_devices_together(pair):
+    runtime = pair()
+    kernels = [runtime.launch(spinner, device=device, idle=None) for device in (0, 1)]
+    for kernel in kernels:
+        kernel.call("spin", 0)
+    futures = [kernel.submit("spin", n * 700_000_000) for n, kernel in enumerate(kernels, 1)]
+    time.sleep(0.1)
+    with pytest.raises(rk.KernelTimeoutError, match=r"within 0\.9 s in all"):
+        runtime.paused(timeout=0.9).__enter__()
+    for kernel, future in zip(kernels, futures, strict=True):
+        future.result(PATIENCE)
+        kernel.call("spin", 0, timeout=PATIENCE)
+
+
 def test_a_migration_waits_for_a_terminated_sender_that_is_still_at_work(pair):
     runtime = pair()
     source, sink = runtime.launch(spinner, device=0), runtime.launch(spinner, device=0)
