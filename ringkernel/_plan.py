@@ -63,6 +63,8 @@ class Plan:
     # Where each job's memory is, counted from the ledger, and its size.
     jobs: dict[str, tuple[int, int]]
     scratch_at: int  # Counted likewise.
+    # The checks of code that was replaced. They keep their numbers, which clients and replies have.
+    earlier_sites: tuple[str, ...] = ()
 
     @functools.cached_property
     def handlers(self) -> dict[str, Handler]:

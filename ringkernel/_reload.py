@@ -34,7 +34,9 @@ def _attempt(life: Lifecycle, actor: Actor, deadline: Deadline) -> None:
         raise LaunchError("with sync='launches' it can have no `resume` and no `suspend`")
     check_hooks(actor, old.instances)
     actor = actor._fit(backend.room, old.threads, old.blocks)
-    plan = dataclasses.replace(old, actor=_in_the_order_of(old.actor, actor))
+    plan = dataclasses.replace(
+        old, actor=_in_the_order_of(old.actor, actor), earlier_sites=tuple(life.sites())
+    )
     spare: list[Resource] = []
     try:
         program = backend.load(plan, spare)

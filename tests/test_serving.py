@@ -338,3 +338,27 @@ def test_a_forked_child_connects_for_itself_and_leaves_its_parents_server_alone(
     """
     assert finish(start_python(code)) == ("11 11\n", "")
     assert not path.exists()
+
+
+def test_an_index_error_never_names_a_line_of_other_code_after_a_reload(launch, path):
+    def reader(body):
+        return rk.Actor({"at": rk.Handler(body, request="i4", reply="f4")}, state={"a": ("f4", 2)})
+
+    first, second = reader("reply = state.a[request];"), reader("\nreply = -state.a[request];")
+    kernel = launch(first, checked=True)
+    with kernel.serve(path), rk.connect(path) as early:
+        before = kernel.submit("at", 2)
+        kernel.reload(second)
+        with rk.connect(path) as late:
+            for sender, where in [
+                (early, "in code"),
+                (late, "at .*line 2"),
+                (kernel, "at .*line 2"),
+            ]:
+                with pytest.raises(rk.HandlerError, match=f"out of bounds {where}"):
+                    sender.call("at", 2)
+        with pytest.raises(rk.HandlerError, match="line 1"):
+            before.result(PATIENCE)
+        kernel.reload(first)
+        with pytest.raises(rk.HandlerError, match="line 1"):
+            early.call("at", 2)

@@ -5,6 +5,7 @@ import re
 from .._code import Code, bare
 
 FIRST_CODE = -(2**31) + 1  # A site fails its message with this plus its number.
+SITE_CODES = range(FIRST_CODE, FIRST_CODE + 2**20)
 
 _NAMES = ("request", "reply", "state", "shared", "local")
 _TOKEN = re.compile(r"\w+|->|::|\S")
@@ -36,8 +37,9 @@ def add_checks(label: str, code: Code, tensors: set[str], sites: list[str]) -> s
             if tokens[at] == "(" and not may_be_tensor:
                 break
             insertions.append((found[start].start(), "::rk::checked("))
-            insertions.append((found[at].start(), f", {FIRST_CODE + len(sites)})"))
-            sites.append(_site(label, code, found[at].start()))
+            if (site := _site(label, code, found[at].start())) not in sites:
+                sites.append(site)
+            insertions.append((found[at].start(), f", {FIRST_CODE + sites.index(site)})"))
             at = _after_closer(tokens, at)
     for position, inserted in sorted(insertions, reverse=True):
         text = f"{text[:position]}{' ' * text[:position].endswith(':')}{inserted}{text[position:]}"

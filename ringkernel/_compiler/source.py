@@ -207,7 +207,7 @@ def _filled_template(plan: Plan) -> str:
 def generate(plan: Plan) -> Unit:
     actor, lines = plan.actor, [_filled_template(plan)]
     pieces: dict[str, Code] = {}
-    sites: list[str] = []
+    sites = list(plan.earlier_sites)
     tensors = {
         name for part in actor._parts() for name, field, _ in fields_of(part) if tensor_of(field)
     }

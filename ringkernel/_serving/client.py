@@ -12,11 +12,13 @@ from .. import _native
 from .._backends.base import Backend, Placement, channel_for
 from .._backends.stock import map_file
 from .._buffers import Kin, Pool
+from .._compiler.checks import SITE_CODES
 from .._deadline import Deadline
 from .._definitions import Handler
 from .._endpoint import AllInstances, OneInstance
 from .._errors import (
     DeviceFaultError,
+    HandlerError,
     KernelTerminatedError,
     KernelTimeoutError,
     LaunchError,
@@ -51,6 +53,14 @@ class _Connection(Lifecycle):
 
     def sites(self) -> list[str]:
         return list(self.terms["sites"])
+
+    def handler_error(self, handler: int, code: int) -> HandlerError:
+        if self.terms.get("checked") and int(code) in SITE_CODES[len(self.sites()) :]:
+            return HandlerError(
+                f"{self.about(handler)}: an index is out of bounds in code that was reloaded after "
+                "this client connected; connect again to be told the line"
+            )
+        return super().handler_error(handler, code)
 
     def vacate(self, deadline: Deadline) -> bool:
         """The server has a mapping of its own, so there is nothing to wait for."""

@@ -37,7 +37,7 @@ class Server:
         life.check_usable()
         self._kernel, self._life, self._path = kernel, life, socket_path(path)
         plan = plan_for(terms := terms_for(life, handlers))
-        self._terms = json.dumps(terms | {"geometry": plan.geometry.hex()}).encode()
+        self._terms = terms | {"geometry": plan.geometry.hex()}
         self._region_bytes = plan.region_bytes
         table = [
             (life.plan.tag_of(name), 0 if handler._request is None else handler._request.itemsize)
@@ -114,11 +114,13 @@ class Server:
             elif len(self._clients) > MAX_CLIENTS:
                 client.send(GREETING + b"it has %d clients already" % MAX_CLIENTS)
             else:
+                # A reload adds to the sites.
+                terms = json.dumps(self._terms | {"sites": self._life.sites()}).encode()
                 with contextlib.ExitStack() as stack:
                     files = []
-                    for size in (len(self._terms), self._region_bytes):
+                    for size in (len(terms), self._region_bytes):
                         files.append(stack.enter_context(open(new_file(size), "rb+")))
-                    files[0].write(self._terms)
+                    files[0].write(terms)
                     files[0].flush()
                     socket.send_fds(client, [GREETING], [file.fileno() for file in files])
                     files[0].close()

@@ -71,7 +71,7 @@ def terms_for(life: Lifecycle, chosen: Iterable[str] | None) -> dict[str, Any]:
             n: [_spelled(handlers[n]._request), _spelled(handlers[n]._reply)] for n in names
         },
         "withheld": withheld,
-        "sites": life.sites(),
+        "checked": life.plan.checked,
     }
 
 
