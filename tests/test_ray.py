@@ -247,6 +247,10 @@ class TestMessages:
         ):
             with pytest.raises(rk.MessageError):
                 bad()
+        with pytest.raises(rk.MessageError, match="use `map`"):
+            kernel[0].call("add", values)
+        with pytest.raises(rk.MessageError, match=r"int64\[n\], not int64\[2, 2\]"):
+            kernel[0].map("add", values.reshape(2, 2))
         with pytest.raises(IndexError):
             kernel[3]
         with pytest.raises(ValueError, match="timeout"):

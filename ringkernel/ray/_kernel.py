@@ -121,7 +121,10 @@ class Endpoint:
     def _prepare(self, handler: str, request: Any) -> tuple[Signature, Order]:
         self._spread.crew.check_local(self._spread.about)
         signature, (shard, instance) = self._signature(handler), self._to or self._no_instance()
-        data = signature.request.pack(request)
+        try:
+            data = signature.request.pack(request)
+        except MessageError as error:
+            raise _arguments.unfit_request(error, request, signature.request.pack) from None
         order = Order(shard, MESSAGE, (signature.name, instance, data), 1, len(data))
         order.decode = signature.reply.unpack
         return signature, order
