@@ -242,7 +242,8 @@ class _Resolver:
 
     def _parse(self, spec: Any) -> DType:
         try:
-            if spec is None:  # NumPy would take it for float64.
+            # NumPy would take None for float64, and one of its numbers for that number's type.
+            if spec is None or isinstance(spec, np.number | np.bool_):
                 raise TypeError
             dtype: DType = np.dtype(spec)
         except (TypeError, ValueError, SyntaxError):

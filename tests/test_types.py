@@ -184,7 +184,7 @@ def test_other_types_are_refused_by_name(spec, complaint):
         rk.Handler("", request=spec)
 
 
-@pytest.mark.parametrize("value", [2.0, 0, (1.0, 2.0), [1.0, 2.0], np.ones(1000)])
+@pytest.mark.parametrize("value", [2.0, np.float32(2), 0, (1.0, 2.0), [1.0, 2.0], np.ones(1000)])
 def test_a_value_in_place_of_a_states_type_is_sent_to_launch(value):
     with pytest.raises(rk.MessageError, match=r"is not a type.*initial values to `launch`"):
         rk.Actor({"go": rk.Handler("")}, state={"gain": value})
