@@ -237,3 +237,19 @@ def test_a_handler_can_be_defined_in_a_command():
             assert runtime.launch(actor).call("triple", 5) == 15
         """
     )
+
+
+def test_an_optional_part_names_its_import_or_its_extra():
+    run_python(
+        """
+        import sys
+        for name in ("prometheus", "ray"):
+            with pytest.raises(AttributeError, match=f"`import ringkernel.{name}`.*`{name}` extra"):
+                getattr(rk, name)
+        with pytest.raises(AttributeError, match="has no attribute 'nothing'$"):
+            rk.nothing
+        sys.modules["torch"] = None
+        with pytest.raises(ModuleNotFoundError, match="the `torch` extra"):
+            rk.nn.from_torch(None, None)
+        """
+    )

@@ -231,6 +231,30 @@ def test_math_and_numpy_functions_match(runtime, dtype):
         )
 
 
+SQUARES = """
+def bump(state):
+    state.calls += 1
+    return state.calls
+
+def body(request, state):
+    x = request
+    return (
+        np.square(np.int8(x)), np.square(np.uint16(x * 600)), np.square(np.float16(x / 7)),
+        np.square(np.float32(x / 7)), np.square(x > 0) * np.int8(127) + np.square(True),
+        np.square(int(x)) + np.int8(1), np.square(0.1) * np.float32(1), np.square(bump(state)),
+    )
+"""
+
+
+def test_square_has_numpys_types_and_works_its_operand_out_once(runtime):
+    function = define(SQUARES)
+    handler = rk.Handler(function, request="i4", reply=("f8", 8))
+    actor = rk.Actor({"f": handler}, state=[("calls", "i4")])
+    with np.errstate(over="ignore"):
+        expected = function(np.int32(100), np.rec.array(np.zeros(1, actor.state))[0])
+    assert runtime.launch(actor).call("f", 100).tolist() == list(map(float, expected))
+
+
 def test_the_translation_can_be_printed_and_follows_each_actors_types():
     def add(state, request):
         state.total += request
@@ -290,6 +314,38 @@ def test_anything_else_is_an_error_with_its_line_and_a_remedy(text):
     last = text.split("\n")[-1].strip()
     assert re.match(rf"<cell \d+>:{2 + text.count(chr(10))}, in body: ", str(caught.value))
     assert str(caught.value).endswith(f"\n    {last}")
+
+
+NESTED = """
+def fill(row, ctx):
+    for j in ctx.range(3):
+        row[j] = 1
+
+def body(reply, ctx):
+    fill(reply[0], ctx)
+    for i in ctx.range(3):
+        {}
+"""
+
+
+@pytest.mark.parametrize("inner", ["for j in ctx.range(3): reply[i, j] = 1", "fill(reply[0], ctx)"])
+def test_ctx_range_nests_only_in_thread_scope(runtime, inner):
+    def actor(scope):
+        body = define(NESTED.format(inner))
+        return rk.Actor({"go": rk.Handler(body, reply=("i4", (3, 3)), scope=scope)})
+
+    for scope in ("block", "grid"):
+        with pytest.raises(rk.CompileError, match=r"inside another loop.*use `range` here"):
+            actor(scope)
+    assert runtime.launch(actor("thread")).call("go").sum() == (3 if "fill" in inner else 9)
+
+
+@pytest.mark.parametrize("text", ["request + 1", "reply = request", "return", "return None"])
+def test_a_body_that_cannot_set_its_reply_is_refused(text):
+    function = define(f"def body(request):\n    {text}\n")
+    rk.Actor({"go": rk.Handler(function, request="f4")})
+    with pytest.raises(rk.CompileError, match="always be zeroes; return a value"):
+        rk.Actor({"go": rk.Handler(function, request="f4", reply="f4")})
 
 
 def test_a_function_that_cannot_be_a_body_says_why():
