@@ -48,6 +48,7 @@ struct Crew {
   Outcome& outcome;
   Watch& watch;
   Tracer& tracer;
+  Outbox<Shape>& outbox;
   Grid<Shape> grid;
 };
 
@@ -148,7 +149,8 @@ class Context : public Team<kScope, Shape> {
 
   // What `send` is made from. Only the leading block has an outbox.
   RK_DEVICE Sender<Shape> rk_sender(u64 budget) const {
-    return {this->crew_.outcome, kScope == Scope::kGrid && blockIdx.x ? 0 : budget};
+    return {this->crew_.outbox, this->crew_.outcome,
+            kScope == Scope::kGrid && blockIdx.x ? 0 : budget};
   }
 
   RK_DEVICE int instance() const { return instance_; }

@@ -48,7 +48,7 @@ RK_DEVICE bool lead(const wire::Launch& launch, Desk<Actor::kInlineReplyBytes>& 
   u32 last_cells = kHasTails ? ledger.last_cells : 0;
   bool unfinished = ledger.unfinished;
   u32 source = unfinished ? ledger.source : Inbox::kHost;
-  Post<Actor> post(launch, inbox);
+  Post<Actor> post(launch, inbox, around.crew.outbox);
   if (threadIdx.x < kWarp) post.open(source);
   Poller<kCells, Actor> poller(launch, ledger, window, post);
   if (threadIdx.x == 0) around.crew.watch = {poller.entered_at(), poller.entered_at()};
@@ -172,6 +172,7 @@ RK_DEVICE void serve(const wire::Launch& launch) {
   struct Office {
     Desk<Actor::kInlineReplyBytes> desk;
     Tracer tracer;
+    Outbox<Shape> outbox;
   };
   __shared__ Office the_office;
   Office& office = anchored(the_office);
@@ -182,7 +183,7 @@ RK_DEVICE void serve(const wire::Launch& launch) {
   RK_ASSUME(threadIdx.x < Shape::kThreads);
   typename Actor::Local local;
   poison(&local, sizeof local);
-  Crew<Shape> crew{launch, desk.outcome, watch, tracer, {launch, desk.outcome}};
+  Crew<Shape> crew{launch, desk.outcome, watch, tracer, office.outbox, {launch, desk.outcome}};
   const Surroundings<Actor> around{(typename Actor::State*)launch.state,
                                    *(typename Actor::Shared*)dynamic_shared(),
                                    local,

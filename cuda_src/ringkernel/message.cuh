@@ -77,7 +77,7 @@ class Message {
     tracer.end_body(launch_);
     if constexpr (Handler::kBudget != 0) {
       if (threadIdx.x < kWarp)
-        Outbox<Shape>::get().flush(launch_, desk_.outcome, tracer, Handler::kWritesTensors);
+        around.crew.outbox.flush(launch_, desk_.outcome, tracer, Handler::kWritesTensors);
     }
     writes_tensors_ = Handler::kWritesTensors;
     typename Reply::Lengths lengths, touched;

@@ -19,14 +19,9 @@ RK_DEVICE u64* slot_of(const wire::Lane& lane, u64 sequence) {
 constexpr u32 kRowWords = wire::kRowCells - wire::kRowHead;
 
 // `Shape` has kSends, the most that one message sends, and kSendBytes, the size of the largest.
-template <class Shape>
+template <class Shape, bool kSends = (Shape::kSends > 0)>
 class Outbox {
  public:
-  static RK_DEVICE Outbox& get() {
-    __shared__ Outbox outbox;
-    return outbox;
-  }
-
   // For any thread of a body. `budget` has a byte for each outlet.
   template <class P>
   RK_DEVICE bool put(Outcome& outcome, u64 budget, u32 outlet, const void* value, bool names_one,
@@ -153,16 +148,19 @@ class Outbox {
   u32 count_, lane_count_, route_count_;
 };
 
+template <class Shape>
+class Outbox<Shape, false> {};
+
 // What `send` is made from.
 template <class Shape>
 struct Sender {
+  Outbox<Shape>& outbox;
   Outcome& outcome;
   u64 budget;
 
   template <class P>
   RK_DEVICE bool put(u32 outlet, const void* value, bool names_one, long long instance) const {
-    return Outbox<Shape>::get().template put<P>(outcome, budget, outlet, value, names_one,
-                                                instance);
+    return outbox.template put<P>(outcome, budget, outlet, value, names_one, instance);
   }
 };
 

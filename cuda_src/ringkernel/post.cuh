@@ -17,20 +17,20 @@ class Post {
  public:
   static constexpr bool kSends = Shape::kSends > 0;
 
-  RK_DEVICE Post(const wire::Launch& launch, Inbox& inbox)
-      : launch_(launch), inbox_(inbox), inlets_(wiring_of(launch).inlet_count) {}
+  RK_DEVICE Post(const wire::Launch& launch, Inbox& inbox, Outbox<Shape>& outbox)
+      : launch_(launch), inbox_(inbox), outbox_(outbox), inlets_(wiring_of(launch).inlet_count) {}
 
   RK_DEVICE bool has_inlets() const { return inlets_; }
 
   // The rest is for the polling warp. `source` is that of an unfinished message, if there is one.
   RK_DEVICE void open(u32 source) {
-    if constexpr (kSends) Outbox<Shape>::get().open(launch_);
+    if constexpr (kSends) outbox_.open(launch_);
     if (inlets_) inbox_.open(launch_, inlets_, source);
   }
 
   // Once for each look. An unfinished message still has the room that it began with.
   RK_DEVICE void measure_room(bool is_resuming) {
-    if constexpr (kSends) blocked_ = is_resuming ? 0 : Outbox<Shape>::get().blocked_outlets();
+    if constexpr (kSends) blocked_ = is_resuming ? 0 : outbox_.blocked_outlets();
   }
   RK_DEVICE bool is_blocked() const { return kSends && blocked_; }
 
@@ -58,6 +58,7 @@ class Post {
 
   const wire::Launch& launch_;
   Inbox& inbox_;
+  Outbox<Shape>& outbox_;
   const u32 inlets_;
   u32 blocked_ = 0;
 };
