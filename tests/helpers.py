@@ -67,6 +67,8 @@ def start_python(code, backend=None, **environment):
         "import signal, numpy as np, pytest, ringkernel as rk\nfrom helpers import *\n"
         # A job that a shell starts in the background inherits an ignored SIGINT.
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        # From 3.12 Python warns of a fork beside threads, which some tests make on purpose.
+        "import warnings; warnings.filterwarnings('ignore', '.*use of fork', DeprecationWarning)\n"
     )
     if backend:
         environment["RINGKERNEL_BACKEND"] = backend
