@@ -47,11 +47,14 @@ class Registry(Generic[K]):
     def all(self) -> dict[str, K]:
         """Those that have not been terminated. One that has faulted stays until then."""
         with self._lock:
-            for name, kernel in list(self._handles.items()):
+            # By `items`, since a handle may go between a look at its name and one at it.
+            kernels = dict(self._handles.items())
+            for name, kernel in list(kernels.items()):
                 if self._is_terminated(kernel):
-                    del self._handles[name]
+                    del kernels[name]
+                    self._handles.pop(name, None)
                     self._named.pop(name, None)
-            return dict(self._handles)
+            return kernels
 
     def get(self, name: str) -> K:
         kernels = self.all()

@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import gc
 import time
@@ -12,6 +13,7 @@ from ringkernel._backends import base, cuda_driver
 from ringkernel._backends.blueprint import Blueprint
 from ringkernel._backends.cuda_device import Device
 from ringkernel._plan import plan_launch
+from ringkernel._registry import Registry
 
 
 def test_kernels_are_found_by_name(runtime, backend):
@@ -218,3 +220,19 @@ def test_a_closed_runtime_lets_go_of_its_kernels(backend):
         life = weakref.ref(runtime.launch(counter, name="kept")._life)
     eventually(lambda: (gc.collect(), life() is None)[1])
     assert runtime.list_kernels() == []
+
+
+def test_a_handle_may_go_while_the_kernels_are_being_listed():
+    doomed = []
+
+    class Name(str):
+        def __hash__(self):
+            doomed.clear()  # As the garbage collector might, at this moment.
+            return super().__hash__()
+
+    registry, kept, going = Registry(contextlib.nullcontext(), lambda _: False), {1}, {2}
+    registry.add(Name("kept"), kept, was_named=True)
+    registry.add("going", going, was_named=False)
+    doomed.append(going)
+    del going
+    assert registry.all() == {"kept": {1}}
