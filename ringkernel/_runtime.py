@@ -320,7 +320,8 @@ class Runtime:
         loading code, synchronising the device. Messages queue meanwhile.
         """
         self._site.check_open()
-        if len(backends := list(self._site.backends())) == 1:
+        backends = list(self._site.backends())
+        if len(self.devices) == 1:
             return backends[0].tenants.paused(timeout, by_user=True)
         return _all_paused(backends, timeout)
 

@@ -174,3 +174,19 @@ def test_a_random_program_agrees_with_cpython(runtime, draw):
         np.testing.assert_array_equal(
             found[field][:, number], expected[field][:, number], str(source)
         )
+
+
+def test_the_lowest_int16_wraps_when_it_is_negated(runtime):
+    forms = ["-x", "abs(x)", "0 - x", "x * -1"]
+    lines = ["def body(request, reply):", "    x = request['i2'][1]"]
+    for number, form in enumerate(forms):
+        lines.append(f"    reply['whole'][{number}] = np.int64({form})")
+        lines.append(f"    reply['real'][{number}] = np.float64({form})")
+    function = define("\n".join(lines) + "\n")
+    kernel = runtime.launch(rk.Actor({"run": rk.Handler(function, request=REQUEST, reply=REPLY)}))
+    given = np.zeros(2, REQUEST)
+    given["i2"][:, 1] = [-32768, 7]
+    found = kernel.map("run", given)
+    kernel.terminate()
+    for field in REPLY.names:
+        assert found[field][:, : len(forms)].tolist() == [[-32768] * 4, [-7, 7, -7, -7]]

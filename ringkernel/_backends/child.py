@@ -28,6 +28,7 @@ _MAIN = (
 )
 
 _PULSE_SECONDS, _START_SECONDS, _SETTLING_SECONDS = 0.25, 30, 1
+_EXIT_SECONDS = 5  # A dying process hangs up first, and may then be slow to give up its GPU.
 
 Pauser = Callable[[float], AbstractContextManager[object]]
 
@@ -65,7 +66,7 @@ class Child:
     def await_exit(self) -> None:
         """For one that has hung up, to learn why."""
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(0.1)
+            self._process.wait(_EXIT_SECONDS)
         self.has_exited()
         self.lose("the process that owns the device has gone")
 

@@ -1,3 +1,7 @@
+// A fault jumps from a lane's stack to the thread's. The fortified siglongjmp, which is Ubuntu's
+// default, takes that for a jump into a dead frame whenever the lane's stack is the higher one.
+#undef _FORTIFY_SOURCE
+
 #include "cpu_block.h"
 
 #include <link.h>
