@@ -196,7 +196,8 @@ def test_no_request_takes_an_array_to_the_wrong_device(pair):
 def test_a_migration_that_fails_leaves_the_kernel_where_it_was(pair, monkeypatch):
     runtime = pair()
     kernel = runtime.launch(spinner, device=0)
-    kernel.migrate(1), kernel.migrate(0)  # On a GPU, loading its code would wait for the handler.
+    for device in (1, 0):  # On a GPU, loading its code later would wait for the handler.
+        kernel.migrate(device)
     slow = kernel.submit("spin", 3_000_000_000)
     eventually(lambda: kernel.status().resident)
     time.sleep(0.5)  # To be resident is not yet to have taken the message.

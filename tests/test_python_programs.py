@@ -177,7 +177,7 @@ def test_a_random_program_agrees_with_cpython(runtime, draw):
 
 
 def test_the_lowest_int16_wraps_when_it_is_negated(runtime):
-    forms = ["-x", "abs(x)", "0 - x", "x * -1"]
+    forms = ["-x", "abs(x)", "0 - x", "x * -1", "x // -1", "~x + 1"]
     lines = ["def body(request, reply):", "    x = request['i2'][1]"]
     for number, form in enumerate(forms):
         lines.append(f"    reply['whole'][{number}] = np.int64({form})")
@@ -189,4 +189,4 @@ def test_the_lowest_int16_wraps_when_it_is_negated(runtime):
     found = kernel.map("run", given)
     kernel.terminate()
     for field in REPLY.names:
-        assert found[field][:, : len(forms)].tolist() == [[-32768] * 4, [-7, 7, -7, -7]]
+        assert found[field][:, : len(forms)].tolist() == [[-32768] * 6, [-7, 7, *[-7] * 4]]

@@ -10,18 +10,25 @@ constexpr bool kIsSigned = T(-1) < T(0);
 template <class T>
 constexpr bool kIsFloat = T(0.5) != T(0);
 
+// A 16-bit result is worked out in 32 bits, and the compiler is kept from narrowing that: where it
+// negates in 16 bits and then widens, CUDA 13.0 makes 32768 of -(-32768).
+template <class T>
+RK_DEVICE T wrapped(u64 value) {
+  return sizeof(T) == 2 ? T(opaque(u32(value))) : T(value);
+}
+
 // Integers wrap. A product of floats is rounded, and never fused with a sum.
 template <class T>
 RK_DEVICE T add(T a, T b) {
-  return T(u64(a) + u64(b));
+  return wrapped<T>(u64(a) + u64(b));
 }
 template <class T>
 RK_DEVICE T subtract(T a, T b) {
-  return T(u64(a) - u64(b));
+  return wrapped<T>(u64(a) - u64(b));
 }
 template <class T>
 RK_DEVICE T multiply(T a, T b) {
-  return T(u64(a) * u64(b));
+  return wrapped<T>(u64(a) * u64(b));
 }
 RK_DEVICE float multiply(float a, float b) { return __fmul_rn(a, b); }
 RK_DEVICE double multiply(double a, double b) { return __dmul_rn(a, b); }

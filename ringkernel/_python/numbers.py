@@ -41,14 +41,6 @@ _CODE = {
     | {"positive": "{}", "sign": "rk::py::sign({})", "signbit": "signbit({})"},
 }
 _PLAIN = {"add": "({} + {})", "subtract": "({} - {})", "multiply": "({} * {})"}
-# ptxas does not wrap a neg.s16 that is then widened, so -(-32768) would be 32768. What may become
-# a negation of an int16 is done in the upper half of an int.
-_INT16 = {
-    "negative": "(rk::py::negative(int({}) * 65536) >> 16)",
-    "absolute": "(rk::py::absolute(int({}) * 65536) >> 16)",
-    "subtract": "(rk::py::subtract(int({}) * 65536, int({}) * 65536) >> 16)",
-    "multiply": "(rk::py::multiply(int({}) * 65536, int({})) >> 16)",
-}
 
 
 def apply(name: str, *operands: Value, by_python: bool) -> Value:
@@ -72,8 +64,6 @@ def apply(name: str, *operands: Value, by_python: bool) -> Value:
         pattern = f"{C_NAMES[name]}{'f' * (dtype == SINGLE)}({', '.join(['{}'] * len(codes))})"
     elif weak and kind == "i" and name in _PLAIN:
         pattern = _PLAIN[name]
-    elif dtype == np.int16 and name in _INT16:
-        pattern = _INT16[name]
     elif not (pattern := _CODE.get(kind, {}).get(name, "")):
         raise RefusalError(
             f"np.{name} of {inputs[0]} is not supported; docs/python-handlers.md lists what is"
