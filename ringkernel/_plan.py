@@ -11,8 +11,11 @@ from . import _native
 from ._batches import RUNNERS, runners_for
 from ._definitions import Actor, Handler, Room
 from ._errors import LaunchError
+from ._files import CUDA_SRC
+from ._includes import find_headers
 from ._jobs import Job, job_bytes
 from ._native import WIRE
+from ._options import include_dirs, meaningful
 from ._types import UNIT, DType, has_vectors, round_up
 
 Sync: TypeAlias = Literal["cooperative", "software", "launches"]
@@ -77,7 +80,20 @@ class Plan:
     def runner_of(self, name: str) -> str | None:
         """A message in a batch cannot give way, so a handler that may gets them one by one."""
         text = self.actor.handlers[name].body + self.actor._common_text()
-        return None if "give_way" in text else self.runners.get(name)
+        return None if "give_way" in text or self._headers_give_way else self.runners.get(name)
+
+    @functools.cached_property
+    def _headers_give_way(self) -> bool:
+        actor = self.actor
+        pieces = [*actor._preamble, *(handler._body for handler in actor.handlers.values())]
+        forced = [value for flag, value in meaningful(actor._options) if flag == "-include"]
+        text = "\n".join([code.text for code in pieces] + [f'#include "{each}"' for each in forced])
+        folders = [code.path.parent for code in pieces if code.path]
+        folders += [*actor._include_dirs, *include_dirs(actor._options)]
+        return any(
+            b"give_way" in contents and not path.is_relative_to(CUDA_SRC)
+            for path, contents in find_headers(text, folders).contents.items()
+        )
 
     @property
     def shared_bytes(self) -> int:

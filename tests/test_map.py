@@ -7,7 +7,7 @@ import pytest
 from helpers import PATIENCE, counter, eventually, run_python
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_giving_way import stepper
+from test_giving_way import COUNT, stepper
 
 import ringkernel as rk
 
@@ -160,6 +160,25 @@ def test_out_may_be_the_requests(runtime, kernel):
 
 def test_a_handler_that_gives_way_still_does(launch):
     replies = launch(stepper, threads=64, lease=0.001).map("thread", [30, 40])
+    assert (replies["sum"].tolist(), replies["entries"].min() > 1) == ([435, 780], True)
+
+
+@pytest.mark.parametrize("way", ["include_dirs", "beside", "-I", "--pre-include"])
+def test_a_handler_that_gives_way_in_a_header_still_does(launch, tmp_path, way):
+    (tmp_path / "inner.cuh").write_text("#define REST(step) if (ctx.give_way(step)) return\n")
+    (tmp_path / "outer.cuh").write_text('#include "inner.cuh"\n')
+    (tmp_path / "preamble.cu").write_text(include := '#include "outer.cuh"\n')
+    found = {
+        "include_dirs": {"preamble": include, "include_dirs": tmp_path},
+        "beside": {"preamble": tmp_path / "preamble.cu"},
+        "-I": {"preamble": include, "options": f"-I{tmp_path}"},
+        "--pre-include": {"options": f"--pre-include={tmp_path / 'outer.cuh'}"},
+    }[way]
+    body = COUNT.replace("if (ctx.give_way(step + 1)) return", "REST(step + 1)")
+    assert "give_way" not in body
+    count = rk.Handler(body, request="i8", reply=[("sum", "i8"), ("entries", "i8")], scope="thread")
+    actor = rk.Actor({"count": count}, state=stepper.state, **found)
+    replies = launch(actor, threads=64, lease=0.001).map("count", [30, 40])
     assert (replies["sum"].tolist(), replies["entries"].min() > 1) == ([435, 780], True)
 
 

@@ -4,18 +4,17 @@ import contextlib
 import functools
 import hashlib
 import os
-import re
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .._files import CUDA_SRC
-from .options import has_flag, include_dirs
+from .._includes import find_headers
+from .._options import has_flag, include_dirs
 from .source import Unit
 
 MAX_ENTRIES = 2048
 
-_INCLUDE = re.compile(rb'(?:#\s*include\b|__has_include\s*\()\s*(?:["<]([^">\n]+)[">])?')
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -67,27 +66,10 @@ def _own_headers() -> bytes:
 
 def _key(unit: Unit, toolchain: Sequence[str]) -> str | None:
     """None if the unit's includes cannot be told without running the preprocessor."""
-    if has_flag(unit.options, "-include"):
+    headers = find_headers(unit.text, (*unit.include_dirs, *include_dirs(unit.options)))
+    if has_flag(unit.options, "-include") or not headers.is_complete:
         return None
     digest = hashlib.sha256(_own_headers() + repr([*toolchain, unit.text]).encode())
-    pending: list[tuple[bytes, tuple[Path, ...]]] = [(unit.text.encode(), ())]
-    seen: set[Path] = set()
-    folders = (*unit.include_dirs, *include_dirs(unit.options))
-    while pending:
-        text, beside = pending.pop()
-        for name in _INCLUDE.findall(text):
-            if not name:
-                return None
-            # Every file that could be meant counts, under any #if. A root stands for no folder.
-            for folder in (*beside, *folders, Path("/")):
-                path = (folder / os.fsdecode(name)).resolve()
-                if path in seen or not path.is_file():
-                    continue
-                seen.add(path)
-                try:
-                    contents = path.read_bytes()
-                except OSError:
-                    return None
-                digest.update(os.fsencode(path) + hashlib.sha256(contents).digest())
-                pending.append((contents, (path.parent,)))
+    for path, contents in headers.contents.items():
+        digest.update(os.fsencode(path) + hashlib.sha256(contents).digest())
     return digest.hexdigest()

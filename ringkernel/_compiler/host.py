@@ -12,9 +12,9 @@ from pathlib import Path
 from .._code import Binary, Code
 from .._errors import BackendUnavailableError, LaunchError
 from .._files import CUDA_SRC
+from .._options import include_dirs, meaningful
 from .cache import cached
 from .diagnostics import explain
-from .options import include_dirs, meaningful
 from .source import Unit, unit_of
 
 _FLAGS = (

@@ -11,9 +11,9 @@ from typing import Any
 from .._code import Source, read_code, several
 from .._errors import BackendUnavailableError, CompileError
 from .._files import CUDA_SRC
+from .._options import has_flag
 from .cache import cached
 from .diagnostics import explain
-from .options import has_flag
 from .source import Unit
 
 OLDEST = (12, 0)
