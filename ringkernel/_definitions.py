@@ -188,6 +188,9 @@ class Handler:
     def _dtypes(self) -> list[DType | None]:
         return [self._request, self._reply]
 
+    def _bodies(self) -> list[Code]:
+        return [self._body]
+
     def _encoder(self, life: Any, what: str) -> Callable[[Any, float | None], Any] | None:
         """For the library's own: takes the place of `lend` in _codec.py."""
         return None
@@ -335,6 +338,16 @@ class Actor:
         """The names of all fields, emits and outlets."""
         fields = {name for part in self._parts() for name in part.names or ()}
         return fields | self.emits.keys() | self.sends.keys()
+
+    def _pieces(self) -> list[Code]:
+        """Its preamble and bodies, in the order that they are compiled."""
+        bodies = [body for _, handler in self._handlers for body in handler._bodies()]
+        return [*self._preamble, *bodies, *filter(None, (self._resume, self._suspend))]
+
+    def _folders(self) -> tuple[Path, ...]:
+        """Where its includes are looked for, besides what its options say."""
+        beside = [code.path.parent for code in self._pieces() if code.path]
+        return tuple(dict.fromkeys([*beside, *self._include_dirs]))
 
     def _common_text(self) -> str:
         """The code and the macros that every body can use, for searching."""

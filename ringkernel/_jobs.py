@@ -115,6 +115,9 @@ class Job(Handler):
     def _dtypes(self) -> list[DType | None]:
         return [*super()._dtypes(), self._totals_type()]
 
+    def _bodies(self) -> list[Code]:
+        return [phase._body for _, phase in self._phases]
+
     def __repr__(self) -> str:
         return f"<Job with phases {[name for name, _ in self._phases]}>"
 

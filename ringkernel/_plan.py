@@ -85,14 +85,12 @@ class Plan:
     @functools.cached_property
     def _headers_give_way(self) -> bool:
         actor = self.actor
-        pieces = [*actor._preamble, *(handler._body for handler in actor.handlers.values())]
-        forced = [value for flag, value in meaningful(actor._options) if flag == "-include"]
-        text = "\n".join([code.text for code in pieces] + [f'#include "{each}"' for each in forced])
-        folders = [code.path.parent for code in pieces if code.path]
-        folders += [*actor._include_dirs, *include_dirs(actor._options)]
+        texts = [code.text for code in actor._pieces()]
+        texts += [f'#include "{v}"' for flag, v in meaningful(actor._options) if flag == "-include"]
+        folders = (*actor._folders(), *include_dirs(actor._options))
         return any(
             b"give_way" in contents and not path.is_relative_to(CUDA_SRC)
-            for path, contents in find_headers(text, folders).contents.items()
+            for path, contents in find_headers("\n".join(texts), folders).contents.items()
         )
 
     @property

@@ -66,8 +66,10 @@ def _own_headers() -> bytes:
 
 def _key(unit: Unit, toolchain: Sequence[str]) -> str | None:
     """None if the unit's includes cannot be told without running the preprocessor."""
+    if has_flag(unit.options, "-include"):
+        return None
     headers = find_headers(unit.text, (*unit.include_dirs, *include_dirs(unit.options)))
-    if has_flag(unit.options, "-include") or not headers.is_complete:
+    if not headers.is_complete:
         return None
     digest = hashlib.sha256(_own_headers() + repr([*toolchain, unit.text]).encode())
     for path, contents in headers.contents.items():

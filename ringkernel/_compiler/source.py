@@ -244,6 +244,4 @@ def generate(plan: Plan) -> Unit:
     for hook, body in hooks.items():
         add_function(f"rk_{hook}(RK_SURROUNDINGS, const rk_team& ctx)", hook, body)
 
-    beside = [code.path.parent for code in pieces.values() if code.path]
-    folders = tuple(dict.fromkeys([*beside, *actor._include_dirs]))
-    return Unit("\n".join(lines) + "\n", folders, actor._options, pieces, tuple(sites))
+    return Unit("\n".join(lines) + "\n", actor._folders(), actor._options, pieces, tuple(sites))
