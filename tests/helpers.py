@@ -1,11 +1,14 @@
 """Actors and waits that several test files use. Sharing actors keeps compilations few."""
 
+import contextlib
 import importlib
 import os
+import signal
 import subprocess
 import sys
 import textwrap
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,6 +63,19 @@ def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.002)
+
+
+def state_letter(task):
+    """The scheduler's letter for a process or a thread. One that has gone counts as a zombie."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{task}/stat").read_text().rpartition(") ")[2][0]
+    return "Z"
+
+
+def freeze(pid):
+    """Stops a process. Its threads can go on answering for a while after `kill` has returned."""
+    os.kill(pid, signal.SIGSTOP)
+    eventually(lambda: set(map(state_letter, os.listdir(f"/proc/{pid}/task"))) - {"Z"} == {"T"})
 
 
 def start_python(code, backend=None, **environment):

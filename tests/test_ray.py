@@ -14,7 +14,7 @@ import types
 
 import numpy as np
 import pytest
-from helpers import PATIENCE, amplifier, counter, eventually
+from helpers import PATIENCE, amplifier, counter, eventually, freeze
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from ray_helpers import check_keeps_to_loopback, import_ray, pid_of, two_nodes
@@ -289,7 +289,7 @@ class TestMessages:
         spread, accept = kernel._spread, kernel._spread.accept
         # As if the queue had been full for most of the call's time.
         monkeypatch.setattr(spread, "accept", lambda *given: (time.sleep(0.9), accept(*given)))
-        os.kill(pid := pid_of(kernel, 0), signal.SIGSTOP)
+        freeze(pid := pid_of(kernel, 0))
         try:
             began = time.monotonic()
             with pytest.raises(rk.KernelTimeoutError) as caught:
@@ -426,7 +426,7 @@ class TestRecovery:
     def test_a_worker_that_goes_silent_is_replaced(self, nodes):
         with Runtime("cpu", workers=1, stall_timeout=1) as runtime:
             kernel = runtime.launch(counter)
-            os.kill(pid := pid_of(kernel, 0), signal.SIGSTOP)
+            freeze(pid := pid_of(kernel, 0))
             try:
                 with pytest.raises(rk.DeviceFaultError, match="silent"):
                     kernel.call("add", 1)

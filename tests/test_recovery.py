@@ -5,11 +5,20 @@ import os
 import signal
 import threading
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import PATIENCE, counter, eventually, finish, run_python, shared_array, start_python
+from helpers import (
+    PATIENCE,
+    counter,
+    eventually,
+    finish,
+    freeze,
+    run_python,
+    shared_array,
+    start_python,
+    state_letter,
+)
 from test_checkpoints import TABLE, archive
 from test_nn import assert_close, mlp, mlp_weights, run_mlp
 from test_profile import FILL, spinner
@@ -50,9 +59,7 @@ def kill(runtime, kernel):
 
 
 def is_running(pid):
-    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    return False
+    return state_letter(pid) != "Z"
 
 
 def test_all_that_a_runtime_does_works_through_a_child(isolate, mode):
@@ -144,7 +151,7 @@ def test_a_handler_that_never_returns_is_ended(isolate):
 
 def test_a_child_that_has_stopped_is_replaced(isolate):
     runtime = isolate(stall_timeout=0.5)
-    os.kill(stopped := child_of(runtime), signal.SIGSTOP)
+    freeze(stopped := child_of(runtime))
     with pytest.raises(rk.DeviceFaultError, match="stalled"):
         runtime.zeros(1)
     assert (runtime.zeros(1).read(), is_running(stopped)) == (0, False)

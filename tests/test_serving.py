@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import ROOT
-from helpers import PATIENCE, counter, eventually, finish, start_python
+from helpers import PATIENCE, counter, eventually, finish, freeze, start_python
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_recovery import is_running, kill
@@ -116,11 +116,11 @@ def test_a_client_that_is_killed_or_stops_reading_harms_no_other(runtime, path):
     """
     kernel = runtime.launch(service, capacity=8, threads=32)
     with kernel.serve(path) as server, rk.connect(path) as client:
-        for stop in (signal.SIGKILL, signal.SIGSTOP):
+        for stop in (lambda pid: os.kill(pid, signal.SIGKILL), freeze):
             (process := start_python(code)).stdout.readline()
             goal = kernel.status().handled + 50
             eventually(lambda goal=goal: kernel.status().handled > goal)
-            process.send_signal(stop)
+            stop(process.pid)
             assert client.map("add", [1, -1] * 50, timeout=PATIENCE).tolist() == [1, 0] * 50
             process.kill()
             finish(process, -signal.SIGKILL)
