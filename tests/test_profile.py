@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ringkernel as rk
-from ringkernel._profile.clocks import Bounds, Clock, Fix
+from ringkernel._profile.clocks import Bounds, Clock, Fix, probe
 
 # Each handler spins for as many nanoseconds as it is told. `spin` says how long that really was.
 SPIN = """
@@ -91,6 +91,29 @@ def test_the_clocks_are_tied_whatever_their_drift(drift, wander, has_probes):
     bounds = Bounds(began, began - (sent + 2000), began - sent)
     clock = Clock(ends * has_probes, bounds, 0)
     assert np.abs(clock.on_host(began) - (sent + 1000)).max() <= clock.error <= 1000
+
+
+@given(
+    st.lists(st.tuples(*[st.integers(0, 5_000) | st.integers(0, 10**7)] * 3), min_size=1),
+    st.tuples(*[st.integers(-(10**7), 10**7)] * 2),
+)
+def test_poor_probes_neither_reorder_nor_stretch_what_happened(waits, mistakes):
+    ahead = 1_700_000_000 * 10**9
+    sent, began, collected = 1 + np.cumsum(waits).reshape(-1, 3).T
+    ends = zip([0, int(collected[-1]) + 1], mistakes, strict=True)
+    fixes = [Fix(ahead + at, ahead + mistake, abs(mistake)) for at, mistake in ends]
+    at = ahead + began
+    placed = Clock(fixes, Bounds(at, at - collected, at - sent), 0).on_host(at)
+    assert ((sent <= placed) & (placed <= collected)).all()
+    np.testing.assert_allclose(np.diff(placed), np.diff(began), rtol=1e-3, atol=1)
+
+
+def test_a_clock_that_is_being_slewed_is_followed():
+    sent = np.arange(0, 10**9, 10**6)
+    at = (sent + 1000) * 21 // 20
+    fixes = [Fix(0, 0, 900), Fix(10**9 * 21 // 20, 10**9 // 20, 900)]
+    clock = Clock(fixes, Bounds(at, at - (sent + 2000), at - sent), 0)
+    assert np.abs(clock.on_host(at) - (sent + 1000)).max() <= clock.error
 
 
 def test_hops_leases_and_parking_are_recorded(runtime):
@@ -199,7 +222,17 @@ def test_buffers_are_bounded_and_what_was_dropped_is_counted(runtime):
     assert kernel.call("add", 0) == 25
 
 
-def test_the_trace_has_nested_slices_and_arrows_from_request_to_reply(runtime, tmp_path):
+@pytest.mark.parametrize("mistake", [0, 5_000_000, -5_000_000])
+def test_the_trace_has_nested_slices_and_arrows_from_request_to_reply(
+    runtime, tmp_path, monkeypatch, mistake
+):
+    mistakes = iter([mistake, -mistake])
+
+    def delayed_probe(pool):  # As on a busy machine, where one leg of every ping is held up.
+        by = next(mistakes)
+        return [Fix(at, offset + by, error + abs(by)) for at, offset, error in probe(pool)]
+
+    monkeypatch.setattr("ringkernel._profile.clocks.probe", delayed_probe)
     first, second = (runtime.launch(spinner, name=name, lease=0.001) for name in "ab")
     runtime.connect(first, "out", second, "spin")
     with runtime.profile() as profile, profile.span("all"):
@@ -234,6 +267,19 @@ def test_the_trace_has_nested_slices_and_arrows_from_request_to_reply(runtime, t
     assert arrows.count(("a", "pass_on", "ring of a", "pass_on reply")) == 5
     assert arrows.count(("a", "steps", "ring of a", "steps reply")) == 1
     assert {"resident", "all", "device to host"} <= {each["name"] for each in slices}
+
+
+@pytest.mark.parametrize("shift", [-(10**9), 10**9])
+def test_no_arrow_points_backwards_however_wrong_the_clock(runtime, tmp_path, monkeypatch, shift):
+    on_host = Clock.on_host
+    monkeypatch.setattr(Clock, "on_host", lambda clock, times: on_host(clock, times) + shift)
+    kernel = runtime.launch(counter)
+    with runtime.profile() as profile:
+        kernel.call("add", 1)
+    profile.export(path := tmp_path / "trace.json")
+    ends = [e for e in json.loads(path.read_text())["traceEvents"] if e["ph"] in "sf"]
+    assert [end["name"] for end in ends] == ["request"] * 2 + ["reply"] * 2
+    assert (np.diff([end["ts"] for end in ends]) >= 0).all()
 
 
 def test_misuse_is_refused_and_an_error_in_the_block_ends_the_recording(runtime):

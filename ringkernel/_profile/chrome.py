@@ -73,20 +73,25 @@ def _messages(timeline: Timeline, tracks: _Tracks) -> Iterator[Event]:
     for row, (kernel, handler, sender, sequence, *_, sent, _, _, _, total) in enumerate(messages):
         if math.isnan(sent):
             continue
+        # What is left of the clocks' error must not turn an arrow round, so its mark gives way.
+        began = first[row]["ts"] / 1e6 if row in first else math.inf
         if sender != HOST:
             during = timeline.sent_during[row]
             if sources := [track for since, track in stays.get(sender, ()) if since <= during]:
-                tail = sources[-1] | {"ts": _micro(during)}
+                tail = sources[-1] | {"ts": _micro(min(during, began))}
                 yield from _arrow(next(numbers), "hop", tail, first[row])
             continue
         track = tracks.get(HOST, f"ring of {kernel}")
-        yield (request := _slice(track, "request", handler, sent, 0, sequence=sequence))
+        request = _slice(track, "request", handler, min(sent, began), 0, sequence=sequence)
+        yield request
         if row in first:
             yield from _arrow(next(numbers), "request", request, first[row])
         if not math.isnan(total):
             facts = {"sequence": sequence, "round trip in µs": _micro(total)}
-            yield (reply := _slice(track, "reply", f"{handler} reply", sent + total, 0, **facts))
-            yield from _arrow(next(numbers), "reply", last.get(row, request), reply)
+            tail = last.get(row, request)
+            collected = max(sent + total, tail["ts"] / 1e6)
+            yield (reply := _slice(track, "reply", f"{handler} reply", collected, 0, **facts))
+            yield from _arrow(next(numbers), "reply", tail, reply)
 
 
 def _leases(timeline: Timeline, end: float, tracks: _Tracks) -> Iterator[Event]:

@@ -2,7 +2,8 @@
 
 An event on the device that lies between two on the host bounds the offset between the clocks. A
 probe makes such a bound at each end of a profile. The clocks drift apart by microseconds a second,
-and not evenly, so in between the messages themselves correct the line.
+and not evenly, so in between the messages themselves correct the line. On a busy machine a probe
+can be milliseconds out, so the result is held within every message's bounds and to a gentle slope.
 """
 
 import contextlib
@@ -24,6 +25,7 @@ _PROBE = Unit('#include "clock_probe.cu"\n', (), (), {})
 _PINGS, _ANSWER = 200, 16
 _PATIENCE_NS, _PINGING_NS = 250_000_000, 10_000_000
 _WINDOW_NS = 20_000_000
+_DRIFT = 1e-3  # The most that is believed without proof. NTP's own limit is half of it.
 
 
 class Fix(NamedTuple):
@@ -72,6 +74,34 @@ class Bounds(NamedTuple):
     most: Array
 
 
+def _floor(at: Array, least: Array, slope: float) -> Array:
+    """The lowest curve that is nowhere under `least` or steeper than `slope`. `at` is sorted."""
+    rise = slope * at
+    from_before = np.maximum.accumulate(least + rise) - rise
+    from_after = np.maximum.accumulate((least - rise)[::-1])[::-1] + rise
+    return np.asarray(np.maximum(from_before, from_after))
+
+
+def _ceiling(at: Array, most: Array, slope: float) -> Array:
+    return -_floor(at, -most, slope)
+
+
+def _held(points: dict[int, float], bounds: Bounds, slope: float) -> tuple[Array, Array]:
+    """The curve through `points`, changed only if it leaves its bounds or is too steep."""
+    knots, estimates = np.array(sorted(points.items())).T
+    free = np.full(len(knots), np.inf)
+    table = np.concatenate([np.array(bounds, "f8"), [knots, -free, free]], axis=1)
+    at, least, most = table[:, np.argsort(table[0])]
+    least, most = _floor(at, least, slope), _ceiling(at, most, slope)
+    curve = np.asarray(np.clip(np.interp(at, knots, estimates), least, most))
+    return at, (_floor(at, curve, slope) + _ceiling(at, curve, slope)) / 2
+
+
+def _proven_drift(first: Fix, last: Fix) -> float:
+    change = abs(last.offset - first.offset) - first.error - last.error
+    return change / max(last.at - first.at, 1)
+
+
 class Clock:
     """One device's. `error` is in nanoseconds, and infinite if nothing ties it to the host's."""
 
@@ -89,14 +119,16 @@ class Clock:
         order = np.argsort(at)
         at, least, most = at[order] - origin.at, least[order], most[order]
         line = np.interp(at, list(points), list(points.values()))
-        least, most = least - origin.offset - line, most - origin.offset - line
+        bounds = Bounds(at, least - origin.offset, most - origin.offset)
+        least, most = bounds.least - line, bounds.most - line
         starts = np.flatnonzero(np.diff(at // _WINDOW_NS, prepend=-(2**62)))
         for first, end in zip(starts, [*starts[1:], len(at)], strict=False):
             low, high, middle = least[first:end].max(), most[first:end].min(), (first + end) // 2
             is_tight = high - low <= 4 * self.error
             change = (low + high) / 2 if is_tight else min(max(0, low), high)
             points[int(at[middle])] = line[middle] + change
-        self._at, self._offsets = np.array(sorted(points.items())).T
+        slope = max(_DRIFT, 2 * _proven_drift(origin, fixes[-1]))
+        self._at, self._offsets = _held(points, bounds, slope)
 
     def on_host(self, times: Array) -> Array:
         drift = np.interp(times - self._origin.at, self._at, self._offsets)

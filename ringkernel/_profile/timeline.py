@@ -38,7 +38,10 @@ RUN = np.dtype([("message", "i8"), ("device", "i4"), ("began", "f8"), ("seconds"
 _HANDLED, _FAILED, _GAVE_WAY, _SENT, _LEASE, _PARKED = (
     WIRE[f"Event.k{kind}"] for kind in ("Handled", "Failed", "GaveWay", "Sent", "Lease", "Parked")
 )
-_PLACED = np.dtype([*((name, EVENT[name]) for name in EVENT.names or ()), *RUN.descr[1:]])
+# `seconds` is by the device's clock and `length` by the host's, so that slices do not overlap.
+_PLACED = np.dtype(
+    [*((name, EVENT[name]) for name in EVENT.names or ()), *RUN.descr[1:], ("length", "f8")]
+)
 
 
 class Timeline(NamedTuple):
@@ -63,7 +66,7 @@ def _joined(arrays: list[Array], dtype: Any) -> Array:
 
 
 def _bounds(tap: Tap, stay: Stay) -> Array:
-    events = _of_kind(stay.events, _HANDLED, _FAILED)
+    events = _of_kind(stay.events, _HANDLED, _FAILED, _GAVE_WAY)
     rows = events["sequence"] - tap.first
     known = (events["lane"] == 0) & (rows >= 0) & (rows < len(tap.passages))
     events, passages = events[known], tap.passages[rows[known]]
@@ -93,7 +96,8 @@ def _placed(stay: Stay, clock: Clock, start: int) -> Array:
     for name in EVENT.names or ():
         events[name] = stay.events[name]
     events["device"] = stay.pool.device
-    events["began"] = (clock.on_host(events["begin"]) - start) / 1e9
+    began, ended = clock.on_host(events["begin"]), clock.on_host(events["end"])
+    events["began"], events["length"] = (began - start) / 1e9, (ended - began) / 1e9
     events["seconds"] = (events["end"] - events["begin"]) / 1e9
     return events
 
@@ -126,8 +130,7 @@ def build(taps: list[Tap], fixes: dict[Backend, list[Fix]], start: int) -> Timel
 def _leases(tap: Tap, events: Array) -> Array:
     leases = np.zeros(len(events), LEASE)
     leases["kernel"], leases["parked"] = tap.name, events["kind"] == _PARKED
-    for name in ("device", "began", "seconds"):
-        leases[name] = events[name]
+    leases[["device", "began", "seconds"]] = events[["device", "began", "length"]]
     return leases
 
 
@@ -159,7 +162,7 @@ def _messages(
     places = np.searchsorted(send_keys, keys[found])
     messages["sender"][found] = senders[places]
     sent[found] = sends["began"][places] + sends["seconds"][places]
-    during[found] = sent[found] - sends["seconds"][places] / 2
+    during[found] = sends["began"][places] + sends["length"][places] / 2
 
     np.fmin.at(began, rows, events["began"])
     is_last = events["kind"] != _GAVE_WAY
@@ -173,8 +176,7 @@ def _messages(
 
     runs = np.zeros(len(events), RUN)
     runs["message"] = rows
-    for name in ("device", "began", "seconds"):
-        runs[name] = events[name]
+    runs[["device", "began", "seconds"]] = events[["device", "began", "length"]]
     return messages, runs, during
 
 
