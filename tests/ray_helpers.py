@@ -14,6 +14,8 @@ import pytest
 # Ray reads these when it is imported. With a token here it writes none to the user's home.
 os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(16))
 os.environ.pop("RAY_ADDRESS", None)
+# Ray lowers its workers' priority, and other tests that run at the same time then starve them.
+os.environ.setdefault("RAY_worker_niceness", "0")
 
 
 def import_ray():
