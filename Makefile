@@ -5,8 +5,15 @@ CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),cu12,cu13
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed-$(CUDA)
-NATIVE := $(shell find ringkernel/_native_src -type f) cuda_src/ringkernel/wire.h cuda_src/ringkernel/lanes.h cuda_src/ringkernel/trace.h cuda_src/cpu/abi.h
-ON_DEVICE := $(patsubst %,tests/test_%.py,messages device_code state ptx grid giving_way jobs stencil map instances routes nn ops ops_matrices blas python_handlers debugging checkpoints devices)
+NATIVE := $(shell find ringkernel/_native_src cuda_src/ringkernel/wire -type f) cuda_src/cpu/abi.h cuda_src/ops/steps.h
+# More workers than this only take turns on a GPU.
+PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=14 --dist=worksteal
+in = $(patsubst %,tests/$(1)/test_%.py,$(2))
+QUICK := tests/definitions $(call in,kernel,messages futures lifecycle state instances threads checkpoints) \
+	$(call in,handlers,device_code) $(call in,lowering,python_handlers) $(call in,runtime,runtime) $(call in,project,api)
+ON_DEVICE := tests/handlers $(call in,kernel,messages state map instances checkpoints) $(call in,runtime,routes devices) \
+	$(call in,ops,ops ops_matrices blas) $(call in,nn,nn) $(call in,device,ptx) $(call in,lowering,python_handlers) \
+	$(call in,compiler,debugging)
 # In these, warps reach one barrier from two places on purpose. synccheck reports that.
 SPLIT_BARRIERS := return_early or skip_a_barrier
 # These kill a process, which is slow under the sanitizer, and run no other device code.
@@ -14,13 +21,17 @@ RESTARTS := a_restart
 PEERS := cupy-cuda$(CUDA:cu%=%)x 'jax[cuda$(CUDA:cu%=%)]'
 SANITIZER := compute-sanitizer --error-exitcode 1 --show-backtrace device
 
-.PHONY: demo test bench lint sanitize compute-sanitizer
+.PHONY: demo test quick bench lint sanitize sanitize-thread sanitize-address compute-sanitizer
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/digits.py
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest $(TESTS)
+	$(PYTEST) $(TESTS)
+
+# The definitions, the messages and a kernel's life, on the CPU backend.
+quick: $(INSTALLED)
+	$(PYTEST) --quiet -m 'not gpu' $(QUICK)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -34,9 +45,9 @@ bench: $(INSTALLED)
 	$(BIN)/python -m bench all
 
 # The extension and the CPU backend under ThreadSanitizer and AddressSanitizer.
-sanitize: $(INSTALLED)
-	.ci/sanitize $(BIN)/python thread
-	.ci/sanitize $(BIN)/python address
+sanitize: sanitize-thread sanitize-address
+sanitize-thread sanitize-address: $(INSTALLED)
+	.ci/sanitize $(BIN)/python $(@:sanitize-%=%)
 
 # Needs a GPU and the CUDA toolkit.
 compute-sanitizer: $(INSTALLED)

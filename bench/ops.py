@@ -112,7 +112,7 @@ def sweep(runtime: rk.Runtime, workers: dict[str, rk.Kernel], name: str, scale: 
 
 
 def small(runtime: rk.Runtime, scale: float) -> dict[str, Any]:
-    blocks = {"1 block": 1, "the grid": runtime._backend.room.grid_blocks}
+    blocks = {"1 block": 1, "the grid": runtime._backend.limits.grid_blocks}
     workers = {
         k: runtime.launch(rk.ops.Worker(), blocks=n, active=False) for k, n in blocks.items()
     }

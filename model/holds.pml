@@ -11,8 +11,8 @@
  * Checked. The properties named above `check`.
  *
  * Left out. Parking, `entered` and the store buffers of the host, which are in residency.pml: here
- * a kernel with no messages stays until it is evicted. What a half-done message keeps on the shelf,
- * relays, further holders, termination and time.
+ * a kernel with no messages stays until it is evicted. What a half-done message keeps in the saved scratch,
+ * one launch a phase, further holders, termination and time.
  *
  * Switches that must each break it:
  *   NO_UNFINISHED_CHECK  Residency::still is Residency::gone
@@ -38,7 +38,7 @@ byte evict, left, unfinished, stored_unfinished;
 byte launched = 1, started, holds, urgent_holds;
 bool finish_only; /* Of the latest launch. */
 
-bool half_done; /* Ledger::unfinished */
+bool half_done; /* ResumeState::unfinished */
 byte messages = MESSAGES, leases = LEASES;
 bool visit_planned = true;
 bool is_still, is_paused; /* A holder's wait is over, and it has not let go yet. */

@@ -18,7 +18,7 @@
  * Checked. The properties named above `check`, and that nobody waits for ever.
  *
  * Left out. Slots and cells, which are in ring.pml: here a request or a reply is one store. A full
- * ring, bays, emits, driver errors, copies, further blocks, a second sender or owner, and the
+ * ring, reply buffers, emits, driver errors, copies, further blocks, a second sender or owner, and the
  * timeout of a drain. Time: a visit that the keeper has planned happens, but at any moment.
  *
  * Switches that must each break it:

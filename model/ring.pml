@@ -8,7 +8,7 @@
  * Checked. Requests and replies arrive once, in order, whole and fresh; no slot is used by two
  * messages at a time; neither side waits for ever.
  *
- * Left out. Arenas, bays, emits, failures and tickets. Host threads, which Ring's mutex makes one.
+ * Left out. Arenas, reply buffers, emits, failures and tickets. Host threads, which Ring's mutex makes one.
  * Launching, parking and ending, which are in residency.pml: here the kernel never leaves, and the
  * next generation would carry on from the same Position.
  *

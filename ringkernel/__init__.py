@@ -6,14 +6,9 @@ import typing as _typing
 # In a checkout this folder hides the installed package, which has the compiled extension.
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
-from . import blas, nn, ops
-from ._backends.cuda_driver import cuda_device_count, is_cuda_available
-from ._buffers import Buffer, MemoryUsage
-from ._builtins import RING_KERNEL_PTX_TEMPLATE
+from . import _pickles, blas, nn, ops
 from ._compiler.nvrtc import compile_ptx
-from ._definitions import Actor, Handler
-from ._endpoint import Instance
-from ._errors import (
+from ._core.errors import (
     BackendUnavailableError,
     CheckpointError,
     CompileError,
@@ -26,17 +21,24 @@ from ._errors import (
     QueueFullError,
     RingKernelError,
 )
-from ._jobs import Job, Phase
-from ._kernel import Kernel
-from ._lanes import DeadLetter
-from ._launch_config import LaunchConfig
-from ._lifecycle import Status
-from ._modules import Module
-from ._profile import Profile, Timer
-from ._runtime import Runtime
-from ._serving import Client, Server, connect
-from ._stencil import Stencil
-from ._types import Tensor, Vector
+from ._core.types import Tensor, Vector
+from ._definitions.actor import Actor
+from ._definitions.builtins import RING_KERNEL_PTX_TEMPLATE
+from ._definitions.handler import Handler
+from ._definitions.job import Job, Phase
+from ._definitions.launch_config import LaunchConfig
+from ._definitions.stencil import Stencil
+from ._device.buffers import Buffer, MemoryUsage
+from ._device.cuda.driver import cuda_device_count, is_cuda_available
+from ._device.modules import Module
+from ._kernel.kernel import Instance, Kernel
+from ._kernel.serving import Client, Server, connect
+from ._kernel.status import Status
+from ._runtime.links import DeadLetter
+from ._runtime.profile import Profile, Timer
+from ._runtime.runtime import Runtime
+
+_pickles.pin_names()
 
 __version__ = "0.1.0"
 

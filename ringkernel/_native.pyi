@@ -4,8 +4,17 @@ from collections.abc import Callable, Sequence
 from mmap import mmap
 from typing import Any, final
 
-# Constants, sizes and offsets from cuda_src/ringkernel/wire.h.
+import numpy as np
+
+# From the headers that the host shares with device code: constants and offsets, and whole structs.
 WIRE: dict[str, int]
+LAYOUTS: dict[str, np.dtype[Any]]
+
+def flash_workspace(row_bytes: int, is_backward: bool, /) -> tuple[int, int]:
+    """The least that will do, and the most that is of use."""
+
+def gemm_workspace(side: int, /) -> tuple[int, int]:
+    """Likewise."""
 
 def lay_out(
     *,
@@ -13,9 +22,10 @@ def lay_out(
     stamp_bits: int,
     inline_request_bytes: int,
     inline_reply_bytes: int,
-    trailer_words: int,
+    has_instances: bool,
+    has_clock: bool,
     request_arena_bytes: int,
-    bay_count: int,
+    reply_buffer_count: int,
     largest_reply_bytes: int,
     emit_capacity: int,
     largest_emit_bytes: int,
@@ -98,7 +108,7 @@ class Channel:
     finished: int
     spent: int  # The finished messages whose arrays no device can still be using.
     # What must stay alive until so many messages have been handled, in order.
-    loans: list[tuple[int, object]]
+    borrowed: list[tuple[int, object]]
 
     def activate(self, warm: bool, /) -> None:
         """With `warm`, launch a parked kernel even if it has no messages."""
@@ -124,14 +134,20 @@ class Channel:
         """For a held kernel whose stream is quiet."""
 
     def relocate(
-        self, region: int, ledger: int, state: int, request_staging: int, reply_staging: int, /
+        self,
+        region: int,
+        resume_state: int,
+        state: int,
+        request_staging: int,
+        reply_staging: int,
+        /,
     ) -> None:
         """Likewise. These are the device's addresses."""
 
-    def lend_from(self, pool: object, device: tuple[int, int], /) -> None:
+    def borrow_from(self, pool: object, device: tuple[int, int], /) -> None:
         """Where a request's arrays must be. One that has been checked already is checked again."""
 
-    def bar_loans(self, barred: bool, /) -> int:
+    def bar_borrowing(self, barred: bool, /) -> int:
         """Requests with arrays find no room. Returns the count of messages up to the last one."""
 
     def supervise(self) -> None:
@@ -154,7 +170,7 @@ class Channel:
         """For each handler, the functions to run before and after a `call`."""
 
     def connect(self, feeds: list[tuple[int, Channel, object]], sends: bool, /) -> None:
-        """A feed is the address of a lane's tally, its sender, and the tally's owner."""
+        """A feed is the address of a link's tally, its sender, and the tally's owner."""
 
     def wake_soon(self) -> None: ...
     def is_quiet(self) -> bool:
@@ -176,7 +192,7 @@ class Channel:
         """Queued, handled, failed, dropped and launches."""
 
 @final
-class Switchboard:
+class Forwarder:
     """Passes messages between clients' rings and a channel."""
 
     def __new__(
@@ -187,7 +203,7 @@ class Switchboard:
         handlers: list[tuple[int, int]],
         idle_ns: int,
         /,
-    ) -> Switchboard:
+    ) -> Forwarder:
         """`handlers` has, by a client's tag, the kernel's tag and its largest request's size."""
 
     def run(self) -> None:
@@ -231,7 +247,7 @@ class Port:
         self,
         channel: Channel,
         indices: dict[str, int],
-        routes: list[tuple[Any, Any, Any, int]],
+        codecs: list[tuple[Any, Any, Any, int]],
         emits: list[Any],
         future_type: type[Ticket],
         instance_type: type[Port],

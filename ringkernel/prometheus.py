@@ -4,8 +4,8 @@ import typing as _typing
 import weakref as _weakref
 from collections.abc import Iterator as _Iterator
 
-from ._lifecycle import State as _State
-from ._runtime import Runtime as _Runtime
+from ._kernel.status import State as _State
+from ._runtime.runtime import Runtime as _Runtime
 
 try:
     from prometheus_client import core as _core

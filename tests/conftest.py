@@ -1,19 +1,20 @@
 import functools
 import os
 import sys
-from pathlib import Path
 
 import pytest
+from helpers import ROOT
 from hypothesis import HealthCheck, settings
 
 import ringkernel as rk
-from ringkernel._backends.base import Backend
+from ringkernel._device.backend import Backend
 
 # Subprocesses get the same helpers, and keep compiled code out of the user's own cache.
-ROOT = Path(__file__).resolve().parent.parent
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT / "tests"), *filter(None, sys.path[1:])])
 os.environ.setdefault("RINGKERNEL_CACHE_DIR", str(ROOT / "build" / "test-cache"))
 os.environ.pop("RINGKERNEL_BACKEND", None)
+# Or else each of the suite's many processes would compile the package afresh.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile(
     "ringkernel",
@@ -42,7 +43,7 @@ def _relaunch_after_allocating(request, monkeypatch):
 
     def allocate_and_relaunch(self, *arguments, **options):
         resource = allocate(self, *arguments, **options)
-        with self.tenants.paused(None):
+        with self.residents.paused(None):
             return resource
 
     monkeypatch.setattr(Backend, "allocate", allocate_and_relaunch)

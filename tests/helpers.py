@@ -1,7 +1,10 @@
-"""Actors and waits that several test files use. Sharing actors keeps compilations few."""
+"""Waits, processes and arrays that several test files use."""
 
 import contextlib
 import importlib
+import itertools
+import linecache
+import math
 import os
 import signal
 import subprocess
@@ -13,49 +16,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import ringkernel as rk
-
 PATIENCE = 30  # Only ever reached by a test that is failing.
-
-amplifier = rk.Actor(
-    state=[("gain", "f4"), ("calls", "u8")],
-    handlers={
-        "scale": rk.Handler(
-            request=("f4", 16),
-            reply=("f4", 16),
-            scope="block",
-            body="""
-                for (int i : ctx.range(16)) reply[i] = state.gain * request[i];
-                if (ctx.leader()) state.calls += 1;
-            """,
-        ),
-    },
-)
-
-counter = rk.Actor(
-    state=[("total", "i8")],
-    emits={"tick": "i8"},
-    handlers={
-        "add": rk.Handler("reply = state.total += request;", request="i8", reply="i8"),
-        "fail": rk.Handler(
-            "state.total += 1; reply = 7; ctx.fail(request);", request="i4", reply="i8"
-        ),
-        "tick": rk.Handler(
-            "for (int i = 0; i < request; ++i) reply += emit.tick(state.total++);",
-            request="i4",
-            reply="i4",
-        ),
-        "sleep": rk.Handler(
-            """
-            const auto until = rk::clock_ns() + (unsigned long long)(request * 1e9);
-            while (rk::clock_ns() < until) __nanosleep(1000);
-            """,
-            request="f8",
-        ),
-        "poke": rk.Handler("*(volatile int*)request = 1;", request="u8"),
-        "trap": rk.Handler("__trap();"),
-    },
-)
+ROOT = Path(__file__).resolve().parent.parent
+# Files that earlier releases wrote. They are never made again: every release must open them.
+STORED = ROOT / "tests" / "stored"
 
 
 def eventually(condition):
@@ -81,6 +45,7 @@ def freeze(pid):
 def start_python(code, backend=None, **environment):
     prelude = (
         "import signal, numpy as np, pytest, ringkernel as rk\nfrom helpers import *\n"
+        "from actors import amplifier, counter\n"
         # A job that a shell starts in the background inherits an ignored SIGINT.
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         # From 3.12 Python warns of a fork beside threads, which some tests make on purpose.
@@ -130,3 +95,28 @@ def shared_array(runtime, values):
 
 def to_numpy(array):
     return array if isinstance(array, np.ndarray) else array.cpu().numpy()
+
+
+_cells = itertools.count()
+
+
+def define(text):
+    """As a notebook does it: the source is in no file, and only in linecache."""
+    name, names = f"<cell {next(_cells)}>", {"np": np, "math": math}
+    linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
+    exec(compile(text, name, "exec"), names)
+    return names["body"]
+
+
+def child_of(runtime):
+    return runtime._supervisor.child.pid
+
+
+def kill(runtime, kernel):
+    before = kernel.status().restarts
+    os.kill(child_of(runtime), signal.SIGKILL)
+    eventually(lambda: kernel.status().restarts > before)
+
+
+def is_running(pid):
+    return state_letter(pid) != "Z"

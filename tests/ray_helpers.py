@@ -39,9 +39,11 @@ def two_nodes():
 
     # The paths of Ray's sockets must be short, and pytest's folders are not.
     cluster, folder = Cluster(), tempfile.mkdtemp(prefix="ray")
+    # Ray notes the cluster's address there, where other tests' processes must not find it.
+    (environment := pytest.MonkeyPatch()).setenv("RAY_TMPDIR", folder)
     try:
         prompt = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
-        add_node(include_dashboard=False, temp_dir=folder, _system_config=prompt)
+        add_node(include_dashboard=False, _system_config=prompt)
         add_node()
         with on_loopback():
             ray.init(cluster.address, log_to_driver=False)
@@ -49,6 +51,7 @@ def two_nodes():
     finally:
         ray.shutdown()
         cluster.shutdown()
+        environment.undo()
         shutil.rmtree(folder, ignore_errors=True)
 
 

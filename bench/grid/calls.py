@@ -25,7 +25,7 @@ def calling(handler: str, request: Any, expected: Any) -> Callable[[rk.Kernel, i
 def empty(runtime: rk.Runtime, scale: float) -> dict[str, Any]:
     """An empty call of grid scope"""
     actor = rk.Actor({"nothing": rk.Handler("", scope="grid")})
-    sizes = runtime._backend.room.grid_blocks, runtime._backend.multiprocessors
+    sizes = runtime._backend.limits.grid_blocks, runtime._backend.multiprocessors
     cases = {
         "ringkernel": rehoused(runtime, with_kernel(runtime, actor, calling("nothing", None, None)))
     }

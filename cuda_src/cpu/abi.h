@@ -1,11 +1,11 @@
 // What a kernel compiled for the CPU and the scheduler in the extension know of each other.
 #pragma once
 
-#include "../ringkernel/wire.h"
+#include "../ringkernel/wire/wire.h"
 
 namespace rk::cpu {
 
-// The CPU backend's error numbers. ringkernel/_backends/cpu.py has the words for them.
+// The CPU backend's error numbers. ringkernel/_device/cpu/loader.py has the words for them.
 enum Fault : int {
   kIllegalAddress = 1,
   kTrap,
@@ -37,6 +37,16 @@ class Thread {
 };
 
 using Entry = void (*)(Thread*, const void* parameter);
+
+using Argument = u8[16];
+
+// The parameter of an ordinary launch.
+struct Call {
+  u32 grid[3], block[3];
+  void (*invoke)(void* function, const Argument* arguments);
+  void* function;
+  const Argument* arguments;
+};
 
 constexpr u8 kPoison = 0xCD;
 

@@ -19,15 +19,9 @@
 
 namespace rk::cpu {
 
-// As _Call in ringkernel/_backends/cpu_module.py.
-struct Call {
-  uint3 grid, block;
-  void (*invoke)(void* function, const u8 (*arguments)[16]);
-  void* function;
-  const u8 (*arguments)[16];
-};
-
 inline thread_local const Call* call __attribute__((visibility("hidden")));
+
+inline uint3 extents(const u32 (&axes)[3]) { return {axes[0], axes[1], axes[2]}; }
 
 inline uint3 unravel(u32 index, uint3 shape) {
   return {index % shape.x, index / shape.x % shape.y, index / shape.x / shape.y};
@@ -38,7 +32,7 @@ extern "C" inline __attribute__((used, visibility("default"))) void rk_enter(Thr
                                                                              const Call* given) {
   current = thread;
   call = given;
-  if (thread->index < call->block.x * call->block.y * call->block.z)
+  if (thread->index < call->block[0] * call->block[1] * call->block[2])
     call->invoke(call->function, call->arguments);
 }
 
@@ -50,10 +44,10 @@ struct Signature<void(Parameters...)> {
   static constexpr u32 kSizes[] = {sizeof(Parameters)..., 0};
 
   template <size_t... kIndex>
-  static void invoke(void* function, const u8 (*arguments)[16], std::index_sequence<kIndex...>) {
+  static void invoke(void* function, const Argument* arguments, std::index_sequence<kIndex...>) {
     ((void (*)(Parameters...))function)(*(const Parameters*)arguments[kIndex]...);
   }
-  static void invoke(void* function, const u8 (*arguments)[16]) {
+  static void invoke(void* function, const Argument* arguments) {
     invoke(function, arguments, std::index_sequence_for<Parameters...>());
   }
 };
@@ -61,21 +55,21 @@ struct Signature<void(Parameters...)> {
 }  // namespace rk::cpu
 
 // Tells the host how to call a function. The sizes end with a zero.
-#define RK_DESCRIBE(name)                                                                          \
-  extern "C" __attribute__((visibility("default"))) const rk::u32* rk_sizes() {                    \
-    return rk::cpu::Signature<decltype(name)>::kSizes;                                             \
-  }                                                                                                \
-  extern "C" __attribute__((visibility("default"))) void rk_invoke(void* function,                 \
-                                                                   const rk::u8(*arguments)[16]) { \
-    rk::cpu::Signature<decltype(name)>::invoke(function, arguments);                               \
+#define RK_DESCRIBE(name)                                                       \
+  extern "C" __attribute__((visibility("default"))) const rk::u32* rk_sizes() { \
+    return rk::cpu::Signature<decltype(name)>::kSizes;                          \
+  }                                                                             \
+  extern "C" __attribute__((visibility("default"))) void rk_invoke(             \
+      void* function, const rk::cpu::Argument* arguments) {                     \
+    rk::cpu::Signature<decltype(name)>::invoke(function, arguments);            \
   }
 
 #undef threadIdx
 #undef blockIdx
 #undef blockDim
 #undef gridDim
-#define blockDim (::rk::cpu::call->block)
-#define gridDim (::rk::cpu::call->grid)
+#define blockDim (::rk::cpu::extents(::rk::cpu::call->block))
+#define gridDim (::rk::cpu::extents(::rk::cpu::call->grid))
 #define threadIdx (::rk::cpu::unravel(::rk::cpu::current->index, blockDim))
 #define blockIdx (::rk::cpu::unravel(::rk::cpu::current->block, gridDim))
 

@@ -1,5 +1,5 @@
-// A layer's weights: how they are dealt out to threads, where each thread keeps its own, and their
-// products with a vector in shared memory.
+// A layer's weights: how they are shared out to threads, where each thread keeps its own, and
+// their products with a vector in shared memory.
 #pragma once
 
 #include "../ops/rows.cuh"
@@ -18,46 +18,47 @@ struct Pass {
 };
 
 // A unit is one output of a layer. A block has `kEach` of the `kAll`, or with `kEach == kAll` every
-// block has them all. In a pass, each team of `kLanes` threads works out `kAbreast` units. The
-// weights of the first `kHeld` passes are in registers, and of the next `kCached` in shared memory.
-template <u32 kAll, u32 kEach, u32 kLanes, u32 kAbreast, u32 kHeld, u32 kCached>
-struct Deal {
+// block has them all. In a pass, each team of `kLanes` threads works out `kRowsPerTeam` units. The
+// weights of the first `kInRegisters` passes are in registers, and of the next `kCached` in shared
+// memory.
+template <u32 kAll, u32 kEach, u32 kLanes, u32 kRowsPerTeam, u32 kInRegisters, u32 kCached>
+struct Tiling {
   static constexpr u32 kThreads = rk_shape::kThreads;
-  static constexpr u32 kUnits = kAll, kOwn = kEach, kWidth = kLanes, kTogether = kAbreast;
+  static constexpr u32 kUnits = kAll, kOwn = kEach, kWidth = kLanes, kTogether = kRowsPerTeam;
   static constexpr bool kIsSpread = kEach < kAll;
-  static constexpr u32 kInPass = kThreads / kLanes * kAbreast;
+  static constexpr u32 kInPass = kThreads / kLanes * kRowsPerTeam;
   static constexpr u32 kPasses = (kEach + kInPass - 1) / kInPass;
-  static constexpr u32 kHeldPasses = kHeld, kChipPasses = kHeld + kCached;
-  static_assert(kAbreast <= kLanes && kChipPasses <= kPasses);
+  static constexpr u32 kRegisterPasses = kInRegisters, kChipPasses = kInRegisters + kCached;
+  static_assert(kRowsPerTeam <= kLanes && kChipPasses <= kPasses);
 
   static RK_DEVICE u32 lane() { return threadIdx.x % kLanes; }
   static RK_DEVICE u32 own(u32 pass, u32 k) {
-    return pass * kInPass + threadIdx.x / kLanes * kAbreast + k;
+    return pass * kInPass + threadIdx.x / kLanes * kRowsPerTeam + k;
   }
   static RK_DEVICE u32 unit(u32 pass, u32 k) {
     return (kIsSpread ? blockIdx.x * kEach : 0) + own(pass, k);
   }
   static RK_DEVICE bool warp_has_units(u32 pass) {
     return kEach % kInPass == 0 ||
-           pass * kInPass + threadIdx.x / kWarp * (kWarp / kLanes * kAbreast) < kEach;
+           pass * kInPass + threadIdx.x / kWarp * (kWarp / kLanes * kRowsPerTeam) < kEach;
   }
 
   // An index into registers has to be a constant, so those passes are unrolled.
   template <u32 kEnd = kPasses, class Visit>
   static RK_DEVICE void each_pass(Visit visit) {
     RK_UNROLL
-    for (u32 pass = 0; pass != kHeld; ++pass) visit(Pass<Home::kRegisters>{pass});
+    for (u32 pass = 0; pass != kInRegisters; ++pass) visit(Pass<Home::kRegisters>{pass});
     RK_NO_UNROLL
-    for (u32 pass = kHeld; pass != kChipPasses; ++pass) visit(Pass<Home::kShared>{pass});
+    for (u32 pass = kInRegisters; pass != kChipPasses; ++pass) visit(Pass<Home::kShared>{pass});
     RK_NO_UNROLL
     for (u32 pass = kChipPasses; pass != kEnd; ++pass) visit(Pass<Home::kDevice>{pass});
   }
 };
 
 // `kGates` rows for each unit, in PyTorch's order, `kAt` floats into the weights and each padded to
-// whole packs. A thread's own start at packs `kHeldAt` of its registers and `kCachedAt` of its
+// whole packs. A thread's own start at packs `kRegistersAt` of its registers and `kCachedAt` of its
 // share of the cache.
-template <class D, u32 kGates, u32 kColumns, u64 kAt, u32 kHeldAt, u32 kCachedAt>
+template <class D, u32 kGates, u32 kColumns, u64 kAt, u32 kRegistersAt, u32 kCachedAt>
 class Matrix {
   static constexpr u32 kStride = round_up(kColumns, kPack), kStep = kPack * D::kWidth;
   static constexpr u32 kChunks = (kColumns + kStep - 1) / kStep, kRows = D::kTogether * kGates;
@@ -71,7 +72,8 @@ class Matrix {
           const Floats pack = read(shared, pass.number, row, chunk);
           if constexpr (decltype(pass)::kHome == Home::kRegisters) {
             RK_UNROLL
-            for (u32 i = 0; i < kPack; ++i) held(local, pass.number, row, chunk)[i] = pack[i];
+            for (u32 i = 0; i < kPack; ++i)
+              in_registers(local, pass.number, row, chunk)[i] = pack[i];
           } else {
             cached(shared, pass.number, row, chunk) = pack;
           }
@@ -102,7 +104,7 @@ class Matrix {
         RK_UNROLL
         for (u32 i = 0; i < kPack; ++i) {
           if constexpr (kHome == Home::kRegisters)
-            weights.at[i] = held(local, pass.number, row, chunk)[i];
+            weights.at[i] = in_registers(local, pass.number, row, chunk)[i];
           sums[row][i % kWays] += weights[i] * xs[i];
         }
       }
@@ -134,11 +136,11 @@ class Matrix {
   static constexpr u32 index(u32 pass, u32 row, u32 chunk) {
     return (pass * kChunks + chunk) * kRows + row;
   }
-  static RK_DEVICE float* held(Local& local, u32 pass, u32 row, u32 chunk) {
-    return local.held + kPack * (kHeldAt + index(pass, row, chunk));
+  static RK_DEVICE float* in_registers(Local& local, u32 pass, u32 row, u32 chunk) {
+    return local.in_registers + kPack * (kRegistersAt + index(pass, row, chunk));
   }
   static RK_DEVICE Floats& cached(Shared& shared, u32 pass, u32 row, u32 chunk) {
-    const u32 own = kCachedAt + index(pass - D::kHeldPasses, row, chunk);
+    const u32 own = kCachedAt + index(pass - D::kRegisterPasses, row, chunk);
     return ((Floats*)shared.cached)[own * D::kThreads + threadIdx.x];
   }
 

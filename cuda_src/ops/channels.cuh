@@ -11,17 +11,19 @@ RK_DEVICE void channel_moments(P part, const T* x, float* mean, float* variance,
                                i64 channels, i64 inner) {
   constexpr u32 kThreads = P::kThreads, kDeep = 4;
   // Where channels lie side by side, so do the lanes that read them.
-  const u32 abreast = inner == 1 ? power_of_two(channels, kWarp) : 1, ranks = kThreads / abreast;
+  const u32 side_by_side = inner == 1 ? power_of_two(channels, kWarp) : 1,
+            ranks = kThreads / side_by_side;
   const bool aligned = is_aligned(x, inner);
   const i64 packs_in_run = pieces(inner, kPack), packs = batch * packs_in_run;
   Pack<double>* const of_warp = pack_for_each_thread<kThreads, double>();
-  for (i64 first = part.index * abreast; first < channels; first += part.count * abreast) {
-    const i64 channel = least(first + threadIdx.x % abreast, channels - 1);
+  for (i64 first = part.index * side_by_side; first < channels;
+       first += part.count * side_by_side) {
+    const i64 channel = least(first + threadIdx.x % side_by_side, channels - 1);
     // Sums about one of the values cannot cancel as sums about zero would.
     const double origin = float(x[channel * inner]);
     double sum = 0, squares = 0;
     RK_NO_UNROLL
-    for (i64 base = threadIdx.x / abreast; base < packs; base += kDeep * ranks) {
+    for (i64 base = threadIdx.x / side_by_side; base < packs; base += kDeep * ranks) {
       Pack<T> some[kDeep];
       i64 left[kDeep];
       RK_UNROLL
@@ -39,13 +41,13 @@ RK_DEVICE void channel_moments(P part, const T* x, float* mean, float* variance,
         squares += offset * offset;
       }
     }
-    for (u32 by = kWarp / 2; by >= abreast; by /= 2) {
+    for (u32 by = kWarp / 2; by >= side_by_side; by /= 2) {
       sum += __shfl_xor_sync(kAllLanes, sum, by);
       squares += __shfl_xor_sync(kAllLanes, squares, by);
     }
     of_warp[threadIdx.x] = {sum, squares};
     __syncthreads();
-    if (threadIdx.x < abreast && first + threadIdx.x < channels) {
+    if (threadIdx.x < side_by_side && first + threadIdx.x < channels) {
       for (u32 other = threadIdx.x + kWarp; other < kThreads; other += kWarp) {
         sum += of_warp[other][0];
         squares += of_warp[other][1];

@@ -10,14 +10,11 @@
 
 namespace rk::ops::routines {
 
-constexpr u32 kOwnRows = 16 * kTileThreads / kWarp;
-
-// How many rows stream at a time, if `kTiles` of them and `kOwnTiles` have to fit.
-template <class P, class T, u32 kSize, u32 kOwnTiles, u32 kTiles>
+// How many rows stream at a time: as many as the workspace has room for.
+template <class P, class T, u32 kSize, bool kIsBackward>
 constexpr u32 streamed_rows() {
-  u32 rows = 64;
-  while (rows > 16 &&
-         (kOwnTiles * kOwnRows + kTiles * rows) * sizeof(Tile<T, 1, kSize>) + 16 * rows > P::kBytes)
+  u32 rows = kMostStreamed;
+  while (rows > kFewestStreamed && flash_bytes(kSize * sizeof(T), kIsBackward, rows) > P::kBytes)
     rows /= 2;
   return rows;
 }
@@ -27,7 +24,7 @@ template <class P, class T, u32 kSize>
 RK_DEVICE void flash_forward(P part, const T* q, const T* k, const T* v, T* out, float* logsumexp,
                              i64 heads, int queries, int keys, int size, float scale, bool causal) {
   static_assert(P::kThreads == kTileThreads, "flash attention needs blocks of 256 threads");
-  constexpr int kStep = streamed_rows<P, T, kSize, 1, 2>();
+  constexpr int kStep = streamed_rows<P, T, kSize, false>();
   struct Layout {
     Tile<T, kOwnRows, kSize> q;
     Tile<T, kStep, kSize> k, v;
@@ -116,7 +113,7 @@ RK_DEVICE void flash_backward(P part, const T* q, const T* k, const T* v, const 
                               i64 heads, int queries, int keys, int size, float scale,
                               bool causal) {
   static_assert(P::kThreads == kTileThreads, "flash attention needs blocks of 256 threads");
-  constexpr int kStep = streamed_rows<P, T, kSize, 2, 4>();
+  constexpr int kStep = streamed_rows<P, T, kSize, true>();
   // Queries go with the output's gradient, and keys with values.
   struct Stage {
     Tile<T, kStep, kSize> first, second;

@@ -3,7 +3,7 @@
 // launch.
 #pragma once
 
-#include "../ringkernel/reduce.cuh"
+#include "../ringkernel/handler/reduce.cuh"
 
 namespace rk::ops {
 

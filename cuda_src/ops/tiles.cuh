@@ -7,6 +7,7 @@
 #include <cuda_fp16.h>
 
 #include "part.cuh"
+#include "steps.h"
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
 #define RK_HAS_AMPERE 1
@@ -15,8 +16,6 @@
 #endif
 
 namespace rk::ops::routines {
-
-constexpr u32 kTileThreads = 256;
 
 // Starts to copy 4 or 16 bytes from device memory to shared memory, or zeroes unless `wanted`.
 template <u32 kBytes>
@@ -59,7 +58,7 @@ RK_DEVICE void await_groups() {
 template <class T, u32 kRows, u32 kColumns>
 struct alignas(16) Tile {
   static constexpr u32 kUnit = 16 / sizeof(T);
-  static constexpr u32 kStride = kColumns + kUnit;  // Eight rows then lie in different banks.
+  static constexpr u32 kStride = kColumns + kTilePadding / sizeof(T);
   T at[kRows][kStride];
 
   // Starts to fill it from a corner with `rows` and `columns` left, in a matrix `width` wide. What

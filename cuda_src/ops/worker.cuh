@@ -1,4 +1,4 @@
-// Runs a message of steps. A step is a Head and then its routine's arguments.
+// Runs a message of steps. steps.h has their format.
 #pragma once
 
 #include "invoke.cuh"
@@ -6,11 +6,6 @@
 namespace rk::ops::routines {
 
 using P = Part<kTileThreads, RK_WORKSPACE_BYTES>;
-
-struct Head {
-  u8 routine, arguments, has_total, unused;
-  u32 parts;
-};
 
 // For a routine that is not wanted, or that the workspace is too small for. The host never asks for
 // it.
@@ -28,7 +23,7 @@ RK_DEVICE void run_steps(const Request& request, Reply& reply, const Ctx& ctx) {
   constexpr u32 kBlocks = Ctx::size() / kTileThreads, kPartsInRound = 4, kRoundsInStint = 4;
   u32 at = u32(ctx.resumed_at() >> 32), first = u32(ctx.resumed_at());
   for (u32 rounds = 0; at < request.size(); first = 0) {
-    const Head head = bit_cast<Head>(request[at]);
+    const auto head = bit_cast<StepHead>(request[at]);
     // A total is made by the first thread of part 0, which is the leader.
     const Arguments arguments{&request[at + 1], reply.data() + (ctx.leader() ? reply.size() : 0)};
     // Fewer and larger parts, since a routine takes half a microsecond to get going.

@@ -6,7 +6,7 @@
 #include "../ops/channels.cuh"
 #include "../ops/flash.cuh"
 #include "../ops/gemm.cuh"
-#include "context.cuh"
+#include "handler/context.cuh"
 
 namespace rk::ops {
 namespace routines {

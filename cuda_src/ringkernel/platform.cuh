@@ -2,7 +2,7 @@
 // No CUDA header is included: that keeps a compilation at a tenth of a second.
 #pragma once
 
-#include "wire.h"
+#include "wire/wire.h"
 
 #ifdef RINGKERNEL_CPU
 #include "../cpu/platform.h"

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "ringkernel/prelude.cuh"
-#include "ringkernel/reduce.cuh"
+#include "ringkernel/handler/reduce.cuh"
 
 namespace rk::stencil {
 
@@ -38,8 +38,8 @@ struct Axis {
   static constexpr int kMaxHalo = 128;
 };
 
-// `Field` has the type T, the axes Z, Y and X, the constants of ringkernel/_stencil.py, and the
-// function `update`.
+// `Field` has the type T, the axes Z, Y and X, the constants of ringkernel/_definitions/stencil.py,
+// and the function `update`.
 template <class Field>
 class Engine {
   using T = typename Field::T;

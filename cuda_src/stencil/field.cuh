@@ -1,4 +1,4 @@
-// One stencil's field, from the macros that ringkernel/_stencil.py defines.
+// One stencil's field, from the macros that ringkernel/_definitions/stencil.py defines.
 #include "engine.cuh"
 
 struct rk_field {

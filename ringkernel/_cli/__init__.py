@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Sequence
 
-from .._errors import RingKernelError
+from .._core.errors import RingKernelError
 from . import doctor, ping
 
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
-from .._backends import cuda_driver
-from .._backends.cuda_device import query_device
 from .._compiler import cache, host, nvrtc
-from .._errors import RingKernelError
-from .._runtime import Runtime
+from .._core.errors import RingKernelError
+from .._device.cuda import driver
+from .._device.cuda.properties import query_device
+from .._runtime.runtime import Runtime
 
 
 def _or_why_not(find: Callable[[], str]) -> str:
@@ -25,9 +25,9 @@ def _or_why_not(find: Callable[[], str]) -> str:
 
 
 def _driver_version() -> str:
-    if reason := cuda_driver.why_absent():
+    if reason := driver.why_absent():
         return f"unavailable: {reason}"
-    return f"CUDA {cuda_driver.format_version(cuda_driver.call('cuDriverGetVersion'))}"
+    return f"CUDA {driver.format_version(driver.call('cuDriverGetVersion'))}"
 
 
 def _nvrtc_version() -> str:
@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
             "c++": _or_why_not(lambda: host.compiler()[1]),
         },
         "cache": str(cache.cache_dir()),
-        "devices": [vars(query_device(n)) for n in range(cuda_driver.cuda_device_count())],
+        "devices": [vars(query_device(n)) for n in range(driver.cuda_device_count())],
         "backend": None,
         "mode": None,
         "mode_reason": None,

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._definitions import Actor, Handler
-from .._errors import RingKernelError
-from .._files import CUDA_SRC
-from .._runtime import Runtime
+from .._core.errors import RingKernelError
+from .._core.paths import CUDA_SRC
+from .._definitions.actor import Actor
+from .._definitions.handler import Handler
+from .._runtime.runtime import Runtime
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "p99.9": 99.9, "max": 100}
 _WARM_UP = 100

@@ -1,17 +1,15 @@
 """Compiled code on disk. It is disposable: whatever cannot be read or written is compiled again."""
 
 import contextlib
-import functools
 import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from .._files import CUDA_SRC
-from .._includes import find_headers
-from .._options import has_flag, include_dirs
-from .source import Unit
+from .._core.includes import find_headers
+from .._core.options import has_flag, include_dirs
+from .generate import Unit
 
 MAX_ENTRIES = 2048
 
@@ -24,9 +22,14 @@ def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "ringkernel"
 
 
-def cached(unit: Unit, toolchain: Sequence[str], build: Callable[[], bytes]) -> bytes:
-    """What `build` returns, from disk if it can be. `toolchain` is the compiler and its flags."""
-    key = _key(unit, toolchain)
+def cached(
+    unit: Unit, toolchain: Sequence[str], own_folders: Sequence[Path], build: Callable[[], bytes]
+) -> bytes:
+    """What `build` returns, from disk if it can be.
+
+    `toolchain` is the compiler and its flags, and `own_folders` are where that finds our headers.
+    """
+    key = _key(unit, toolchain, own_folders)
     if key is None:
         return build()
     path = cache_dir() / f"{key}.bin"
@@ -36,7 +39,7 @@ def cached(unit: Unit, toolchain: Sequence[str], build: Callable[[], bytes]) -> 
             return entry[_DIGEST_BYTES:]
     binary = build()
     # A header that was edited during the build must not be filed under its old contents.
-    if key == _key(unit, toolchain):
+    if key == _key(unit, toolchain, own_folders):
         with contextlib.suppress(OSError):
             _store(path, _seal(key, binary) + binary)
     return binary
@@ -58,20 +61,13 @@ def _store(path: Path, entry: bytes) -> None:
             old.unlink(missing_ok=True)
 
 
-@functools.cache
-def _own_headers() -> bytes:
-    files = sorted(path for path in CUDA_SRC.rglob("*") if path.is_file())
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).digest()
-
-
-def _key(unit: Unit, toolchain: Sequence[str]) -> str | None:
+def _key(unit: Unit, toolchain: Sequence[str], own_folders: Sequence[Path]) -> str | None:
     """None if the unit's includes cannot be told without running the preprocessor."""
     if has_flag(unit.options, "-include"):
         return None
-    headers = find_headers(unit.text, (*unit.include_dirs, *include_dirs(unit.options)))
-    if not headers.is_complete:
+    folders = (*own_folders, *unit.include_dirs, *include_dirs(unit.options))
+    headers = find_headers(unit.text, folders)
+    if headers.macros or not headers.is_readable:
         return None
-    digest = hashlib.sha256(_own_headers() + repr([*toolchain, unit.text]).encode())
-    for path, contents in headers.contents.items():
-        digest.update(os.fsencode(path) + hashlib.sha256(contents).digest())
-    return digest.hexdigest()
+    inputs = [*toolchain, unit.text, *headers.own.items(), *headers.users.items()]
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()

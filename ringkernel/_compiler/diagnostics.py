@@ -4,9 +4,9 @@ import linecache
 import re
 from pathlib import Path
 
-from .._code import Code
-from .._errors import CompileError
-from .._files import CUDA_SRC
+from .._core.code import Code
+from .._core.errors import CompileError
+from .._core.paths import CUDA_SRC
 
 MAX_ERRORS = 5
 

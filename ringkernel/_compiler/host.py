@@ -9,14 +9,15 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from .._code import Binary, Code
-from .._errors import BackendUnavailableError, LaunchError
-from .._files import CUDA_SRC
-from .._options import include_dirs, meaningful
+from .._core.code import Binary, Code
+from .._core.errors import BackendUnavailableError, LaunchError
+from .._core.options import include_dirs, meaningful
+from .._core.paths import CUDA_SRC
 from .cache import cached
 from .diagnostics import explain
-from .source import Unit, unit_of
+from .generate import Unit, unit_of
 
+_OWN_FOLDERS = (CUDA_SRC, CUDA_SRC / "cpu" / "include")
 _FLAGS = (
     "-std=c++17",
     "-O1",
@@ -60,14 +61,13 @@ def units_of(parts: Sequence[Code | Binary]) -> list[Unit]:
 def compile_library(*units: Unit, exports_all: bool = False) -> bytes:
     """The first unit's options apply to all."""
     unit = Unit(
-        "\0".join(each.text for each in units),
+        "\0\n".join(each.text for each in units),
         tuple(dict.fromkeys(folder for each in units for folder in each.include_dirs)),
         units[0].options,
         {name: code for each in reversed(units) for name, code in each.pieces.items()},
     )
     program, version = compiler()
-    folders = [CUDA_SRC, CUDA_SRC / "cpu" / "include", *unit.include_dirs]
-    folders += include_dirs(unit.options)
+    folders = [*_OWN_FOLDERS, *unit.include_dirs, *include_dirs(unit.options)]
     command = [*program, *_FLAGS, *(f"-I{folder}" for folder in folders)]
     command += [flag + value for flag, value in meaningful(unit.options) if flag != "-I"]
     command += ["-fvisibility=default", "-Wl,-Bsymbolic"] * exports_all
@@ -87,4 +87,4 @@ def compile_library(*units: Unit, exports_all: bool = False) -> bytes:
                 raise explain(said.stderr.decode(errors="replace"), unit.pieces)
             return Path(scratch, "actor.so").read_bytes()
 
-    return cached(unit, [version, os.uname().machine, *command], build)
+    return cached(unit, [version, os.uname().machine, *command], _OWN_FOLDERS, build)

@@ -5,10 +5,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from .._code import Binary, Code
-from .._errors import BackendUnavailableError, CompileError
+from .._core.code import Binary, Code
+from .._core.errors import BackendUnavailableError, CompileError
 from . import nvrtc
-from .source import Unit, unit_of
+from .generate import Unit, unit_of
 
 _RELOCATABLE = "--relocatable-device-code=true"
 

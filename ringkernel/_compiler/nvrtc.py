@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .._code import Source, read_code, several
-from .._errors import BackendUnavailableError, CompileError
-from .._files import CUDA_SRC
-from .._options import has_flag
+from .._core.code import Source, read_code, several
+from .._core.errors import BackendUnavailableError, CompileError
+from .._core.options import has_flag
+from .._core.paths import CUDA_SRC
 from .cache import cached
 from .diagnostics import explain
-from .source import Unit
+from .generate import Unit
 
 OLDEST = (12, 0)
 INSTALL = "install it with `pip install 'ringkernel[cu13]'`, or [cu12] for a CUDA 12 driver"
@@ -81,7 +81,7 @@ def compile_cubin(unit: Unit, architecture: int) -> bytes:
     flags = _flags(unit, f"sm_{architecture}", "--device-as-default-execution-space")
     stat = nvrtc.library.stat() if nvrtc.library and nvrtc.library.exists() else None
     toolchain = [repr((nvrtc.version, stat and (stat.st_size, stat.st_mtime_ns))), *flags]
-    return cached(unit, toolchain, lambda: _compile(unit, "actor.cu", flags, "CUBIN"))
+    return cached(unit, toolchain, [CUDA_SRC], lambda: _compile(unit, "actor.cu", flags, "CUBIN"))
 
 
 def compile_ptx(

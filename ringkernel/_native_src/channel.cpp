@@ -11,7 +11,7 @@ Channel::Channel(u8* region, const wire::Launch& launch, Format format, Keeper& 
       keeper_(keeper),
       lease_ns_(launch.lease_ns),
       idle_ns_(launch.idle_ns),
-      has_bays_(launch.geometry.bay_count) {}
+      has_reply_buffers_(launch.geometry.reply_buffer_count) {}
 
 bool Channel::is_local() const { return keeper_.is_local(); }
 
@@ -30,8 +30,9 @@ void Channel::wake() { advance(true); }
 void Channel::wake_soon() { keeper_.visit_within(0); }
 
 void Channel::collect() {
-  // A kernel that ran out of bays parks with messages left, and no sender is there to see it.
-  const bool parked = has_bays_ && residency.needs_waking();
+  // A kernel that ran out of reply buffers parks with messages left, and no sender is there to see
+  // it.
+  const bool parked = has_reply_buffers_ && residency.needs_waking();
   ring.collect();
   if (parked && ring.has_unfinished()) keeper_.visit_within(0);
 }
@@ -84,10 +85,10 @@ u64 Channel::tend() {
   // How often to look for a kernel that has mail, or is pushed back, if it is parked and if not.
   constexpr u64 kWhileParkedNs = 50'000, kWhileResidentNs = 1'000'000;
   // Collecting takes the ring's mutex, so it is left to the senders while they keep up.
-  if (ring.finished() == finished_at_last_visit_ || residency.needs_waking() || has_bays_)
+  if (ring.finished() == finished_at_last_visit_ || residency.needs_waking() || has_reply_buffers_)
     ring.collect();
   finished_at_last_visit_ = ring.finished();
-  // Read before the work. A sender may yet park with a request, if a lane has no room for it.
+  // Read before the work. A sender may yet park with a request, if a link has no room for it.
   const bool was_gone = residency.gone();
   const Mail mail = survey();
   const bool has_work = ring.has_unfinished() || mail.is_waiting, sends = sends_.load();

@@ -15,7 +15,7 @@ class Keeper;
 
 class Channel;
 
-// A lane that leads to a kernel. Whoever sets a feed keeps both of these alive.
+// A link that leads to a kernel. Whoever sets a feed keeps both of these alive.
 struct Feed {
   const wire::Tally* tally;
   const Channel* sender;
@@ -53,7 +53,7 @@ class Channel {
   // False in a forked child, which has neither the region nor the keeper.
   bool is_local() const;
 
-  // `sends` says whether any lanes lead from this kernel.
+  // `sends` says whether any links lead from this kernel.
   void connect(std::vector<Feed> feeds, bool sends);
 
   // The keeper's visit. Returns the time of the next.
@@ -80,7 +80,7 @@ class Channel {
 
   Keeper& keeper_;
   const u64 lease_ns_, idle_ns_;
-  const bool has_bays_;
+  const bool has_reply_buffers_;
   std::atomic<bool> ended_{false}, supervised_{false};
   u64 finished_at_last_visit_ = 0;
 

@@ -19,7 +19,7 @@ class CudaStream final : public Stream {
 
   int launch(const wire::Launch& launch) override {
     void* parameters[] = {const_cast<wire::Launch*>(&launch)};
-    return as_guest([&] {
+    return in_context([&] {
       return cooperative_
                  ? driver_.launch_cooperative(function_, shape_.blocks, 1, 1, shape_.threads, 1, 1,
                                               shape_.shared_bytes, stream_, parameters)
@@ -29,22 +29,22 @@ class CudaStream final : public Stream {
   }
 
   int copy(u64 to, u64 from, u64 bytes) override {
-    return as_guest([&] { return driver_.copy(to, from, bytes, stream_); });
+    return in_context([&] { return driver_.copy(to, from, bytes, stream_); });
   }
 
   int query() override {
-    const int result = as_guest([&] { return driver_.query(stream_); });
+    const int result = in_context([&] { return driver_.query(stream_); });
     return result == kNotReady ? kBusy : result;
   }
 
   bool is_idle(void* other) override {
-    return as_guest([&] { return driver_.query(other); }) == 0;
+    return in_context([&] { return driver_.query(other); }) == 0;
   }
 
  private:
   // Leaves the thread's context as it was, and does not spoil a graph capture elsewhere.
   template <class Call>
-  int as_guest(Call call) const {
+  int in_context(Call call) const {
     if (const int error = driver_.push_context(context_)) return error;
     int mode = kCaptureModeRelaxed;
     driver_.exchange_capture_mode(&mode);

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "ringkernel/lanes.h"
-#include "ringkernel/trace.h"
+#include "ringkernel/wire/links.h"
+#include "ringkernel/wire/trace.h"
 
 namespace rk {
 

@@ -87,8 +87,9 @@ u64 Residency::watch(bool has_work, u64 finished) {
   } else if (!held && renew_at_ != kNever) {
     delay = renew_at_ > now ? renew_at_ - now : renewal_ns();
   }
-  // A kernel with no free bay takes no message until somebody collects.
-  if (has_work && !held && launch_.geometry.bay_count) delay = std::min(delay, 10 * kShortTickNs);
+  // A kernel with no free reply buffer takes no message until somebody collects.
+  if (has_work && !held && launch_.geometry.reply_buffer_count)
+    delay = std::min(delay, 10 * kShortTickNs);
   if (delay != kNever) delay = std::clamp(delay, kStagingNs, kQueryNs);
   // With no lease at all, each launch is one phase of a job, and the next is due at any moment.
   if (launch_.lease_ns == 0 && has_work && !held) {
@@ -151,7 +152,7 @@ void Residency::replace_stream(std::unique_ptr<Stream> stream) {
 void Residency::relocate(const wire::Launch& to) {
   std::lock_guard lock(mutex_);
   launch_.region = to.region;
-  launch_.ledger = to.ledger;
+  launch_.resume_state = to.resume_state;
   launch_.state = to.state;
   launch_.request_staging = to.request_staging;
   launch_.reply_staging = to.reply_staging;

@@ -74,7 +74,7 @@ Ring::Answer Ring::send(const Request& request, Ticket* ticket) {
   const u32 arena_bytes = outside ? round_up(request.payload_bytes(), 128) : 0;
   std::lock_guard lock(mutex_);
   if (closed_ || ended_) return kClosed;
-  if (lost_ || (loans_barred_ && request.epoch)) return kFull;
+  if (lost_ || (borrowing_barred_ && request.epoch)) return kFull;
   if (request.epoch && request.epoch != epoch()) return kStale;
   u32 offset = 0, taken = 0;
   while (!find_room(arena_bytes, offset, taken))
@@ -191,7 +191,8 @@ void Ring::take_replies() {
 bool Ring::take_reply() {
   if (tail_.sequence == head_.sequence) return false;
   const wire::Cell* const cells = reply_cells(tail_.slot());
-  // Pairs with the release in Message::publish, which covers a bay and what the handler emitted.
+  // Pairs with the release in Message::publish, which covers a reply buffer and what the handler
+  // emitted.
   const wire::Cell first = load_acquire(cells);
   const wire::Header header = wire::header_of(first);
   if (header.stamp() != tail_.stamp()) return false;
@@ -200,15 +201,16 @@ bool Ring::take_reply() {
   if (format_.has_clock) Clock::observe(*(wire::Control*)region_);
 
   const bool outside = header.has(wire::Header::kOutside);
-  if (outside ? !geometry_.bay_count || wire::data_of(first) > geometry_.bay_bytes
+  if (outside ? !geometry_.reply_buffer_count || wire::data_of(first) > geometry_.reply_buffer_bytes
               : header.words() > geometry_.reply_cells) {
     settle(wire::kMalformed, 0, nullptr, 0);
   } else if (outside) {
-    const u8* bay =
-        region_ + geometry_.bays + u32(bays_freed_) % geometry_.bay_count * geometry_.bay_bytes;
-    settle(header.tag(), 0, bay, wire::data_of(first));
-    // The bay has been read. Pairs with the load of the orders in Poller::wait.
-    store_release(&((wire::Control*)region_)->bays_freed, ++bays_freed_);
+    const u8* buffer =
+        region_ + geometry_.reply_buffers +
+        u32(reply_buffers_freed_) % geometry_.reply_buffer_count * geometry_.reply_buffer_bytes;
+    settle(header.tag(), 0, buffer, wire::data_of(first));
+    // The reply buffer has been read. Pairs with the load of the orders in Poller::wait.
+    store_release(&((wire::Control*)region_)->reply_buffers_freed, ++reply_buffers_freed_);
   } else {
     words_read_ = read_cells(cells, reply_words_.data(), words_read_, header.words(), header);
     if (words_read_ < header.words()) return false;
@@ -286,9 +288,9 @@ void Ring::abandon(u32 verdict, int code) {
   while (tail_.sequence < head_.sequence) settle(verdict, code, nullptr, 0);
 }
 
-u64 Ring::bar_loans(bool barred) {
+u64 Ring::bar_borrowing(bool barred) {
   std::lock_guard lock(mutex_);
-  loans_barred_ = barred;
+  borrowing_barred_ = barred;
   return lent_until_;
 }
 
@@ -307,7 +309,7 @@ void Ring::reset() {
   if (ended_) return;
   const u32 cells = (wire::kFrontSlots + geometry_.capacity) * geometry_.slot_cells();
   for (u32 k = 0; k < cells; ++k) store_relaxed(slots_ + k, 0);
-  store_relaxed(&((wire::Control*)region_)->bays_freed, bays_freed_ = 0);
+  store_relaxed(&((wire::Control*)region_)->reply_buffers_freed, reply_buffers_freed_ = 0);
   head_ = tail_ = {head_.sequence, 0, 0, 0, 0};
   oldest_.store({tail_.slot(), tail_.stamp()}, std::memory_order_relaxed);
   words_read_ = 0;

@@ -108,7 +108,7 @@ class Ring {
 
   // While barred, requests that refer to arrays find no room. Returns the count of messages up to
   // the last of them.
-  u64 bar_loans(bool barred);
+  u64 bar_borrowing(bool barred);
   // Makes kStale of every request whose arrays have been checked so far.
   void next_epoch() { ++epoch_; }
   u32 epoch() const { return epoch_.load(); }
@@ -168,11 +168,11 @@ class Ring {
   wire::Position head_{}, tail_{};
   std::vector<Claim> claims_;
   u32 arena_head_ = 0, arena_used_ = 0;
-  u64 bays_freed_ = 0;
+  u64 reply_buffers_freed_ = 0;
   std::vector<u32> request_words_;  // Where a request and its trailer are put together.
   std::vector<u32> reply_words_;    // The oldest reply, as far as `words_read_`.
   u32 words_read_ = 0;
-  bool closed_ = false, ended_ = false, lost_ = false, loans_barred_ = false;
+  bool closed_ = false, ended_ = false, lost_ = false, borrowing_barred_ = false;
   std::atomic<u32> epoch_{1};
   u64 lent_until_ = 0;
   wire::Passage* passages_ = nullptr;

@@ -3,8 +3,8 @@
 import struct
 from typing import NamedTuple
 
-from .._files import template
-from .._types import round_up
+from .._core.paths import template
+from .._core.types import round_up
 from ._graph import GATES
 from ._layout import Layout
 from ._model import PACK, Layer, Model
@@ -15,7 +15,7 @@ _FUNCTIONS = {"tanh": "tanhf"}
 
 class Written(NamedTuple):
     code: str
-    held_packs: int  # For each thread.
+    register_packs: int  # For each thread.
     cached_packs: int
     cells: int
     is_spread: bool
@@ -29,16 +29,16 @@ class _Writer:
     def __init__(self, model: Model, schedule: Schedule, layout: Layout) -> None:
         self._model, self._layers, self._schedule = model, model.layers, schedule
         self._layout = layout
-        self._held = self._cached = 0
+        self._in_registers = self._cached = 0
         self._cells = round_up(schedule.input_floats, 16)
 
     def write(self, answers_each_row: bool) -> Written:
-        schedule, deals = self._schedule, self._layout.deals
-        spread = [s for s in schedule.stages if s.core in deals and deals[s.core].is_spread]
+        schedule, tilings = self._schedule, self._layout.tilings
+        spread = [s for s in schedule.stages if s.core in tilings and tilings[s.core].is_spread]
         types, lines = [], []
         for stage in schedule.stages:
             is_last = stage in spread[-1:]
-            if stage.core in deals:
+            if stage.core in tilings:
                 types += self._types(stage.core, is_last)
             lines += [self._line(stage), *["if (!kLeads) return;"] * is_last]
         hidden = (
@@ -56,27 +56,30 @@ class _Writer:
             answers_each_row=int(answers_each_row),
             is_spread=int(bool(spread)),
             types="\n  ".join(types),
-            fetches="\n    ".join(f"Layer{index}::fetch(shared, local);" for index in deals),
+            fetches="\n    ".join(f"Layer{index}::fetch(shared, local);" for index in tilings),
             stages="\n    ".join(lines),
             hidden="\n    ".join(hidden),
         )
-        return Written(code, self._held, self._cached, self._cells, bool(spread))
+        return Written(code, self._in_registers, self._cached, self._cells, bool(spread))
 
     def _types(self, index: int, is_last: bool) -> list[str]:
-        layer, deal = self._layers[index], self._layout.deals[index]
-        arguments, gates = [f"Deal{index}", str(self._cells), str(int(is_last))], GATES[layer.kind]
+        layer, tiling = self._layers[index], self._layout.tilings[index]
+        arguments, gates = (
+            [f"Tiling{index}", str(self._cells), str(int(is_last))],
+            GATES[layer.kind],
+        )
         for place in layer.matrices:
-            numbers = f"{gates}, {place.columns}, {place.at}, {self._held}, {self._cached}"
-            arguments.append(f"Matrix<Deal{index}, {numbers}>")
-            self._held += deal.held * deal.packs(gates, place.columns)
-            self._cached += deal.cached * deal.packs(gates, place.columns)
-        if deal.is_spread:
-            cells = max(1, len(layer.hidden)) * deal.each * self._layout.blocks
+            numbers = f"{gates}, {place.columns}, {place.at}, {self._in_registers}, {self._cached}"
+            arguments.append(f"Matrix<Tiling{index}, {numbers}>")
+            self._in_registers += tiling.in_registers * tiling.packs(gates, place.columns)
+            self._cached += tiling.cached * tiling.packs(gates, place.columns)
+        if tiling.is_spread:
+            cells = max(1, len(layer.hidden)) * tiling.each * self._layout.blocks
             self._cells += round_up(cells, 16)
         arguments += [str(int(layer.kind == "lstm"))] * bool(layer.hidden)
         template = "Recurrent" if layer.hidden else "Linear"
         return [
-            f"using Deal{index} = Deal<{', '.join(map(str, deal))}>;",
+            f"using Tiling{index} = Tiling<{', '.join(map(str, tiling))}>;",
             f"using Layer{index} = {template}<{', '.join(arguments)}>;",
         ]
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .._convert import Array, to_array
-from .._errors import MessageError
-from .._types import to_shape
+from .._core.convert import Array, to_array
+from .._core.errors import MessageError
+from .._core.types import to_shape
 
 FLOAT32 = np.dtype("f4")
 GATES = {"linear": 1, "lstm": 4, "gru": 3}

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._convert import Array
-from .._errors import MessageError
-from .._types import round_up
+from .._core.convert import Array
+from .._core.errors import MessageError
+from .._core.types import round_up
 from ._graph import FLOAT32, GATES, Input, Value, Weight, as_floats
 
 PACK = 4
@@ -73,6 +73,10 @@ class Model:
             for number, (index, layer) in enumerate(recurrent)
             for place, letter in enumerate(layer.hidden)
         ]
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of the weights that can be replaced, by name."""
+        return {place.key: place.shape for place in self.places if place.key is not None}
 
     def with_weights(self, weights: Mapping[str, Any], what: str) -> Array:
         floats = np.frombuffer(self.floats, FLOAT32).copy()

@@ -3,7 +3,7 @@
 import collections
 from typing import NamedTuple
 
-from .._types import round_up
+from .._core.types import round_up
 from ._graph import GATES, ROW_KINDS
 from ._model import PACK, Model
 

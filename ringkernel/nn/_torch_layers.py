@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._code import require
+from .._core.code import require
 from . import _graph
 from ._graph import Value, Weight
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.fx
 
-from .._errors import CompileError, MessageError
+from .._core.errors import CompileError, MessageError
 from ._graph import as_floats
 from ._model import flatten
 from ._network import Network

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 import torch.fx
 
-from .._code import RefusalError, require
-from .._errors import CompileError, MessageError
+from .._core.code import RefusalError, require
+from .._core.errors import CompileError, MessageError
 from . import _graph
 from ._graph import Input, Value, Weight, as_floats
 from ._torch_layers import ARITHMETIC, FUNCTIONS, MODULES, POINTWISE, QUERIES, RECURRENT, VIEWS

@@ -3,7 +3,7 @@
 import functools
 from typing import Any, NamedTuple
 
-from .._backends.queue import BlasCall
+from .._device.queue import BlasCall
 from ._op import choice, real, whole
 from ._program import MAX_PARTS, Operand, Program, Region, pieces, power_of_two
 from ._routines import THREADS, find

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .._errors import MessageError
+from .._core.errors import MessageError
 from .._native import Channel, Claim
 from ._op import Bound
 

@@ -3,7 +3,7 @@
 import numbers
 from typing import Any
 
-from .._buffers import Buffer
+from .._device.buffers import Buffer
 from ._op import Op, choice, real
 from ._program import Operand, Program, pieces
 from ._routines import THREADS, find

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._backends.queue import BlasCall
+from .._device.queue import BlasCall
 from ._op import Op, choice, real
 from ._program import MAX_PARTS, Operand, Program, pieces
 from ._routines import THREADS, find

@@ -2,23 +2,23 @@
 
 import contextlib
 import functools
-import struct
 from typing import Any
 
 import numpy as np
 
-from .._backends.base import Backend
-from .._backends.queue import Queue
-from .._compiler.source import Unit
-from .._convert import Array
-from .._deadline import Deadline
-from .._modules import recorded, see_through
-from .._runtime import Runtime
+from .._compiler.generate import Unit
+from .._core.convert import Array
+from .._core.deadline import Deadline
+from .._core.layouts import struct_for
+from .._device.backend import Backend
+from .._device.modules import recorded, see_through
+from .._device.queue import Queue
+from .._runtime.runtime import Runtime
 from ._claims import claim
 from ._op import Bound, ready
 from ._routines import ROUTINES, STATIC_BYTES, THREADS, Routine
 
-_MOST_ARGUMENTS = 16
+_LAUNCH = struct_for("StepLaunch", "total", "words")
 
 
 def launch(
@@ -38,10 +38,10 @@ def launch(
     if not isinstance(runtime, Runtime):
         raise TypeError(f"launch takes a Runtime first, not {type(runtime).__name__}")
     deadline = Deadline(timeout)
-    pool = runtime._site.pool(device, deadline)
+    pool = runtime._devices.pool(device, deadline)
     backend = pool.backend
     chain = ready(ops, pool, timeout, "launch")
-    room = backend.room.shared_bytes - STATIC_BYTES
+    room = backend.limits.shared_bytes - STATIC_BYTES
     for bound in chain:
         bound.program.check_room(room, "this device")
     count = sum(step.has_total for bound in chain for step in bound.program.steps)
@@ -74,7 +74,7 @@ def launch(
 def _enqueue(
     backend: Backend, queue: Queue, chain: list[Bound], total: int, cublas: bool | None
 ) -> None:
-    room = backend.room.shared_bytes - STATIC_BYTES
+    room = backend.limits.shared_bytes - STATIC_BYTES
     for bound in chain:
         program = bound.program
         wants_blas = program.is_blas_faster if cublas is None else cublas
@@ -83,8 +83,7 @@ def _enqueue(
         for step, words in zip(program.steps, bound.words.arguments, strict=True):
             routine = backend.load_routine(_unit(step.routine.tag, room))
             shared = max(step.workspace, min(step.routine.best_bytes, room))
-            order = struct.pack(f"Q{8 * _MOST_ARGUMENTS}s", total, words)
-            queue.launch(routine, (step.parts, THREADS, shared), order)
+            queue.launch(routine, (step.parts, THREADS, shared), _LAUNCH.pack(total, words))
             total += 4 * step.has_total
 
 
@@ -93,7 +92,6 @@ def unit_for(routine: Routine, room: int) -> Unit:
         "RK_ROUTINE": routine.code,
         "RK_WORKSPACE_BYTES": min(routine.best_bytes, room),
         "RK_BLOCKS_TOGETHER": routine.together,
-        "RK_MOST_ARGUMENTS": _MOST_ARGUMENTS,
     }
     lines = [
         *(f"#define {name} {value}" for name, value in macros.items()),

@@ -8,15 +8,17 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from .._buffers import Buffer, Pool
-from .._errors import MessageError
-from .._loans import Lender
+from .._core.errors import MessageError
+from .._core.layouts import struct_for
+from .._core.types import UNIT, DType
+from .._device.borrow import Borrower
+from .._device.buffers import Buffer, Pool
 from .._native import dlpack_stream
-from .._types import UNIT, DType
 from ._program import Operand, Program
 
 # Takes the Program, an Operand or None for each array, and then the options.
 Planner = Callable[..., None]
+_HEAD = struct_for("StepHead", "routine", "arguments", "has_total", "parts")
 
 
 class Op:
@@ -54,7 +56,7 @@ class Words(NamedTuple):
     """An op in each of the forms that it is sent in."""
 
     arguments: list[bytes]  # Of each step.
-    steps: bytes  # As worker.cuh reads them.
+    steps: bytes  # As steps.h says.
     payload: bytes  # Of a message with this op alone.
 
 
@@ -68,19 +70,19 @@ class Bound:
         self.kept: list[object] = []
         self.foreign: list[tuple[Any, object]] = []
         facts: list[_Facts] = []
-        lender = None
+        borrower = None
         for name, array in op._arrays.items():
-            if type(array) is Buffer and array._pool is pool and (block := array._block):
-                self.kept.append(block)
+            if type(array) is Buffer and array._pool is pool and (storage := array._storage):
+                self.kept.append(storage)
                 facts.append((name, array._view, array._dtype, False))
             elif array is _ABSENT:
                 facts.append(None)
             else:
-                lender = lender or Lender(pool, timeout)
-                loan = lender.borrow(array, f"{op._name}: `{name}`")
-                self.kept.append(loan)
+                borrower = borrower or Borrower(pool, timeout)
+                lent = borrower.borrow(array, f"{op._name}: `{name}`")
+                self.kept.append(lent)
                 self.foreign.append((array, _layout_of(array)))
-                facts.append((name, loan.view, loan.dtype, loan.readonly))
+                facts.append((name, lent.view, lent.dtype, lent.readonly))
         self.program, self.words = _plan(op._name, op._planner, op._options, *facts)
         if size := self.program.scratch_bytes:
             self.kept.append(scratch := pool.scratch.empty((size,), np.dtype("u1"), False))
@@ -132,8 +134,7 @@ def _plan(name: str, planner: Planner, options: Any, *facts: _Facts) -> tuple[Pr
 def _words(program: Program, scratch: int) -> Words:
     arguments = [step.words(scratch) for step in program.steps]
     steps = b"".join(
-        struct.pack("BB?xI", step.routine.tag, len(step.arguments), step.has_total, step.parts)
-        + own
+        _HEAD.pack(step.routine.tag, len(step.arguments), step.has_total, step.parts) + own
         for step, own in zip(program.steps, arguments, strict=True)
     )
     return Words(arguments, steps, as_payload(steps))

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._backends.queue import BlasCall
-from .._errors import MessageError
-from .._types import DType, round_up
+from .._core.errors import MessageError
+from .._core.types import DType, round_up
+from .._device.queue import BlasCall
 from ._routines import THREADS, Routine
 
 FLOAT32, FLOAT16 = np.dtype("f4"), np.dtype("f2")

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._types import DType, cpp_type
+from .._core.types import DType, cpp_type
+from .._native import WIRE, flash_workspace, gemm_workspace
 
-THREADS = 256
+THREADS = WIRE["kTileThreads"]
 # What the routines and the dispatch loop keep in static shared memory, at the most.
 STATIC_BYTES = 20 << 10
 
@@ -59,13 +60,13 @@ def _add_all(itemsize: int) -> None:
     _add("batch_norm", "channel_moments", itemsize)
     _add("batch_norm", "batch_norm", itemsize)
     _add("gemm", "gemm_plain", itemsize)
-    small = _add("gemm", "gemm_tiled", itemsize, 64, workspace=(36 << 10, 72 << 10), together=2)
-    large = 38 << 10, 108 << 10
+    small = _add("gemm", "gemm_tiled", itemsize, 64, workspace=gemm_workspace(64), together=2)
+    large = gemm_workspace(128)
     _add("gemm", "gemm_tiled", itemsize, 128, workspace=large, together=2, stand_in=small)
     _add("attention", "attention", itemsize, together=2)
     _add("flash_attention_backward", "flash_dots", itemsize)
     for size in (64, 128):
-        room = _flash_workspace(size * itemsize, 1, 2)
+        room = flash_workspace(size * itemsize, False)
         _add(
             "flash_attention",
             "flash_forward",
@@ -74,15 +75,9 @@ def _add_all(itemsize: int) -> None:
             workspace=room,
             together=4 // itemsize,
         )
-        op, room = "flash_attention_backward", _flash_workspace(size * itemsize, 2, 4)
+        op, room = "flash_attention_backward", flash_workspace(size * itemsize, True)
         for for_keys in (False, True):
             _add(op, "flash_backward", itemsize, size, for_keys, workspace=room, together=1)
-
-
-def _flash_workspace(row_bytes: int, own_tiles: int, tiles: int) -> tuple[int, int]:
-    """For the fewest and the most that `streamed_rows` in flash.cuh can give."""
-    least, best = ((128 * own_tiles + n * tiles) * (row_bytes + 16) + 16 * n for n in (16, 64))
-    return least, best
 
 
 def _add_blas(itemsize: int) -> None:

@@ -1,16 +1,17 @@
 """Worker: the actor that runs ops as messages."""
 
-import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from .._definitions import Actor, Handler, Room
-from .._errors import LaunchError, MessageError
-from .._files import CUDA_SRC
-from .._lifecycle import Lifecycle
+from .._core.errors import LaunchError, MessageError
+from .._core.paths import CUDA_SRC
+from .._core.types import Vector, resolve
+from .._definitions.actor import LibraryActor
+from .._definitions.definition import Definition, Target
+from .._definitions.handler import Handler
+from .._kernel.lifecycle import Lifecycle
 from .._native import Claim
-from .._types import Vector, resolve
 from ._claims import claim
 from ._op import Op, as_payload, ready
 from ._program import Program
@@ -72,7 +73,7 @@ def _run(scope: Any) -> Handler:
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Worker(Actor):
+class Worker(LibraryActor):
     """An actor whose handler "run" takes an Op, or a list of them to run in order.
 
     The reply is an array with the result of each `sum` or `max` that has no `out`. `functions` are
@@ -88,22 +89,19 @@ class Worker(Actor):
             is_own = getattr(function, "__module__", "").startswith("ringkernel.")
             if not is_own or getattr(function, "__name__", None) not in known:
                 raise TypeError(f"a Worker takes functions such as rk.ops.add, not {function!r}")
-        super().__init__({"run": _run("block")}, preamble=_FOLDER / "worker.cuh")
         vars(self)["_ops"] = frozenset(function.__name__ for function in functions) or known
+        self._build()
 
-    def _fit(self, room: Room, threads: int | None, blocks: int | None) -> Actor:
-        if threads not in (None, THREADS):
-            raise LaunchError(f"a worker's blocks have {THREADS} threads, not {threads}")
-        size, fitted = min(WORKSPACE_BYTES, room.shared_bytes - STATIC_BYTES), copy.copy(self)
-        vars(fitted).update(
-            _handlers=(("run", _run("grid" if (blocks or 1) > 1 else "block")),),
-            _shared=resolve(("u1", size), "shared"),
-        )
-        return fitted
+    def _build(self) -> None:
+        super().__init__({"run": _run("block")}, preamble=_FOLDER / "worker.cuh")
 
-    def _tuning(self, threads: int, blocks: int, instances: int) -> dict[str, object]:
-        assert self._shared
-        size = self._shared.itemsize
+    def _upgrade(self, attributes: dict[str, Any], stored: Definition) -> dict[str, Any]:
+        return attributes
+
+    def _specialise(self, target: Target) -> Definition:
+        if target.threads not in (None, THREADS):
+            raise LaunchError(f"a worker's blocks have {THREADS} threads, not {target.threads}")
+        size = min(WORKSPACE_BYTES, target.limits.shared_bytes - STATIC_BYTES)
 
         def code(routine: Routine) -> str:
             routine = routine.stand_in or routine
@@ -113,10 +111,13 @@ class Worker(Actor):
                 else "left_out"
             )
 
-        return {"RK_WORKSPACE_BYTES": size, "RK_ROUTINES": ", ".join(map(code, ROUTINES))}
-
-    def _facts(self) -> dict[str, str]:
-        return {"the worker": f"for {sorted(self._ops)}"}
+        return replace(
+            self._definition,
+            handlers=(("run", _run("grid" if (target.blocks or 1) > 1 else "block")),),
+            shared=resolve(("u1", size), "shared"),
+            threads=THREADS,
+            facts=(("the worker", f"for {sorted(self._ops)}"),),
+        ).with_defines({"RK_WORKSPACE_BYTES": size, "RK_ROUTINES": ", ".join(map(code, ROUTINES))})
 
     def __repr__(self) -> str:
         return f"<Worker for {', '.join(sorted(self._ops))}>"

@@ -5,9 +5,9 @@ import io
 
 import numpy as np
 
-from .._checkpoint_file import Checkpoint, Stretch, save
-from .._checkpoints import references_in
-from .._definitions import Actor
+from .._definitions.actor import Actor
+from .._kernel.checkpoint_file import Checkpoint, Stretch, save
+from .._kernel.checkpoints import references_in
 
 
 def part_of(whole: Checkpoint, instances: range) -> Checkpoint:
@@ -19,7 +19,7 @@ def joined(parts: list[Checkpoint], actor: Actor, handled: int) -> Checkpoint:
     stretches: list[Stretch] = []
     for part, state in zip(parts, states, strict=True):
         offset = sum(len(stretch.data) for stretch in stretches)
-        for reference in references_in(actor, state):
+        for reference in references_in(actor._definition, state):
             if reference.nbytes:
                 reference.words[0] += offset
         stretches += part.stretches

@@ -8,9 +8,9 @@ from typing import Any, Literal
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from .._deadline import Deadline
-from .._errors import BackendUnavailableError, KernelTerminatedError
-from .._restarts import Policy
+from .._core.deadline import Deadline
+from .._core.errors import BackendUnavailableError, KernelTerminatedError
+from .._kernel.restarts import Policy
 from . import _connection
 from ._future import Errands
 from ._link import Link

@@ -9,10 +9,10 @@ import threading
 from collections.abc import Callable, Generator
 from typing import Any
 
-from .._aio import from_any_thread
-from .._deadline import Deadline
-from .._errors import KernelTimeoutError
-from .._lifecycle import log
+from .._core.deadline import Deadline
+from .._core.errors import KernelTimeoutError
+from .._kernel.aio import from_any_thread
+from .._kernel.recipient import log
 
 
 def bounded(timeout: float | None) -> float | None:

@@ -12,14 +12,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .. import _arguments
-from .._checkpoint_file import File, check_file, save
-from .._deadline import Deadline
-from .._definitions import Actor
-from .._errors import KernelTimeoutError, MessageError
-from .._lifecycle import DRAIN_PATIENCE, Status
-from .._progress import Progress
-from .._types import is_plain
+from .._core.deadline import Deadline
+from .._core.errors import KernelTimeoutError, MessageError
+from .._core.types import is_plain
+from .._definitions.actor import Actor
+from .._kernel import arguments
+from .._kernel.checkpoint_file import File, check_file, save
+from .._kernel.map.progress import Progress
+from .._kernel.recipient import DRAIN_PATIENCE
+from .._kernel.status import Status
 from ._checkpoints import joined
 from ._future import MessageFuture, bounded
 from ._map import Mapper, Signature
@@ -44,7 +45,7 @@ class Endpoint:
         deadline = _FOR_EVER if timeout is None else Deadline(timeout)
         signature, order = self._prepare(handler, request)
         if out is not None:
-            _arguments.check_out(signature.about, signature.reply.dtype, out)
+            arguments.check_out(signature.about, signature.reply.dtype, out)
         order.shard.link.call(order, signature.about, deadline)
         if order.outcome:
             error, reply = order.outcome
@@ -83,7 +84,7 @@ class Endpoint:
     ) -> dict[str, Any]:
         """Copy state fields, all of them by default, after every message that has been accepted."""
         state = self._spread.actor.state
-        names = list(_arguments.state_fields(self._spread.about, state, fields))
+        names = list(arguments.state_fields(self._spread.about, state, fields))
         parts = self._ask(SNAPSHOT, names, "no snapshot", timeout)
         if self._to or state is None:
             return dict(parts[0])
@@ -114,9 +115,7 @@ class Endpoint:
         try:
             return self._signatures[handler]
         except (KeyError, TypeError):
-            raise _arguments.unknown_handler(
-                self._spread.about, handler, self._signatures
-            ) from None
+            raise arguments.unknown_handler(self._spread.about, handler, self._signatures) from None
 
     def _prepare(self, handler: str, request: Any) -> tuple[Signature, Order]:
         self._spread.crew.check_local(self._spread.about)
@@ -124,13 +123,13 @@ class Endpoint:
         try:
             data = signature.request.pack(request)
         except MessageError as error:
-            raise _arguments.unfit_request(error, request, signature.request.pack) from None
+            raise arguments.unfit_request(error, request, signature.request.pack) from None
         order = Order(shard, MESSAGE, (signature.name, instance, data), 1, len(data))
         order.decode = signature.reply.unpack
         return signature, order
 
     def _no_instance(self) -> NoReturn:
-        raise _arguments.no_instance(self._spread.about, self._spread.instances)
+        raise arguments.no_instance(self._spread.about, self._spread.instances)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a kernel cannot be pickled or copied; pickle its actor and its snapshot")

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import ray
 from ray.exceptions import GetTimeoutError
 
-from .._deadline import Deadline
-from .._errors import DeviceFaultError
-from .._lifecycle import log
+from .._core.deadline import Deadline
+from .._core.errors import DeviceFaultError
+from .._kernel.recipient import log
 from ._future import bounded
 from ._protocol import END
 from ._shard import Order, Shard

@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .. import _arguments
-from .._convert import Array, to_batch
-from .._errors import DeviceFaultError, KernelTimeoutError
-from .._progress import Progress, Report, Score
+from .._core.convert import Array, to_batch
+from .._core.errors import DeviceFaultError, KernelTimeoutError
+from .._kernel import arguments
+from .._kernel.map.progress import Progress, Report, Score
 from ._future import Future, bounded
 from ._protocol import BROADCAST, MAP, Format, Mapped
 from ._shard import Order, Shard, Spread
@@ -62,14 +62,14 @@ class Mapper:
     ) -> Any:
         """All of the messages go `to` one instance, or else each to its own."""
         about = self._signature.about
-        count = _arguments.count_requests(about, self._signature.request.dtype, requests)
+        count = arguments.count_requests(about, self._signature.request.dtype, requests)
         requests = self._convert(requests, count)
         if to:
             lots: list[tuple[Shard, Places, Any]] = [(to[0], range(count), to[1])]
         else:
             lots = self._sort(instances, count)
-        if _arguments.are_out_of_step(requests, self._out):
-            raise _arguments.overlap(about)
+        if arguments.are_out_of_step(requests, self._out):
+            raise arguments.overlap(about)
         return self._run(self._rounds(requests, lots), count, "index", progress)
 
     def _convert(self, requests: Any, count: int) -> Any:
@@ -80,16 +80,16 @@ class Mapper:
         if form.plain is None or not count:
             packed = []
             for index in range(count):
-                with _arguments.naming(index, index + 1):
+                with arguments.naming(index, index + 1):
                     packed.append(form.pack(requests[index]))
             return packed
-        if _arguments.needs_converting(requests, form.plain):
+        if arguments.needs_converting(requests, form.plain):
             return to_batch(form.plain, requests, f"{self._signature.about}: the requests", count)
         return requests
 
     def _sort(self, given: Any, count: int) -> list[tuple[Shard, Places, Any]]:
         about, shards, lots = self._signature.about, self._spread.shards, []
-        instances = _arguments.check_instances(about, given, count, self._spread.instances)
+        instances = arguments.check_instances(about, given, count, self._spread.instances)
         instances = instances.astype("u2")
         for shard in shards:
             first, last = shard.instances[0], shard.instances[-1]
@@ -125,7 +125,7 @@ class Mapper:
         progress: Progress,
     ) -> Any:
         signature = self._signature
-        replies = _arguments.room_for_replies(
+        replies = arguments.room_for_replies(
             signature.about, signature.reply.dtype, self._out, count
         )
         in_flight: collections.deque[list[tuple[Future, Places]]] = collections.deque()

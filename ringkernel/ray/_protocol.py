@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._codec import packer_for, unpack
-from .._convert import Array
-from .._errors import HandlerError, MessageError
-from .._types import DType, is_plain
+from .._core.convert import Array
+from .._core.errors import HandlerError, MessageError
+from .._core.types import DType, is_plain
+from .._kernel.codec import packer_for, unpack
 
 # Verbs. A shard carries out its orders in turn, but for STATUS and END, which do not wait.
 MESSAGE, MAP, BROADCAST, SNAPSHOT, UPDATE, CHECKPOINT, LAUNCH, STATUS, END = range(9)

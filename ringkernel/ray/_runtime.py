@@ -14,16 +14,18 @@ from typing import Any, Literal, Self
 
 import ray
 
-from .._autosave import check_autosave
-from .._backends import check_choice
-from .._checkpoint_file import Checkpoint, File
-from .._definitions import Actor
-from .._errors import BackendUnavailableError, LaunchError
-from .._launcher import Origin, origin_of
-from .._lifecycle import DRAIN_PATIENCE, Status
-from .._plan import DEFAULT_IDLE, DEFAULT_LEASE, MAX_INSTANCES, Sync
-from .._registry import Registry
-from .._restarts import Policy
+from .._compiler.plan import DEFAULT_IDLE, DEFAULT_LEASE, MAX_INSTANCES, Sync
+from .._core.errors import BackendUnavailableError, LaunchError
+from .._core.uses import Uses
+from .._definitions.actor import Actor
+from .._device.select import check_choice
+from .._kernel.autosave import check_autosave
+from .._kernel.checkpoint_file import Checkpoint, File
+from .._kernel.recipient import DRAIN_PATIENCE
+from .._kernel.restarts import Policy
+from .._kernel.status import Status
+from .._runtime.launcher import Origin, origin_of
+from .._runtime.registry import Registry
 from . import _connection
 from ._checkpoints import part_of
 from ._crew import Crew, resource_of
@@ -249,10 +251,5 @@ def _check_launch(origin: Origin, checkpoint_every: float | None) -> None:
 
 
 def _asks_its_number(actor: Actor) -> bool:
-    """`ctx.instance()` counts from 0 on each worker, so it is right only if there is just one.
-
-    The library's own actors use it only to tell one instance from another.
-    """
-    is_the_users = not type(actor).__module__.startswith("ringkernel.") or type(actor) is Actor
-    spellings = itertools.product((".", ". ", "->", "-> "), ["instance"], ("(", " ("))
-    return is_the_users and any(actor._mentions("".join(words)) for words in spellings)
+    """`ctx.instance()` counts from 0 on each worker, so it is right only if there is just one."""
+    return Uses.INSTANCE in actor._definition.usage().in_all

@@ -10,10 +10,8 @@ from collections.abc import Callable
 from concurrent.futures import InvalidStateError
 from typing import TYPE_CHECKING, Any
 
-from .._checkpoint_file import Checkpoint
-from .._deadline import Deadline
-from .._definitions import Actor
-from .._errors import (
+from .._core.deadline import Deadline
+from .._core.errors import (
     DeviceFaultError,
     HandlerError,
     KernelTerminatedError,
@@ -21,7 +19,10 @@ from .._errors import (
     QueueFullError,
     RingKernelError,
 )
-from .._lifecycle import Status, log
+from .._definitions.actor import Actor
+from .._kernel.checkpoint_file import Checkpoint
+from .._kernel.recipient import log
+from .._kernel.status import Status
 from ._future import Future, bounded
 from ._protocol import BROADCAST, CHECKPOINT, END, LAUNCH, MAP, MESSAGE, STATUS, UPDATE
 

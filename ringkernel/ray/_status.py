@@ -3,8 +3,8 @@
 import concurrent.futures
 import dataclasses
 
-from .._deadline import Deadline
-from .._lifecycle import State, Status
+from .._core.deadline import Deadline
+from .._kernel.status import State, Status
 from ._future import Future
 from ._protocol import STATUS
 from ._shard import Order, Spread

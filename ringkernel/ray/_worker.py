@@ -11,13 +11,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._buffers import Buffer
-from .._checkpoints import take
-from .._errors import DeviceFaultError, HandlerError, KernelTerminatedError, KernelTimeoutError
-from .._kernel import Kernel
-from .._lifecycle import Status
-from .._runtime import Runtime
-from .._types import DType, fields_of, tensor_of, tensors_in
+from .._core.errors import DeviceFaultError, HandlerError, KernelTerminatedError, KernelTimeoutError
+from .._core.types import DType, fields_of, tensor_of, tensors_in
+from .._device.buffers import Buffer
+from .._kernel.checkpoints import take
+from .._kernel.kernel import Kernel
+from .._kernel.status import Status
+from .._runtime.runtime import Runtime
 from . import _protocol as verbs
 from ._checkpoints import as_file
 from ._protocol import END, MESSAGE, STATUS, Answer, Entry, Format, Mapped

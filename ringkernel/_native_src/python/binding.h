@@ -109,10 +109,10 @@ struct ChannelObject {
   PyObject_HEAD
   Channel* channel;
   Py_buffer region;
-  bool active;      // If not, that is one hold.
-  PyObject* loans;  // A list of (a count of messages, what must live until they are handled).
-  PyObject* feeds;  // What keeps the channel's feeds alive.
-  PyObject* pool;   // That of the Buffers which a request may refer to, and their DLPack device.
+  bool active;         // If not, that is one hold.
+  PyObject* borrowed;  // A list of (a count of messages, what must live until they are handled).
+  PyObject* feeds;     // What keeps the channel's feeds alive.
+  PyObject* pool;      // That of the Buffers which a request may refer to, and their DLPack device.
   int device_type, device_id;
   Py_buffer passages;  // While it is traced.
   PyObject* ranges;    // Null, or for each handler the functions that open and close a range.
@@ -129,7 +129,7 @@ struct ClaimObject {
 };
 
 extern PyTypeObject *channel_type, *claim_type;
-extern PyType_Spec channel_spec, claim_spec, holds_spec, port_spec, switchboard_spec, ticket_spec;
+extern PyType_Spec channel_spec, claim_spec, holds_spec, port_spec, forwarder_spec, ticket_spec;
 
 // The name of a capsule that holds a std::unique_ptr<Stream>.
 constexpr const char* kStreamCapsule = "ringkernel.stream";
@@ -143,5 +143,9 @@ template <class Function>
 PyCFunction method(Function function) {
   return (PyCFunction)(void (*)())function;
 }
+
+// The dicts WIRE and LAYOUTS.
+PyObject* wire_constants();
+PyObject* wire_layouts();
 
 }  // namespace rk::python

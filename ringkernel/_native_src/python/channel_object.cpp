@@ -14,7 +14,7 @@ PyObject* create(PyTypeObject* type, PyObject* args, PyObject* keywords) {
   Ref self(type->tp_alloc(type, 0));
   if (!self) return nullptr;
   ChannelObject& object = *(ChannelObject*)self.get();
-  if (!(object.loans = PyList_New(0))) return nullptr;
+  if (!(object.borrowed = PyList_New(0))) return nullptr;
   wire::Launch launch{};
   const char* geometry;
   Py_ssize_t geometry_bytes;
@@ -55,7 +55,7 @@ void dealloc(PyObject* self) {
     retire_channel(*object.channel);
     delete object.channel;
   }
-  Py_XDECREF(object.loans);
+  Py_XDECREF(object.borrowed);
   Py_XDECREF(object.feeds);
   Py_XDECREF(object.pool);
   Py_XDECREF(object.ranges);
@@ -125,14 +125,14 @@ PyObject* replace_stream(PyObject* self, PyObject* capsule) {
 
 PyObject* relocate(PyObject* self, PyObject* args) {
   wire::Launch to{};
-  if (!PyArg_ParseTuple(args, "KKKKK", &to.region, &to.ledger, &to.state, &to.request_staging,
+  if (!PyArg_ParseTuple(args, "KKKKK", &to.region, &to.resume_state, &to.state, &to.request_staging,
                         &to.reply_staging))
     return nullptr;
   channel_of(self).residency.relocate(to);
   Py_RETURN_NONE;
 }
 
-PyObject* lend_from(PyObject* self, PyObject* args) {
+PyObject* borrow_from(PyObject* self, PyObject* args) {
   ChannelObject& object = *(ChannelObject*)self;
   PyObject* pool;
   if (!PyArg_ParseTuple(args, "O(ii)", &pool, &object.device_type, &object.device_id))
@@ -142,8 +142,8 @@ PyObject* lend_from(PyObject* self, PyObject* args) {
   Py_RETURN_NONE;
 }
 
-PyObject* bar_loans(PyObject* self, PyObject* barred) {
-  return PyLong_FromUnsignedLongLong(channel_of(self).ring.bar_loans(barred == Py_True));
+PyObject* bar_borrowing(PyObject* self, PyObject* barred) {
+  return PyLong_FromUnsignedLongLong(channel_of(self).ring.bar_borrowing(barred == Py_True));
 }
 
 PyObject* supervise(PyObject* self, PyObject*) {
@@ -307,8 +307,8 @@ PyMethodDef methods[] = {
     {"wait_finished", wait_finished, METH_VARARGS, nullptr},
     {"replace_stream", replace_stream, METH_O, nullptr},
     {"relocate", relocate, METH_VARARGS, nullptr},
-    {"lend_from", lend_from, METH_VARARGS, nullptr},
-    {"bar_loans", bar_loans, METH_O, nullptr},
+    {"borrow_from", borrow_from, METH_VARARGS, nullptr},
+    {"bar_borrowing", bar_borrowing, METH_O, nullptr},
     {"supervise", supervise, METH_NOARGS, nullptr},
     {"lose", lose, METH_VARARGS, nullptr},
     {"reset", reset, METH_NOARGS, nullptr},
@@ -337,7 +337,7 @@ PyMethodDef methods[] = {
 PyGetSetDef getters[] = {
     RK_GETTER("is_local", PyBool_FromLong, channel.is_local()),
     RK_GETTER("active", PyBool_FromLong, ((ChannelObject*)self)->active),
-    RK_GETTER("loans", Py_NewRef, ((ChannelObject*)self)->loans),
+    RK_GETTER("borrowed", Py_NewRef, ((ChannelObject*)self)->borrowed),
     RK_GETTER("ended", PyBool_FromLong, channel.ended()),
     RK_GETTER("error", PyLong_FromLong, channel.residency.error()),
     RK_GETTER("resident", PyBool_FromLong, !channel.ended() && channel.residency.resident()),

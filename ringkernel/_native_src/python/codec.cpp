@@ -91,21 +91,21 @@ bool Codec::view(PyObject* value, Encoded& encoded) const {
 }
 
 // For a type with Tensors, `encode_` takes a timeout too. It returns the payload, and what keeps
-// the arrays alive: their loans, or a Claim.
-bool Codec::lend(PyObject* value, const Deadline& deadline, Encoded& encoded) const {
+// the arrays alive: a list of them, or a Claim.
+bool Codec::borrow(PyObject* value, const Deadline& deadline, Encoded& encoded) const {
   PyObject* const arguments[] = {value, deadline.seconds};
   encoded.owner = Ref(PyObject_Vectorcall(encode_.get(), arguments, 2, nullptr));
-  PyObject *payload, *loans;
-  if (!encoded.owner || !PyArg_ParseTuple(encoded.owner.get(), "SO", &payload, &loans))
+  PyObject *payload, *borrowed;
+  if (!encoded.owner || !PyArg_ParseTuple(encoded.owner.get(), "SO", &payload, &borrowed))
     return false;
-  if (Py_IS_TYPE(loans, claim_type)) encoded.claim = (ClaimObject*)loans;
+  if (Py_IS_TYPE(borrowed, claim_type)) encoded.claim = (ClaimObject*)borrowed;
   encoded.request.data = PyBytes_AS_STRING(payload);
   encoded.request.bytes = u32(PyBytes_GET_SIZE(payload));
-  return encoded.lends = true;
+  return encoded.borrows = true;
 }
 
 bool Codec::encode(PyObject* value, const Deadline& deadline, Encoded& encoded) const {
-  if (kind_ == kLending) return lend(value, deadline, encoded);
+  if (kind_ == kBorrowing) return borrow(value, deadline, encoded);
   if (view(value, encoded)) return true;
   encoded.owner = Ref(PyObject_CallOneArg(encode_.get(), value));
   if (!encoded.owner) return false;

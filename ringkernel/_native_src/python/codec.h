@@ -1,5 +1,6 @@
 // Python values to payloads and back. Only values that are already right are handled here; the rest
-// go through the Python functions of ringkernel/_codec.py, which convert them or say what is wrong.
+// go through the Python functions of ringkernel/_kernel/codec.py, which convert them or say what is
+// wrong.
 #pragma once
 
 #include "binding.h"
@@ -10,15 +11,14 @@ namespace rk::python {
 struct Encoded {
   Request request;
   Ref owner;
-  bool lends = false;  // If so `owner` also keeps alive the arrays that the request refers to.
+  bool borrows = false;  // If so `owner` also keeps alive the arrays that the request refers to.
   ClaimObject* claim = nullptr;  // Part of `owner`.
   alignas(8) u8 scalar[16];
 };
 
 class Codec {
  public:
-  // As Kind in _codec.py.
-  enum Kind { kNothing, kFixed, kVector, kPacked, kLending };
+  enum Kind { kNothing, kFixed, kVector, kPacked, kBorrowing };
 
   // From (name, kind, dtype, shape, max_length, encode, decode). A Vector's shape is an element's.
   bool init(PyObject* description);
@@ -40,7 +40,7 @@ class Codec {
 
  private:
   bool matches(PyObject* value, int leading) const;
-  bool lend(PyObject* value, const Deadline& deadline, Encoded& encoded) const;
+  bool borrow(PyObject* value, const Deadline& deadline, Encoded& encoded) const;
   bool view_scalar(PyObject* value, u8* to) const;
 
   Kind kind_ = kNothing;

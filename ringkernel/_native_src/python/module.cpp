@@ -1,9 +1,8 @@
-// The module's functions and constants. ringkernel/_native.pyi says what each is.
+// The module's functions. ringkernel/_native.pyi says what each is.
 #define RK_IMPORTS_NUMPY
-#include <cstddef>
-
 #include "../clock.h"
 #include "dlpack.h"
+#include "ops/steps.h"
 
 namespace rk::python {
 namespace {
@@ -13,19 +12,23 @@ PyObject* lay_out_region(PyObject*, PyObject* args, PyObject* keywords) {
                                 "stamp_bits",
                                 "inline_request_bytes",
                                 "inline_reply_bytes",
-                                "trailer_words",
+                                "has_instances",
+                                "has_clock",
                                 "request_arena_bytes",
-                                "bay_count",
+                                "reply_buffer_count",
                                 "largest_reply_bytes",
                                 "emit_capacity",
                                 "largest_emit_bytes",
                                 nullptr};
   Needs n;
-  if (!PyArg_ParseTupleAndKeywords(args, keywords, "IIIIIIIIII", (char**)names, &n.capacity,
+  int has_instances, has_clock;
+  if (!PyArg_ParseTupleAndKeywords(args, keywords, "IIIIppIIIII", (char**)names, &n.capacity,
                                    &n.stamp_bits, &n.inline_request_bytes, &n.inline_reply_bytes,
-                                   &n.trailer_words, &n.request_arena_bytes, &n.bay_count,
-                                   &n.largest_reply_bytes, &n.emit_capacity, &n.largest_emit_bytes))
+                                   &has_instances, &has_clock, &n.request_arena_bytes,
+                                   &n.reply_buffer_count, &n.largest_reply_bytes, &n.emit_capacity,
+                                   &n.largest_emit_bytes))
     return nullptr;
+  n.trailer_words = wire::trailer_words(has_instances, has_clock);
   const wire::Geometry geometry = lay_out(n);
   return Py_BuildValue("y#I", &geometry, Py_ssize_t(sizeof geometry), geometry.bytes);
 }
@@ -95,106 +98,25 @@ PyObject* cpu_launch(PyObject*, PyObject* args) {
       without_gil([&] { return run_on_cpu((cpu::Entry)entry, shape, (void*)parameter, seed); }));
 }
 
-PyObject* wire_constants() {
-#define RK_OFFSET(type, field)                    \
-  {                                               \
-    #type "." #field, offsetof(wire::type, field) \
-  }
-  const std::pair<const char*, u64> constants[] = {
-      {"kUnitBytes", wire::kUnitBytes},
-      {"kMaxInlineBytes", wire::kMaxInlineBytes},
-      {"kMaxHandlers", wire::kMaxHandlers},
-      {"kNever", wire::kNever},
-      {"kFailed", wire::kFailed},
-      {"kOverflow", wire::kOverflow},
-      {"kMalformed", wire::kMalformed},
-      {"kStranded", wire::kStranded},
-      {"kMissent", wire::kMissent},
-      {"kMaxLanes", wire::kMaxLanes},
-      {"kMaxRoutes", wire::kMaxRoutes},
-      {"kMaxOutlets", wire::kMaxOutlets},
-      {"kLaneSlotsAt", wire::kLaneSlotsAt},
-      {"kRowCells", wire::kRowCells},
-      {"kRowHead", wire::kRowHead},
-      {"kAnyInstance", wire::kAnyInstance},
-      {"kWiringAt", wire::kWiringAt},
-      {"sizeof(Wiring)", sizeof(wire::Wiring)},
-      {"sizeof(Tally)", sizeof(wire::Tally)},
-      RK_OFFSET(Tally, sent),
-      RK_OFFSET(Tally, taken),
-      RK_OFFSET(Tally, failed),
-      RK_OFFSET(Tally, failure),
-      {"kBoardAt", wire::kBoardAt},
-      {"kBoardBytes", wire::kBoardBytes},
-      {"kBoardBytesPerBlock", wire::kBoardBytesPerBlock},
-      {"kUnhandled", kUnhandled},
-      {"kLost", kLost},
-      {"kGone", Stream::kGone},
-      {"sizeof(Trace)", sizeof(wire::Trace)},
-      {"sizeof(Event)", sizeof(wire::Event)},
-      {"sizeof(Passage)", sizeof(wire::Passage)},
-      RK_OFFSET(Trace, count),
-      RK_OFFSET(Trace, limit),
-      RK_OFFSET(Event, begin),
-      RK_OFFSET(Event, end),
-      RK_OFFSET(Event, sequence),
-      RK_OFFSET(Event, lane),
-      RK_OFFSET(Event, kind),
-      RK_OFFSET(Event, tag),
-      RK_OFFSET(Passage, sent),
-      RK_OFFSET(Passage, collected),
-      RK_OFFSET(Passage, tag),
-      RK_OFFSET(Passage, verdict),
-      {"Event.kHandled", wire::Event::kHandled},
-      {"Event.kFailed", wire::Event::kFailed},
-      {"Event.kGaveWay", wire::Event::kGaveWay},
-      {"Event.kSent", wire::Event::kSent},
-      {"Event.kLease", wire::Event::kLease},
-      {"Event.kParked", wire::Event::kParked},
-      {"kOutside", wire::Header::kOutside},
-      {"kOneWay", wire::Header::kOneWay},
-      {"kBacklog", wire::Header::kBacklog},
-      {"kFrontSlots", wire::kFrontSlots},
-      {"kStampShift", wire::Header::kStampShift},
-      {"kStampBits", wire::Header::kStampBits},
-      {"kWordsMask", wire::Header::kWordsMask},
-      {"kWordsShift", wire::Header::kWordsShift},
-      {"sizeof(Cell)", sizeof(wire::Cell)},
-      {"sizeof(Launch)", sizeof(wire::Launch)},
-      RK_OFFSET(Control, evict),
-      RK_OFFSET(Control, parked),
-      RK_OFFSET(Control, entered),
-      RK_OFFSET(Control, left),
-      RK_OFFSET(Ledger, next.sequence),
-      RK_OFFSET(Ledger, next.front_turn),
-      RK_OFFSET(Ledger, next.back_slot),
-      RK_OFFSET(Ledger, next.back_lap),
-      RK_OFFSET(Ledger, next.is_back),
-      RK_OFFSET(Ledger, active_at),
-      RK_OFFSET(Ledger, clock),
-      RK_OFFSET(Launch, region),
-      RK_OFFSET(Launch, ledger),
-      RK_OFFSET(Launch, generation),
-      RK_OFFSET(Launch, lease_ns),
-      RK_OFFSET(Launch, idle_ns),
-      RK_OFFSET(Launch, renewal),
-      RK_OFFSET(Launch, geometry.capacity),
-      RK_OFFSET(Launch, geometry.last_stamp),
-      RK_OFFSET(Launch, geometry.request_cells),
-      RK_OFFSET(Launch, geometry.reply_cells),
-      RK_OFFSET(Launch, geometry.slots),
-  };
-  Ref table(PyDict_New());
-  for (const auto& [name, value] : constants) {
-    const Ref number(PyLong_FromUnsignedLongLong(value));
-    if (!table || !number || PyDict_SetItemString(table.get(), name, number.get()) < 0)
-      return nullptr;
-  }
-  return table.release();
+PyObject* flash_workspace(PyObject*, PyObject* args) {
+  u32 row_bytes;
+  int is_backward;
+  if (!PyArg_ParseTuple(args, "Ip", &row_bytes, &is_backward)) return nullptr;
+  const auto [least, best] = ops::routines::flash_workspace(row_bytes, is_backward);
+  return Py_BuildValue("II", least, best);
+}
+
+PyObject* gemm_workspace(PyObject*, PyObject* args) {
+  u32 side;
+  if (!PyArg_ParseTuple(args, "I", &side)) return nullptr;
+  const auto [least, best] = ops::routines::gemm_workspace(side);
+  return Py_BuildValue("II", least, best);
 }
 
 PyMethodDef functions[] = {
     {"lay_out", method(lay_out_region), METH_VARARGS | METH_KEYWORDS, nullptr},
+    {"flash_workspace", flash_workspace, METH_VARARGS, nullptr},
+    {"gemm_workspace", gemm_workspace, METH_VARARGS, nullptr},
     {"cuda_stream", cuda_stream, METH_VARARGS, nullptr},
     {"dlpack_export", dlpack::export_array, METH_VARARGS, nullptr},
     {"dlpack_read", dlpack::read_capsule, METH_O, nullptr},
@@ -229,7 +151,7 @@ PyMODINIT_FUNC PyInit__native() {
   Ref module(PyModule_Create(&definition));
   if (!module) return nullptr;
   for (PyType_Spec* spec :
-       {&channel_spec, &claim_spec, &holds_spec, &port_spec, &switchboard_spec, &ticket_spec}) {
+       {&channel_spec, &claim_spec, &holds_spec, &port_spec, &forwarder_spec, &ticket_spec}) {
     const Ref type(PyType_FromSpec(spec));
     if (!type || PyModule_AddType(module.get(), (PyTypeObject*)type.get()) < 0) return nullptr;
     if (spec == &channel_spec) channel_type = (PyTypeObject*)type.get();
@@ -237,5 +159,7 @@ PyMODINIT_FUNC PyInit__native() {
   }
   const Ref wire(wire_constants());
   if (!wire || PyModule_AddObjectRef(module.get(), "WIRE", wire.get()) < 0) return nullptr;
+  const Ref layouts(wire_layouts());
+  if (!layouts || PyModule_AddObjectRef(module.get(), "LAYOUTS", layouts.get()) < 0) return nullptr;
   return module.release();
 }

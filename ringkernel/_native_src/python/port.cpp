@@ -4,8 +4,8 @@ namespace rk::python {
 namespace {
 
 // Finds the handler and converts the request. Nothing has been sent if this fails.
-Route* prepare(PyObject* self, PyObject* handler, PyObject* value, const Deadline& deadline,
-               Encoded& encoded) {
+Codecs* prepare(PyObject* self, PyObject* handler, PyObject* value, const Deadline& deadline,
+                Encoded& encoded) {
   if (!is_usable(self)) return nullptr;
   Port& port = port_of(self);
   PyObject* const index =
@@ -21,16 +21,16 @@ Route* prepare(PyObject* self, PyObject* handler, PyObject* value, const Deadlin
   }
   encoded.request.instance = object.instance;
   encoded.request.handler = u32(PyLong_AsLong(index));
-  Route& route = port.routes[encoded.request.handler];
+  Codecs& own = port.codecs[encoded.request.handler];
   if (!value) value = Py_None;
-  if (route.request.kind() == Codec::kLending) encoded.request.epoch = port.channel->ring.epoch();
-  if (!(route.lending && route.lending->encode(value, port.object(), encoded)) &&
-      !route.request.encode(value, deadline, encoded))
+  if (own.request.kind() == Codec::kBorrowing) encoded.request.epoch = port.channel->ring.epoch();
+  if (!(own.tensor_encoder && own.tensor_encoder->encode(value, port.object(), encoded)) &&
+      !own.request.encode(value, deadline, encoded))
     return nullptr;
   Request& request = encoded.request;
-  if (route.weight_at >= 0)
-    std::memcpy(&request.weight, (const u8*)request.data + route.weight_at, sizeof request.weight);
-  return &route;
+  if (own.weight_at >= 0)
+    std::memcpy(&request.weight, (const u8*)request.data + own.weight_at, sizeof request.weight);
+  return &own;
 }
 
 // True if the message was accepted. If not, an exception is set unless it is to be made again.
@@ -52,10 +52,10 @@ bool post(PyObject* self, const Request& request, Ticket* ticket, const Deadline
   return true;
 }
 
-// Leaves an accepted message's arrays with the courier, until the message has been handled. This is
-// native so that no KeyboardInterrupt can come between the two.
-void keep_loans(PyObject* self, Encoded& encoded, const Ticket* ticket) {
-  if (!encoded.lends) return;
+// Leaves an accepted message's arrays with the callback thread, until the message has been handled.
+// This is native so that no KeyboardInterrupt can come between the two.
+void keep_borrowed(PyObject* self, Encoded& encoded, const Ticket* ticket) {
+  if (!encoded.borrows) return;
   const ChannelObject& object = port_of(self).object();
   PyObject *kind, *error, *traceback;
   PyErr_Fetch(&kind, &error, &traceback);
@@ -63,9 +63,9 @@ void keep_loans(PyObject* self, Encoded& encoded, const Ticket* ticket) {
   if (encoded.claim) encoded.claim->until = ticket ? ticket->sequence + 1 : accepted;
   const Ref entry(Py_BuildValue("KO", accepted, encoded.owner.get()));
   // With no memory left, a leak is the safe way out.
-  if (!entry || PyList_Append(object.loans, entry.get()) < 0) encoded.owner.release();
+  if (!entry || PyList_Append(object.borrowed, entry.get()) < 0) encoded.owner.release();
   PyErr_Restore(kind, error, traceback);
-  if (PyList_GET_SIZE(object.loans) == 1) object.channel->ring_bell();
+  if (PyList_GET_SIZE(object.borrowed) == 1) object.channel->ring_bell();
 }
 
 // Takes a call's ticket, which is about to leave the stack, out of the ring. False if the reply
@@ -128,36 +128,36 @@ PyObject* call(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject
                        keywords, given) ||
       !deadline.parse(given[3]))
     return nullptr;
-  Route* const route = prepare(self, given[0], given[1], deadline, encoded);
-  if (!route) return nullptr;
+  Codecs* const own = prepare(self, given[0], given[1], deadline, encoded);
+  if (!own) return nullptr;
 
   PyObject* const out = given[2] == Py_None ? nullptr : given[2];
-  if (out && !(route->reply.describes(out) && PyArray_ISWRITEABLE((PyArrayObject*)out)))
+  if (out && !(own->reply.describes(out) && PyArray_ISWRITEABLE((PyArrayObject*)out)))
     return raise_from(self, "_unfit_out", "IO", encoded.request.handler, out);
   Ticket ticket;
   Ref reply;
-  const bool fixed = route->reply.kind() == Codec::kFixed;
+  const bool fixed = own->reply.kind() == Codec::kFixed;
   if (fixed) {
     reply = out && PyArray_IS_C_CONTIGUOUS((PyArrayObject*)out) ? Ref::borrow(out)
-            : route->spare                                      ? std::move(route->spare)
-                                                                : route->reply.new_array();
+            : own->spare                                        ? std::move(own->spare)
+                                                                : own->reply.new_array();
     if (!reply) return nullptr;
     ticket.destination = PyArray_DATA(reply.array());
-    ticket.destination_bytes = route->reply.fixed_bytes();
+    ticket.destination_bytes = own->reply.fixed_bytes();
   }
 
   const CallRange range(port_of(self).object().ranges, encoded.request.handler);
   if (!post(self, encoded.request, &ticket, deadline)) return nullptr;
   port_of(self).channel->ring.demote_last_reply();
-  if (fixed && !out && !route->spare && !(route->spare = route->reply.new_array())) PyErr_Clear();
+  if (fixed && !out && !own->spare && !(own->spare = own->reply.new_array())) PyErr_Clear();
   const Waited waited = await_ticket(*port_of(self).channel, ticket, deadline);
   if (waited != Waited::kReady || ticket.verdict.load() == kUnhandled)
-    keep_loans(self, encoded, &ticket);
+    keep_borrowed(self, encoded, &ticket);
   if (waited != Waited::kReady && give_up(self, ticket, waited, deadline)) return nullptr;
 
   if (const u32 verdict = ticket.verdict.load(); verdict != wire::kOk)
     return raise_from(self, "_failure", "IIi", ticket.handler, verdict, ticket.code);
-  if (!fixed) return route->reply.decode(ticket.payload.data(), ticket.payload.size());
+  if (!fixed) return own->reply.decode(ticket.payload.data(), ticket.payload.size());
   if (!out) return Codec::value_of(std::move(reply));
   if (reply.get() != out && PyArray_CopyInto((PyArrayObject*)out, reply.array()) < 0)
     return nullptr;
@@ -179,7 +179,7 @@ PyObject* submit(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObje
   Ticket* const ticket = kWantsReply ? &ticket_of(future) : nullptr;
   if (!post(self, encoded.request, ticket, deadline)) return nullptr;
   if (kWantsReply) attach(future, self);
-  keep_loans(self, encoded, ticket);
+  keep_borrowed(self, encoded, ticket);
   return future.release();
 }
 
@@ -199,7 +199,7 @@ PyObject* offer(PyObject* self, PyObject* const* args, Py_ssize_t count) {
   if (answer == Ring::kFull || answer == Ring::kStale) Py_RETURN_NONE;
   if (answer == Ring::kClosed) return raise_from(self, "_refusal", nullptr);
   attach(future, self);
-  keep_loans(self, encoded, &ticket_of(future));
+  keep_borrowed(self, encoded, &ticket_of(future));
   if (channel.residency.needs_waking()) channel.wake_soon();
   return future.release();
 }
@@ -248,10 +248,10 @@ PyObject* receive(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObj
 
 // Port.__init__ in ringkernel/_native.pyi.
 int init(PyObject* self, PyObject* args, PyObject*) {
-  PyObject *channel, *indices, *routes, *emits, *future_type, *instance_type;
+  PyObject *channel, *indices, *codecs, *emits, *future_type, *instance_type;
   u32 instances;
   if (!PyArg_ParseTuple(args, "O!O!O!O!O!O!I", channel_type, &channel, &PyDict_Type, &indices,
-                        &PyList_Type, &routes, &PyList_Type, &emits, &PyType_Type, &future_type,
+                        &PyList_Type, &codecs, &PyList_Type, &emits, &PyType_Type, &future_type,
                         &PyType_Type, &instance_type, &instances))
     return -1;
   auto port = std::make_unique<Port>();
@@ -261,13 +261,13 @@ int init(PyObject* self, PyObject* args, PyObject*) {
   port->instances = instances;
   port->instance_type = Ref::borrow(instance_type);
   port->future_type = Ref::borrow(future_type);
-  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(routes); ++i) {
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(codecs); ++i) {
     PyObject *request, *reply, *shortcut;
-    Route& route = port->routes.emplace_back();
-    if (!PyArg_ParseTuple(PyList_GET_ITEM(routes, i), "OOOi", &request, &reply, &shortcut,
-                          &route.weight_at) ||
-        !route.request.init(request) || !route.reply.init(reply) ||
-        (shortcut != Py_None && !route.lending.emplace().init(shortcut)))
+    Codecs& own = port->codecs.emplace_back();
+    if (!PyArg_ParseTuple(PyList_GET_ITEM(codecs, i), "OOOi", &request, &reply, &shortcut,
+                          &own.weight_at) ||
+        !own.request.init(request) || !own.reply.init(reply) ||
+        (shortcut != Py_None && !own.tensor_encoder.emplace().init(shortcut)))
       return -1;
   }
   for (Py_ssize_t i = 0; i < PyList_GET_SIZE(emits); ++i)

@@ -4,13 +4,13 @@
 
 #include <optional>
 
-#include "lending.h"
+#include "tensor_encoder.h"
 
 namespace rk::python {
 
-struct Route {
+struct Codecs {
   Codec request, reply;
-  std::optional<Lending> lending;
+  std::optional<TensorEncoder> tensor_encoder;
   int weight_at;  // Where a batch has its count, or -1.
   Ref spare;      // An array for the next reply, made while the GPU worked on the last.
 };
@@ -19,7 +19,7 @@ struct Port {
   Ref channel_object, indices, future_type, instance_type;
   u32 instances = 1;
   Channel* channel = nullptr;
-  std::vector<Route> routes;
+  std::vector<Codecs> codecs;
   std::vector<Codec> emits;
 
   ChannelObject& object() const { return *(ChannelObject*)channel_object.get(); }

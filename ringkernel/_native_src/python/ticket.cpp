@@ -28,7 +28,7 @@ bool settle(PyObject* self, const char* function, PyObject* const* args, Py_ssiz
     if (future.outcome) return true;
   }
   const u32 verdict = ticket.verdict.load();
-  Ref outcome(verdict == wire::kOk ? port.routes[ticket.handler].reply.decode(ticket.payload.data(), ticket.payload.size())
+  Ref outcome(verdict == wire::kOk ? port.codecs[ticket.handler].reply.decode(ticket.payload.data(), ticket.payload.size())
                                    : PyObject_CallMethod(future.kernel, "_failure", "IIi",
                                                          ticket.handler, verdict, ticket.code));
   // Either of those may have let another thread in, and that thread may have been quicker.

@@ -1,0 +1,1 @@
+"""Errors, types, conversion, and pieces of code."""

@@ -1,0 +1,1 @@
+"""Actors, handlers, jobs and stencils."""

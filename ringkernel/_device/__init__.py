@@ -1,0 +1,1 @@
+"""Backends, buffers and modules."""

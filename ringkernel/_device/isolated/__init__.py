@@ -1,0 +1,1 @@
+"""Devices that a child process owns."""

@@ -1,0 +1,80 @@
+"""The kernels that share one device, and how they all step aside."""
+
+import threading
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .._core.deadline import Deadline
+from .._core.errors import KernelTimeoutError
+from .._native import Channel, Holds
+
+
+@dataclass(frozen=True)
+class Resident:
+    name: str
+    channel: Channel
+    blocks: int  # Those that need a place of their own: none, if it may as well wait its turn.
+    blocks_per_multiprocessor: int
+
+
+def wait_until_away(channel: Channel, deadline: Deadline) -> bool:
+    """Waits until a held or ended kernel has left and its stream is empty."""
+    return channel.wait_gone(deadline.remaining()) and deadline.poll(channel.is_quiet)
+
+
+class Pause(Holds):
+    by_user = False  # The backend's own pauses are brief; a user's may not be.
+
+
+class Residents:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()  # A signal handler may come in while it is held.
+        self._residents: list[Resident] = []
+        self._channels: list[Channel] = []  # Shared with the pauses.
+        self._pauses: weakref.WeakSet[Pause] = weakref.WeakSet()
+
+    def all(self) -> list[Resident]:
+        return list(self._residents)
+
+    def add(self, resident: Resident, admit: Callable[[list[Resident]], None]) -> None:
+        """`admit` sees the present residents, and raises to refuse the new one.
+
+        It takes the place of any with the same channel.
+        """
+        with self._lock:
+            admit(self._residents)
+            others = [other for other in self._residents if other.channel is not resident.channel]
+            self._residents = [*others, resident]
+            self._channels[:] = [other.channel for other in self._residents]
+            for pause in self._pauses:
+                pause.catch_up()
+
+    def remove(self, channel: Channel) -> None:
+        with self._lock:
+            self._residents = [
+                resident for resident in self._residents if resident.channel is not channel
+            ]
+            self._channels[:] = [resident.channel for resident in self._residents]
+
+    def paused(self, timeout: float | None, *, by_user: bool = False) -> Pause:
+        """No kernel is on the device inside this, including any that is launched meanwhile."""
+
+        def wait() -> None:
+            deadline = Deadline(timeout)
+            for resident in self.all():
+                if not wait_until_away(resident.channel, deadline):
+                    raise KernelTimeoutError(
+                        f"kernel {resident.name!r} did not leave the device within {timeout:g} s: "
+                        "one of its handlers has not returned"
+                    )
+
+        pause = Pause(self._channels, wait, urgent=True)
+        pause.by_user = by_user
+        with self._lock:
+            self._pauses.add(pause)
+        return pause
+
+    def are_paused_by_user(self) -> bool:
+        with self._lock:
+            return any(pause.entered and pause.by_user for pause in self._pauses)

@@ -1,0 +1,1 @@
+"""One launched actor: its messages, its lifecycle and its state."""

@@ -1,0 +1,141 @@
+"""What messages are sent to: a kernel of this process, or a connection to another's."""
+
+import abc
+import logging
+import threading
+from collections.abc import Callable, Sequence
+
+from .._compiler.bounds_checks import FIRST_CODE
+from .._compiler.plan import Plan
+from .._core.deadline import Deadline
+from .._core.errors import DeviceFaultError, HandlerError, KernelTerminatedError, RingKernelError
+from .._device.backend import STALL_SECONDS
+from .._native import WIRE, Channel, Holds
+from .status import Counts
+
+DRAIN_PATIENCE = 5.0
+SLICE = 0.01  # Long waits are cut up, to notice a change of state and to let others have a turn.
+
+log = logging.getLogger("ringkernel")
+
+_MISTAKES = {
+    WIRE["kOverflow"]: "a Vector in the reply was made longer than its max_length",
+    WIRE["kStranded"]: "some threads reached a grid barrier or a reduction, and others did not",
+    WIRE["kMissent"]: "it sent more than its `sends` allows, from a block other than the first, or "
+    "to an instance that is not there",
+}
+_DAMAGED = "the message was damaged; has a handler written astray?"
+
+
+class Recipient(abc.ABC):
+    """It owns the channel's opening and closing, and words the errors that senders get."""
+
+    def __init__(self, name: str, plan: Plan, channel: Channel) -> None:
+        self.name, self.plan, self.channel = name, plan, channel
+        self.terminated = False
+        # One for all of its parts, since a signal handler may come in while it is held.
+        self._lock = threading.RLock()
+        self._closers: set[object] = set()
+
+    @abc.abstractmethod
+    def refusal(self) -> RingKernelError:
+        """Why it can no longer be used."""
+
+    @abc.abstractmethod
+    def timed_out(self, what: str, timeout: float | None) -> str: ...
+
+    @abc.abstractmethod
+    def check_locations(self) -> Sequence[str]:
+        """Where each check of checked mode is."""
+
+    @abc.abstractmethod
+    def vacate(self, deadline: Deadline) -> bool:
+        """Once it has ended, gives back what it had. False if a device is still using that."""
+
+    def fault(self) -> str | None:
+        """What has ended it, unless that was `terminate`."""
+        return None
+
+    def counts(self) -> Counts:
+        return Counts(*self.channel.counts())
+
+    def mark_inbox(self) -> Callable[[], int]:
+        """The function tells how many of the messages that kernels have sent so far are left."""
+        return lambda: 0
+
+    def report_at_exit(self) -> None:  # noqa: B027
+        """Says what would otherwise go unsaid when the process ends."""
+
+    def about(self, handler: int | None = None) -> str:
+        if handler is None:
+            return f"kernel {self.name!r}"
+        return f"kernel {self.name!r}, handler {list(self.plan.handlers)[handler]!r}"
+
+    def handler_error(self, handler: int, code: int) -> HandlerError:
+        """For a message that was failed by `ctx.fail`, or by a check of checked mode."""
+        about, locations = self.about(handler), self.check_locations()
+        if 0 <= (check := code - FIRST_CODE) < len(locations):
+            return HandlerError(f"{about}: an index is out of bounds at {locations[check]}")
+        return HandlerError(f"{about}: failed with code {code}", code)
+
+    def failure(self, handler: int, verdict: int, code: int) -> RingKernelError:
+        """For a message that got no reply."""
+        about = self.about(handler)
+        if verdict == WIRE["kFailed"]:
+            return self.handler_error(handler, code)
+        if verdict != WIRE["kUnhandled"]:
+            return HandlerError(f"{about}: {_MISTAKES.get(verdict, _DAMAGED)}")
+        if fault := self.fault():
+            return DeviceFaultError(f"{about}: no reply, because {fault}")
+        return KernelTerminatedError(f"{about}: the kernel was terminated before it replied")
+
+    def check_usable(self) -> None:
+        if not self.channel.is_local or self.channel.ended or self._closers:
+            raise self.refusal()
+
+    def check_local(self) -> None:
+        if not self.channel.is_local:
+            raise self.refusal()
+
+    def activate(self) -> None:
+        self.check_usable()
+        self.channel.activate(self.plan.persistent)
+
+    def terminate(self, drain: bool, timeout: float | None) -> None:
+        """If it is interrupted before the end, the kernel goes on as it was."""
+        self.check_local()
+        grace, closer = Deadline(timeout).remaining(STALL_SECONDS), object()
+        try:
+            self._set_closing(closer, True)
+            drained = not drain or self._drain(timeout)
+            deadline = Deadline(grace if drained else min(grace, 0.1))
+            # The message in hand still gets its reply, unless its handler gives way.
+            with Holds(
+                [self.channel], lambda: self.channel.wait_gone(deadline.remaining()), urgent=True
+            ):
+                self.channel.end()
+                self.terminated = True
+        finally:
+            self._set_closing(closer, False)
+        log.debug("%s is terminated", self.about())
+        self.vacate(deadline)
+
+    def _set_closing(self, closer: object, closing: bool) -> None:
+        with self._lock:
+            self._closers = self._closers | {closer} if closing else self._closers - {closer}
+            self.channel.set_closed(bool(self._closers))
+
+    def _drain(self, patience: float | None) -> bool:
+        """False if the kernel went `patience` seconds without finishing a message."""
+        channel = self.channel
+        if self.counts().queued:
+            channel.activate(False)
+        while (finished := channel.finished) < channel.accepted:
+            if not channel.wait_finished(finished + 1, patience):
+                return False
+        # What other kernels send from here on is too late: in a cycle there would be no end to it.
+        count_left = self.mark_inbox()
+        while left := count_left():
+            if not Deadline(patience).poll(lambda: count_left() < left):
+                return False
+        return True

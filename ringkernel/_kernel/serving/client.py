@@ -1,0 +1,176 @@
+"""Client: a kernel of another process. It has a ring of its own, and needs no GPU or driver."""
+
+import contextlib
+import json
+import os
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from ... import _native
+from ..._compiler.bounds_checks import CHECK_CODES
+from ..._core.deadline import Deadline
+from ..._core.errors import (
+    DeviceFaultError,
+    HandlerError,
+    KernelTerminatedError,
+    KernelTimeoutError,
+    LaunchError,
+    MessageError,
+    RingKernelError,
+)
+from ..._definitions.handler import Handler
+from ..._device.backend import channel_for
+from ..._device.resource_cache import map_file
+from ..._native import WIRE
+from ..endpoint import AllInstances, OneInstance
+from ..map.mapper import Mapper
+from ..recipient import DRAIN_PATIENCE, Recipient
+from .handshake import GREETING, PROTOCOL, new_socket, plan_for, socket_path, user_of
+
+
+class _Connection(Recipient):
+    def __init__(
+        self, path: str, handshake: dict[str, Any], region: int, end: socket.socket
+    ) -> None:
+        plan = plan_for(handshake)
+        channel = channel_for(plan, map_file(os.dup(region), plan.region_bytes))
+        channel.replace_stream(_native.remote_stream(end.detach()))
+        super().__init__(handshake["name"], plan, channel)
+        self.path, self.handshake = path, handshake
+
+    def check_locations(self) -> list[str]:
+        return list(self.handshake["sites"])
+
+    def handler_error(self, handler: int, code: int) -> HandlerError:
+        unknown_checks = CHECK_CODES[len(self.check_locations()) :]
+        if self.handshake.get("checked") and int(code) in unknown_checks:
+            return HandlerError(
+                f"{self.about(handler)}: an index is out of bounds in code that was reloaded after "
+                "this client connected; connect again to be told the line"
+            )
+        return super().handler_error(handler, code)
+
+    def vacate(self, deadline: Deadline) -> bool:
+        """The server has a mapping of its own, so there is nothing to wait for."""
+        self.channel.retire()
+        return True
+
+    def refusal(self) -> RingKernelError:
+        if not self.channel.is_local:
+            return KernelTerminatedError(
+                f"this client of {self.about()} belongs to the process that this one was forked "
+                "from; connect in this process"
+            )
+        if self.channel.error:
+            return KernelTerminatedError(f"the server of {self.about()} at {self.path} has gone")
+        return KernelTerminatedError(f"this client of {self.about()} has been closed")
+
+    def failure(self, handler: int, verdict: int, code: int) -> RingKernelError:
+        about = self.about(handler)
+        if verdict == WIRE["kLost"]:
+            return DeviceFaultError(f"{about}: no reply, because the server has lost its device")
+        if verdict == WIRE["kUnhandled"] and self.channel.ended:
+            return KernelTerminatedError(f"{about}: no reply, because {self.refusal()}")
+        return super().failure(handler, verdict, code)
+
+    def timed_out(self, what: str, timeout: float | None) -> str:
+        queued = f"{self.counts().queued} of {self.plan.capacity}"
+        return f"{what} within {timeout:g} s: this client has {queued} messages queued"
+
+
+class _ClientsInstance(OneInstance):
+    def _unknown_handler(self, name: object) -> MessageError:
+        error: MessageError = self._kernel._unknown_handler(name)
+        return error
+
+
+class Client(AllInstances):
+    """A kernel that another process serves. `connect` makes one, and threads may share it.
+
+    It has a kernel's `call`, `acall`, `submit`, `send`, `map`, `broadcast` and `[index]`. As a
+    context manager it closes at the end.
+    """
+
+    _life: _Connection
+
+    def __init__(self, life: _Connection) -> None:
+        self._open(life, _ClientsInstance, Mapper)
+        life.activate()
+
+    @property
+    def name(self) -> str:
+        return self._life.name
+
+    @property
+    def path(self) -> Path:
+        return Path(self._life.path)
+
+    @property
+    def handlers(self) -> Mapping[str, Handler]:
+        """Those that it may call, with their types and no code."""
+        return self._life.plan.actor.handlers
+
+    def close(self, *, timeout: float | None = DRAIN_PATIENCE) -> None:
+        """Wait for its messages, unless `timeout` passes with none finishing, and disconnect."""
+        if self._life.channel.is_local:
+            self._life.terminate(True, timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.close(timeout=0 if isinstance(error, KeyboardInterrupt) else DRAIN_PATIENCE)
+
+    def __repr__(self) -> str:
+        channel = self._life.channel
+        state = ", closed" * (not channel.is_local or channel.ended)
+        return f"<Client of kernel {self.name!r} at {self.path}{state}>"
+
+    def _unknown_handler(self, name: object) -> MessageError:
+        if isinstance(name, str) and (reason := self._life.handshake["withheld"].get(name)):
+            return MessageError(f"{self._life.about()} does not serve {name!r}: {reason}")
+        return super()._unknown_handler(name)
+
+
+def connect(path: str | os.PathLike[str], *, timeout: float | None = 10) -> Client:
+    """Connect to the kernel that `Kernel.serve` offers at `path`.
+
+    It waits up to `timeout` seconds for a server to be there.
+    """
+    deadline, name = Deadline(timeout), socket_path(path)
+    with new_socket() as end, contextlib.ExitStack() as stack:
+        try:
+            if not deadline.poll(lambda: _try_to_connect(end, name)):
+                raise TimeoutError
+            if user_of(end) != os.geteuid():
+                raise PermissionError(None, "its server is another user's")
+            end.settimeout(None if timeout is None else max(1, deadline.remaining(1e6)))
+            greeting, files, _, _ = socket.recv_fds(end, 256, 2)
+            end.setblocking(True)
+        except TimeoutError:
+            raise KernelTimeoutError(f"no server answered at {name} within {timeout:g} s") from None
+        except OSError as error:
+            raise LaunchError(f"cannot connect to {name}: {error.strerror}") from None
+        for file in files:
+            stack.callback(os.close, file)
+        if greeting != GREETING or len(files) != 2:
+            reason = greeting.partition(GREETING)[2].decode(errors="replace")
+            raise LaunchError(f"cannot connect to {name}: {reason or 'no kernel is served there'}")
+        handshake = json.loads(os.pread(files[0], os.fstat(files[0]).st_size, 0))
+        if (
+            handshake["protocol"] != PROTOCOL
+            or handshake["geometry"] != plan_for(handshake).geometry.hex()
+        ):
+            raise LaunchError(f"cannot connect to {name}: it is served by another release")
+        return Client(_Connection(name, handshake, files[1], end))
+
+
+def _try_to_connect(end: socket.socket, path: str) -> bool:
+    end.setblocking(False)
+    try:
+        end.connect(path)
+    except (BlockingIOError, ConnectionRefusedError, FileNotFoundError):
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""From what users write in Python to CUDA C++."""

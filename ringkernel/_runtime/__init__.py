@@ -1,0 +1,1 @@
+"""Many kernels: launching, routes, migration, supervision and profiles."""
