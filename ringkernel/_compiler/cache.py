@@ -69,5 +69,8 @@ def _key(unit: Unit, toolchain: Sequence[str], own_folders: Sequence[Path]) -> s
     headers = find_headers(unit.text, folders)
     if headers.macros or not headers.is_readable:
         return None
-    inputs = [*toolchain, unit.text, *headers.own.items(), *headers.users.items()]
-    return hashlib.sha256(repr(inputs).encode()).hexdigest()
+    digest = hashlib.sha256(repr([*toolchain, unit.text]).encode())
+    for path, text in (headers.own | headers.users).items():
+        contents = text.encode(errors="surrogateescape")
+        digest.update(os.fsencode(path) + hashlib.sha256(contents).digest())
+    return digest.hexdigest()

@@ -12,6 +12,7 @@ from .paths import CUDA_SRC
 
 _DIRECTIVE = re.compile(r"#\s*include\b|__has_include\s*\(")
 _OPERAND = re.compile(r'\s*(?:["<](?P<file>[^">\n]+)[">]|(?P<macro>\w+))?')
+_PLAIN_INCLUDE = re.compile(r'#include ["<]([^">]+)')
 
 
 @dataclass
@@ -82,5 +83,15 @@ def _read(path: Path) -> tuple[str, list[tuple[str, str]]]:
     return text, _operands(text)
 
 
-# The library's own files stay as they are while it runs.
-_look_in_own, _read_own = functools.cache(_look_in), functools.cache(_read)
+# The library's own files stay as they are while it runs. Every launch looks at some thirty of them,
+# and they write their includes plainly, so a quicker search will do.
+@functools.cache
+def _read_own(path: Path) -> tuple[str, list[tuple[str, str]]]:
+    text = path.read_bytes().decode()
+    return text, [(file, "") for file in _PLAIN_INCLUDE.findall(text)]
+
+
+@functools.cache
+def _look_in_own(folder: Path, name: str) -> Path | None:
+    path = os.path.join(folder, name)
+    return Path(os.path.normpath(path)) if os.path.isfile(path) else None
