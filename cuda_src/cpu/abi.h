@@ -22,6 +22,7 @@ class Thread {
   u32 index, block, threads, blocks;
   void* dynamic_shared;
   bool has_returned;  // From a body. The lanes of a warp must agree on this at every barrier.
+  u32 barriers, exchanges, grid_barriers;  // Those that it has passed, for races.h.
 
   // Waits for every thread of the block that has not exited. Returns how many voted no.
   virtual u32 barrier(bool vote) = 0;

@@ -35,6 +35,11 @@ struct Coordinates {
   const u32 x = current->*kField, y = kOthers, z = kOthers;
 };
 
+inline u32 barrier(bool vote) {
+  ++current->barriers;
+  return Self()->barrier(vote);
+}
+
 inline u32 lane() { return current->index % 32; }
 
 // What every lane of a mask gave.
@@ -47,6 +52,7 @@ struct Exchange {
   Exchange(u32 mask, T value) {
     u64 bits = 0;
     memcpy(&bits, &value, sizeof value);
+    ++current->exchanges;
     lanes = Self()->exchange(mask, bits, values);
   }
   T operator[](u32 from) const {
@@ -92,8 +98,8 @@ T atomic_change(T* at, Change change) {
 #define gridDim (::rk::cpu::Coordinates<&::rk::cpu::Thread::blocks, 1>{})
 constexpr int warpSize = 32;
 
-inline void __syncthreads() { rk::cpu::Self()->barrier(true); }
-inline int __syncthreads_count(int vote) { return int(rk::cpu::Self()->barrier(!vote)); }
+inline void __syncthreads() { rk::cpu::barrier(true); }
+inline int __syncthreads_count(int vote) { return int(rk::cpu::barrier(!vote)); }
 inline int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
 inline int __syncthreads_and(int vote) { return !__syncthreads_or(!vote); }
 inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }

@@ -18,6 +18,7 @@
   static void rk_kernel(const Parameter& name);                                                    \
   extern "C" __attribute__((visibility("default"))) void ringkernel_serve(rk::cpu::Thread* thread, \
                                                                           const void* parameter) { \
+    thread->barriers = 0;                                                                          \
     rk::cpu::current = thread;                                                                     \
     rk_kernel(*(const Parameter*)parameter);                                                       \
   }                                                                                                \
@@ -49,7 +50,7 @@ inline u64 wall_clock_ns() { return clock_ns(CLOCK_REALTIME); }
 
 inline void relax() { cpu::Self()->yield(true); }
 inline void line_up() { __syncthreads(); }
-inline u32 barrier_count(bool vote) { return cpu::Self()->barrier(!vote); }
+inline u32 barrier_count(bool vote) { return cpu::barrier(!vote); }
 inline void* dynamic_shared() { return cpu::current->dynamic_shared; }
 
 template <class T>
@@ -70,6 +71,7 @@ T* global_pointer(u64 address) {
   return (T*)address;
 }
 inline void mark_returned(bool returned) { cpu::current->has_returned = returned; }
+inline void mark_grid_barrier() { ++cpu::current->grid_barriers; }
 inline void expect_zeroes(const u8* from, const u8* to) {
   if (from < to && (*from || memcmp(from, from + 1, to - from - 1)))
     cpu::current->fault(cpu::kPastTheSize);

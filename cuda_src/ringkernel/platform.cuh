@@ -144,6 +144,7 @@ RK_DEVICE T* global_pointer(u64 address) {
 RK_DEVICE void poison(void*, u64) {}
 RK_DEVICE void expect_zeroes(const u8*, const u8*) {}
 RK_DEVICE void mark_returned(bool) {}
+RK_DEVICE void mark_grid_barrier() {}
 
 }  // namespace rk
 

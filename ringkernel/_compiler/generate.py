@@ -11,7 +11,7 @@ from .._core.uses import Uses
 from .._definitions.definition import Definition
 from .._definitions.job import Job
 from .batch_handlers import RUNNERS, SPREAD
-from .bounds_checks import add_checks
+from .checks import add_checks
 from .plan import Plan
 
 ENTRY = "ringkernel_serve"
@@ -208,8 +208,8 @@ def generate(plan: Plan) -> Unit:
         text = add_checks(label, code, tensors, locations) if plan.checked else code.text
         lines.append(_marked(label, Code(text)))
 
-    def add_function(signature: str, label: str, code: Code | None) -> None:
-        lines.append(f"RK_DEVICE void {signature} {{ {{")
+    def add_function(signature: str, label: str, code: Code | None, start: str = "") -> None:
+        lines.append(f"RK_DEVICE void {signature} {{ {start}{{")
         if code:
             add(label, code)
         lines.append("} }")
@@ -219,13 +219,16 @@ def generate(plan: Plan) -> Unit:
         add("preamble" if len(definition.preamble) == 1 else f"preamble {index}", code)
     lines.append(_undefines(definition))
     for n, (name, handler) in enumerate(definition.handlers):
+        # With a fence it may order its threads in ways that the search for races cannot follow.
+        has_team = handler.scope != "thread" and Uses.FENCE not in plan.usage.by_handler[name]
+        start = f"RK_FIND_RACES({int(handler.scope == 'grid')}) " * (plan.checked and has_team)
         if not isinstance(handler, Job):
             signature = f"rk_body_{n}(RK_PARAMETERS({n}), const rk_send& send)"
-            add_function(signature, f"handler '{name}'", handler._body)
+            add_function(signature, f"handler '{name}'", handler._body, start)
             continue
         for p, (stage, phase) in enumerate(handler._phases):
             label = f"job '{name}', phase '{stage}'"
-            add_function(f"rk_phase_{n}_{p}(RK_PHASE_PARAMETERS({n}))", label, phase._body)
+            add_function(f"rk_phase_{n}_{p}(RK_PHASE_PARAMETERS({n}))", label, phase._body, start)
             lines.append(f"RK_DEVICE bool rk_until_{n}_{p}(RK_UNTIL_PARAMETERS({n})) {{ return (")
             add(f"{label}, until", phase._until or Code("true"))
             lines.append("); }")

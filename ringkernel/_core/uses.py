@@ -14,6 +14,7 @@ class Uses(enum.Flag):
     NOTHING = 0
     BARRIER = enum.auto()  # Its threads wait for each other.
     GIVE_WAY = enum.auto()
+    FENCE = enum.auto()  # Its threads may hand memory to each other without a barrier.
     INSTANCE = enum.auto()  # ctx.instance()
     PRINTF = enum.auto()
     HALF = enum.auto()  # What cuda_fp16.h declares.
@@ -23,6 +24,7 @@ class Uses(enum.Flag):
 _NAMES = {
     # Assembly is in a string, where a barrier could not be seen.
     Uses.BARRIER: re.compile(r"\b(sync|give_way|(__)?asm(__)?)\b|__syncthreads|reduce\b"),
+    Uses.FENCE: re.compile(r"fence|\bvolatile\b|\batomic(_ref)?\s*<"),
     Uses.PRINTF: re.compile(r"\b(rk_)?printf\b"),
     Uses.HALF: re.compile(r"\b__\w*half"),
     Uses.NUMPY_SCALARS: re.compile(r"\brk\s*::\s*py\b"),

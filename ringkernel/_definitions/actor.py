@@ -103,7 +103,7 @@ class Actor:
         )
         _check(given)
         types = {"state": given.state, "shared": given.shared, "local": given.local}
-        setting = Setting(types, dict(given.emits), dict(given.sends), has_team=True)
+        setting = Setting(types, dict(given.emits), dict(given.sends), scope="block")
         vars(self)["_definition"] = replace(
             given,
             handlers=tuple((name, each._bound_to(setting)) for name, each in given.handlers),

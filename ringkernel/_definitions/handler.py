@@ -1,6 +1,5 @@
 """Handler: the code that answers one kind of message, and its types."""
 
-import ast
 import collections
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
@@ -99,7 +98,7 @@ class Handler:
         if isinstance(body, FunctionType):
             vars(self)["_function"] = body
             source = read_function(body)
-            code, outlets = Code(ast.unparse(source.tree)), source.outlets
+            code, outlets = Code(source.text), source.outlets
         else:
             code = read_body(body, "a handler's body")
             outlets = outlets_in(code.text)
@@ -155,9 +154,7 @@ class Handler:
         body, sends = self._body, self._sends_among(setting.sends)
         if function := vars(self).get("_function"):
             types = {"request": self._request, "reply": self._reply, **setting.types}
-            body = translate(
-                function, setting._replace(types=types, has_team=self.scope != "thread")
-            )
+            body = translate(function, setting._replace(types=types, scope=self.scope))
         if body is self._body and sends == self._sends:
             return self
         bound = object.__new__(type(self))

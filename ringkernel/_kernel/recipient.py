@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 
-from .._compiler.bounds_checks import FIRST_CODE
+from .._compiler.checks import explain_check
 from .._compiler.plan import Plan
 from .._core.deadline import Deadline
 from .._core.errors import DeviceFaultError, HandlerError, KernelTerminatedError, RingKernelError
@@ -73,9 +73,9 @@ class Recipient(abc.ABC):
 
     def handler_error(self, handler: int, code: int) -> HandlerError:
         """For a message that was failed by `ctx.fail`, or by a check of checked mode."""
-        about, locations = self.about(handler), self.check_locations()
-        if 0 <= (check := code - FIRST_CODE) < len(locations):
-            return HandlerError(f"{about}: an index is out of bounds at {locations[check]}")
+        about = self.about(handler)
+        if problem := explain_check(code, self.check_locations()):
+            return HandlerError(f"{about}: {problem}")
         return HandlerError(f"{about}: failed with code {code}", code)
 
     def failure(self, handler: int, verdict: int, code: int) -> RingKernelError:

@@ -18,9 +18,10 @@ USES = {
     "if (ctx.give_way(1)) return;": GIVES_WAY,
     "reply = (&ctx) -> instance /* which */ ();": INSTANCE,
     'printf("%d", 1);': Uses.PRINTF,
+    "__threadfence();": Uses.FENCE,
     "__syncthreads();": BARRIER,
     "reply = ctx.all_reduce(rk::sum, 1);": BARRIER,
-    'asm volatile("bar.sync 0;");': BARRIER,
+    'asm("bar.sync 0;");': BARRIER,
     "reply = __half2float(x);": Uses.HALF,
     "reply = 1'000 + '\"' + state.instance + my_printf + request.give_way_count;": NOTHING,
 }

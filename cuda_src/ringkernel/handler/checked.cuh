@@ -1,4 +1,5 @@
-// Checked mode. ringkernel/_compiler/bounds_checks.py turns `a[i]` into `rk::checked(a, code)[i]`.
+// Checked mode. ringkernel/_compiler/checks.py turns `a[i]` into `rk::checked(a, code)[i]`, and
+// puts RK_USE or RK_WRITE around each use of memory that threads share.
 #pragma once
 
 #include "outcome.cuh"
@@ -77,3 +78,16 @@ RK_DEVICE decltype(auto) checked(T&& indexed, int code) {
 }
 
 }  // namespace rk
+
+// Only the CPU backend looks for races.
+#ifdef RINGKERNEL_CPU
+#include "cpu/races.h"
+#define RK_FIND_RACES(is_grid) const ::rk::races::Scope rk_races(ctx, is_grid);
+#define RK_USE(location, kind, whole, ...) \
+  (::rk::races::use(location, ::rk::races::kind, whole, __VA_ARGS__))
+#define RK_WRITE(location, ...) (::rk::races::Write(location)(__VA_ARGS__))
+#else
+#define RK_FIND_RACES(is_grid)
+#define RK_USE(location, kind, whole, ...) __VA_ARGS__
+#define RK_WRITE(location, ...) __VA_ARGS__
+#endif

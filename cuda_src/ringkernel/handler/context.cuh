@@ -105,6 +105,7 @@ class Share {
     return (u64*)(crew_.launch.resume_state + Shape::kScratchAt);
   }
   RK_DEVICE bool rk_has_order() const { return crew_.grid.has_order(); }
+  RK_DEVICE const Crew<Shape>& rk_crew() const { return crew_; }
 
  protected:
   Crew<Shape>& crew_;

@@ -60,6 +60,9 @@ class Grid {
     resume_state_of(launch_).round = round_;
   }
 
+  // The same on every block at the start of a message or a phase, and another at the next.
+  RK_DEVICE u64 position() const { return (u64(order_) << 20) + round_; }
+
   // For block 0, while it has time: does the releasing for an order that follows no more writes.
   RK_DEVICE void release_early() const {
     __syncthreads();
@@ -142,6 +145,7 @@ class Grid {
     muster(outcome_);
     if (kBlocks == 1) return;
     begin_round(false);
+    mark_grid_barrier();
     if (threadIdx.x == 0) post(0u, true);
     for (u32 block = threadIdx.x; block < kBlocks; block += kThreads) read<u32>(block);
     sync_body();
@@ -153,6 +157,7 @@ class Grid {
     value = reduce_block<Operation, kThreads>(value, outcome_);
     if (kBlocks == 1) return value;
     begin_round(!for_all && !loose_);
+    if (for_all) mark_grid_barrier();
     if (threadIdx.x == 0) post(value, for_all);
     if (loose_ && blockIdx.x != 0) return value;
     value = Operation::template identity<T>();

@@ -112,6 +112,12 @@ RK_DEVICE T maximum(T a, T b) {
 // Less than, equal to or more than zero, as `a` is to `b`.
 RK_DEVICE int order(long long a, u64 b) { return a < 0 || u64(a) < b ? -1 : u64(a) > b; }
 
+// The lesser of these fits the one type, and the greater the other.
+RK_DEVICE long long least_of_signs(long long a, u64 b) {
+  return order(a, b) < 0 ? a : (long long)b;
+}
+RK_DEVICE u64 most_of_signs(long long a, u64 b) { return order(a, b) > 0 ? u64(a) : b; }
+
 RK_DEVICE long long from_start(long long index, long long length) {
   return index < 0 ? index + length : index;
 }
@@ -131,5 +137,29 @@ template <class T, u64 N>
 RK_DEVICE void copy(T (&to)[N], const T (&from)[N]) {
   for (u64 i = 0; i < N; ++i) copy(to[i], from[i]);
 }
+
+template <class T>
+RK_DEVICE void swap(T& a, T& b) {
+  const T first = a;
+  a = b;
+  b = first;
+}
+template <class T, u64 N>
+RK_DEVICE void swap(T (&a)[N], T (&b)[N]) {
+  for (u64 i = 0; i < N; ++i) swap(a[i], b[i]);
+}
+
+// A copy of a field that is about to be replaced, for the names that still refer to it.
+template <class T>
+struct Kept {
+  T value;
+
+  RK_DEVICE explicit Kept(const T& field) { copy(value, field); }
+  // The copy of a part of that field.
+  template <class Part>
+  RK_DEVICE Part& of(Part& part, const T& field) {
+    return *(Part*)((u8*)&value + ((const u8*)&part - (const u8*)&field));
+  }
+};
 
 }  // namespace rk::py

@@ -196,6 +196,13 @@ constexpr u32 kMaxPhases = 32, kMaxTotals = 32;
 constexpr u32 kJobBytes = kMaxPhases * sizeof(PhaseTime) + 16 * (kMaxTotals + kMaxPhases + 2);
 constexpr u32 kJobBytesPerBlock = 16 * kMaxTotals;
 
+// Checked mode fails a message with a code that has the number of a line, or for a race of two.
+constexpr int kFirstIndexCode = -0x7fffffff, kFirstRaceCode = kFirstIndexCode + (1 << 20);
+constexpr u32 kMaxRaceLocations = 4096;
+constexpr int race_code(u32 first, u32 second) {
+  return kFirstRaceCode + int(first * kMaxRaceLocations + second);
+}
+
 // The kernel's one parameter.
 struct Launch {
   u64 region;               // Mapped host memory.

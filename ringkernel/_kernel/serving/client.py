@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ... import _native
-from ..._compiler.bounds_checks import CHECK_CODES
+from ..._compiler.checks import CHECK_CODES, explain_check
 from ..._core.deadline import Deadline
 from ..._core.errors import (
     DeviceFaultError,
@@ -44,11 +44,11 @@ class _Connection(Recipient):
         return list(self.handshake["sites"])
 
     def handler_error(self, handler: int, code: int) -> HandlerError:
-        unknown_checks = CHECK_CODES[len(self.check_locations()) :]
-        if self.handshake.get("checked") and int(code) in unknown_checks:
+        is_a_check = self.handshake.get("checked") and int(code) in CHECK_CODES
+        if is_a_check and not explain_check(code, self.check_locations()):
             return HandlerError(
-                f"{self.about(handler)}: an index is out of bounds in code that was reloaded after "
-                "this client connected; connect again to be told the line"
+                f"{self.about(handler)}: an index is out of bounds, or two threads race, in code "
+                "that was reloaded after this client connected; connect again to be told the line"
             )
         return super().handler_error(handler, code)
 

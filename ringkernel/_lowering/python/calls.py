@@ -19,6 +19,7 @@ from ..._core.types import SCALARS, DType, cpp_type, vector_of
 from ..._core.uses import Uses
 from . import numbers, places
 from .expressions import Expressions
+from .spread import LEADER, OWN_INDEX, Spread, Trait
 from .values import (
     BOOL,
     FLOAT,
@@ -32,11 +33,13 @@ from .values import (
     convert,
     count,
     derived,
-    join,
     number,
 )
 
 MAX_ARRAY_BYTES = 16 << 10
+WRITE_IT_OUT = (
+    "write a loop or a helper function, or see docs/python-handlers.md for those that are"
+)
 
 _REDUCTIONS = ("reduce", "all_reduce", "block_reduce")
 _USES = {
@@ -67,6 +70,9 @@ _FOLDED = (abs, bool, float, int, max, min, pow, *_ROUNDING, *_FROM_MATH)
 
 
 class Calls(Expressions):
+    # The statement's calls that change something, by a mark in their code. None may be lost.
+    calls: dict[str, ast.Call]
+
     @abc.abstractmethod
     def helper(self, function: FunctionType, *arguments: Expr, **named: Expr) -> Expr: ...
 
@@ -74,12 +80,26 @@ class Calls(Expressions):
     def check_write(self, place: Expr) -> None: ...
 
     def call(self, node: ast.Call) -> Expr:
-        callee = self.value(node.func)
+        callee, acts = self.value(node.func), self.body.acts
+        result = self._call(node, callee)
+        is_own = isinstance(callee.known, Special) or callee.known is print
+        self.body.acts += is_own and result.effects
+        if self.body.acts == acts:
+            return result
+        mark = f"/*@{node.lineno}.{node.col_offset}.{node.end_col_offset}*/"
+        self.calls[mark] = node
+        return result.but(code=mark + result.code)
+
+    def _call(self, node: ast.Call, callee: Expr) -> Expr:
+        is_atomic = isinstance(callee.known, Special) and callee.known.method in _ATOMICS
         require(
             all(keyword.arg for keyword in node.keywords), "name each argument; ** cannot be used"
         )
         parts = [
-            *map(self.value, node.args),
+            *(
+                self.place(arg) if is_atomic and not n else self.value(arg)
+                for n, arg in enumerate(node.args)
+            ),
             *(self.value(keyword.value) for keyword in node.keywords),
         ]
         names, first = [keyword.arg for keyword in node.keywords], len(node.args)
@@ -98,7 +118,8 @@ class Calls(Expressions):
             return run(*given[:first], **named)
 
         # An atomic's first argument is a place, which must not be copied.
-        if isinstance(callee.known, Special) and callee.known.method in _ATOMICS and first:
+        if is_atomic and first:
+            self.team.atomic(parts[0])
             return self.in_order(parts[1:], functools.partial(build, parts[0]))
         return self.in_order(parts, build)
 
@@ -106,8 +127,6 @@ class Calls(Expressions):
         function = callee.known
         require(callable(function) or isinstance(function, Special), f"{callee} cannot be called")
         if isinstance(function, Special):
-            if function.name == "ctx":
-                self.body.uses |= _USES.get(function.method, Uses.NOTHING)
             return self._special(function)
         if function is print:
             self.body.uses |= Uses.PRINTF
@@ -142,8 +161,7 @@ class Calls(Expressions):
             return known[function]
         require(
             isinstance(function, FunctionType) and not str(function.__module__).startswith("numpy"),
-            f"{getattr(function, '__name__', function)}() is not supported; write a loop or a "
-            "helper function, or see docs/python-handlers.md for those that are",
+            f"{getattr(function, '__name__', function)}() is not supported; {WRITE_IT_OUT}",
         )
         return functools.partial(self.helper, function)
 
@@ -161,18 +179,23 @@ class Calls(Expressions):
             return post if special.name == "send" else lambda value: post(value)
         methods = self._methods_of_ctx()
         require(method in methods, f"`ctx` has no {method!r} here; it has {', '.join(methods)}")
+        self.body.uses |= (uses := _USES.get(method, Uses.NOTHING))
+        if Uses.BARRIER in uses:
+            self.team.meet(method)
         return methods[method]
 
     def _methods_of_ctx(self) -> dict[str, Callable[..., Expr]]:
         team = self.body.has_team
+        rank = OWN_INDEX if team else Spread()
+        leader = Spread(Trait.APART, sole=(True, LEADER)) if team else Spread()
         methods: dict[str, Callable[..., Expr]] = {
-            "rank": lambda: count("ctx.rank()", varying=team),
+            "rank": lambda: count("ctx.rank()", varying=team, spread=rank),
             "size": lambda: count("ctx.size()"),
-            "leader": lambda: Expr("ctx.leader()", BOOL, weak=True, varying=team),
+            "leader": lambda: Expr("ctx.leader()", BOOL, weak=True, varying=team, spread=leader),
             "range": _range_outside_a_loop,
             "sync": lambda: _action("ctx.sync()"),
             "shared_array": lambda shape, dtype=_DOUBLE: _array(shape, dtype, "__shared__ "),
-            **{name: functools.partial(_reduce, name) for name in _REDUCTIONS},
+            **{name: functools.partial(_reduce, name, self.body.scope) for name in _REDUCTIONS},
             **{name: functools.partial(_atomic, name) for name in _ATOMICS},
         }
         if self.body.has_message:
@@ -189,19 +212,24 @@ class Calls(Expressions):
 
     def _holding(self, declared: str, dtype: DType, value: Expr, use: str) -> Expr:
         """Calls `use` on a variable that has been set to the value."""
+        if value.is_number and value.effects and dtype.kind == "V":  # It fills an array.
+            return self.in_order(
+                [value], lambda x: self._holding(declared, dtype, x, use), once=True
+            )
         name = self.body.fresh("value")
         lines = places.store(Expr(name, dtype), value, self.body.fresh)
         code = (
-            f"[&] {{ {declared} {name}{{}}; {' '.join(lines)} return {use.replace('@', name)}; }}()"
+            f"[&] {{ {declared} {name}{{}}; {' '.join(lines)} return {use.replace('$', name)}; }}()"
         )
         return Expr(code, BOOL, weak=True, varying=self.body.has_team, effects=True)
 
     def _post(
         self, outlet: Special, dtype: DType, value: Expr, instance: Expr | None = None
     ) -> Expr:
+        self.team.post(value)
         to = "" if instance is None else f", {_integer(instance, 'an instance')}"
         return self._holding(
-            f"rk::{outlet.name}s::{outlet.method}", dtype, value, f"{outlet}(@{to})"
+            f"rk::{outlet.name}s::{outlet.method}", dtype, value, f"{outlet}(${to})"
         )
 
     def _vector(self, method: str, vector: Expr, *arguments: Expr) -> Expr:
@@ -211,10 +239,14 @@ class Calls(Expressions):
         )
         if method == "append":
             self.check_write(vector)
+            self.team.read(places.size_of(vector))
+            self.team.write(places.size_of(vector), Expr(), is_increment=True)
+            self.team.write(vector, self.team.read(arguments[0]), is_increment=True)
             element = vector_of(vector.type).dtype  # type: ignore[union-attr]
             declared = f"typename rk::py::ElementOf<decltype(&{vector.code}[0])>::Type"
-            return self._holding(declared, element, arguments[0], f"{vector.code}.push_back(@)")
+            return self._holding(declared, element, arguments[0], f"{vector.code}.push_back($)")
         require(not vector.readonly, "this Vector is read-only; resize one in `reply` or `state`")
+        self.team.write(places.size_of(vector), arguments[0] if arguments else Expr())
         return _action(
             f"{vector.code}.{method}({''.join(_integer(n, 'a length') for n in arguments)})"
         )
@@ -320,18 +352,7 @@ def _length(x: Expr) -> Expr:
 
 
 def _extreme(name: str, *operands: Expr) -> Expr:
-    def pair(a: Expr, b: Expr) -> Expr:
-        common = join(number(a), number(b))
-        if not common and a.weak != b.weak and (a if a.weak else b).dtype == INT:
-            # NumPy would narrow the Python int, or refuse to.
-            require("u8" not in (a.dtype, b.dtype), "convert this int with np.uint64() first")
-            common = Expr("", FLOAT if "f" in (a.type.kind, b.type.kind) else INT)
-        common = common or numbers.apply("add", a, b, by_python=True)
-        code = f"rk::{name}({convert(number(a), common.type)}, {convert(number(b), common.type)})"
-        natural = a.natural and b.natural
-        return derived(code, common.type, a, b, weak=a.weak and b.weak, natural=natural)
-
-    return functools.reduce(pair, operands)
+    return functools.reduce(functools.partial(numbers.extreme, name), operands)
 
 
 def _array(shape: Expr, dtype: Expr, space: str) -> Expr:
@@ -351,12 +372,15 @@ def _array(shape: Expr, dtype: Expr, space: str) -> Expr:
     return Expr(code, np.dtype((element, tuple(lengths))), root=NEW_ARRAY, varying=not space)
 
 
-def _reduce(method: str, op: Expr, x: Expr) -> Expr:
+def _reduce(method: str, scope: str, op: Expr, x: Expr) -> Expr:
     require(op.known in OPERATIONS, f"the operation must be one of {OPERATIONS}")
     dtype = number(x).type
     require(dtype.itemsize >= 4, f"a reduction takes 32 or 64 bits, not {x}; convert it first")
     code = f"ctx.{method}(rk::{op.known}, {convert(x, dtype)})"
-    return Expr(code, dtype, weak=x.weak, effects=True, varying=method == "reduce")
+    on_a_grid = {"reduce": Trait.UNSURE | Trait.FOR_LEADER, "block_reduce": Trait.UNSURE}
+    spread = Spread(on_a_grid.get(method, Trait.NONE) if scope == "grid" else Trait.NONE)
+    facts = {"varying": method == "reduce", "spread": spread, "among": x.among}
+    return derived(code, dtype, weak=x.weak, effects=True, **facts)
 
 
 def _atomic(method: str, place: Expr, *operands: Expr) -> Expr:
@@ -382,4 +406,5 @@ def _atomic(method: str, place: Expr, *operands: Expr) -> Expr:
     word = np.dtype("u8") if dtype == INT and name not in ("Min", "Max") else dtype
     rest = ", ".join(f"({cpp_type(word)}){convert(operand, dtype)}" for operand in operands)
     code = f"({cpp_type(dtype)})atomic{name}(({cpp_type(word)}*)&{place.code}, {rest})"
-    return Expr(code, dtype, varying=True, effects=True)
+    # As a rule each thread gets another value, such as a ticket.
+    return Expr(code, dtype, varying=True, effects=True, spread=Spread(Trait.APART | Trait.WHOLE))

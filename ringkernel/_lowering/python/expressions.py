@@ -5,18 +5,20 @@ import ast
 import contextlib
 import functools
 import operator
-import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..._core.code import RefusalError, require
-from ..._core.types import DType, cpp_type
-from ..._core.uses import Uses
+from ..._core.types import DType, cpp_type, vector_of
 from . import numbers, places
+from .body import Body, Deferred, Unusable
+from .lines import Arms, Indented, Where
 from .source import Source
+from .spread import DIFFERS, Guard, Spread, negation_of, of_operation, truth_of
+from .team import Team
+from .unsupported import unsupported
 from .values import (
     BOOL,
     FLOAT,
@@ -34,6 +36,7 @@ from .values import (
 )
 
 MAX_TABLE_BYTES = 64 << 10
+_LINKS_IN_A_LINE = 16
 
 _OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
     ast.Add: ("add", operator.add),
@@ -58,89 +61,59 @@ _OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
     ast.Eq: ("equal", operator.eq),
     ast.NotEq: ("not_equal", operator.ne),
 }
-_INSTEAD: dict[type, str] = {
-    **dict.fromkeys((ast.ListComp, ast.GeneratorExp), "fill an np.zeros array in a loop"),
-    **dict.fromkeys((ast.Dict, ast.DictComp, ast.Set, ast.SetComp), "use a tuple or an array"),
-    **dict.fromkeys((ast.In, ast.NotIn, ast.Is, ast.IsNot), "compare with == or !="),
-    **dict.fromkeys((ast.Slice, ast.MatMult), "loop over the elements"),
-    **dict.fromkeys((ast.Lambda, ast.FunctionDef), "define a helper outside the function"),
-    **dict.fromkeys((ast.Raise, ast.Assert, ast.Try), "call ctx.fail(code), and return"),
-    **dict.fromkeys((ast.Global, ast.Nonlocal), "keep what changes in `state`"),
-    **dict.fromkeys((ast.Import, ast.ImportFrom), "import outside the function"),
-    **dict.fromkeys((ast.Yield, ast.YieldFrom), "call emit.NAME(value)"),
-    ast.NamedExpr: "assign on a line of its own",
-    ast.JoinedStr: "give print() the parts one by one",
-    ast.Match: "use `if` and `elif`",
-}
-
-
-def unsupported(node: ast.AST) -> RefusalError:
-    advice = _INSTEAD.get(type(node), "docs/python-handlers.md lists what is")
-    return RefusalError(f"Python's {type(node).__name__} is not supported; {advice}")
-
-
-@dataclass(frozen=True)
-class Unusable:
-    """In place of a variable's value, where that is in doubt."""
-
-    reason: str
-
-
-@dataclass
-class Body:
-    """What a body and its helpers share."""
-
-    has_team: bool  # Whether several threads run it.
-    has_message: bool
-    outlets: Mapping[str, Mapping[str, DType]]  # Those of "emit" and of "send".
-    head: list[Any] = field(default_factory=list)  # Tables and helpers, each before its first use.
-    made: dict[object, Expr] = field(default_factory=dict)
-    callers: list[object] = field(default_factory=list)
-    is_in_share: bool = False  # Whether a loop that several threads share out is being translated.
-    uses: Uses = Uses.NOTHING
-    _names: set[str] = field(default_factory=set)
-
-    def fresh(self, stem: str) -> str:
-        """Its underscore keeps it apart from C++'s keywords and functions."""
-        stem = re.sub(r"\W|^_+", "", stem, flags=re.ASCII).lower().lstrip("0123456789") or "x"
-        names = (f"{stem}_{n or ''}" for n in range(len(self._names) + 1))
-        self._names.add(name := next(name for name in names if name not in self._names))
-        return name
 
 
 class Expressions(abc.ABC):
-    def __init__(self, source: Source, body: Body) -> None:
+    def __init__(self, source: Source, body: Body, guard: Guard) -> None:
         self.source, self.body = source, body
         self.variables: dict[str, Expr] = {}
+        self.lines: list[Any] = []
         self.is_guarded = False  # Whether some threads may not be here.
+        self.statement: ast.stmt = source.tree  # The one that is being translated.
+        self.team = Team(body.scope, guard, body.own_arrays, self.add, self.where)
+
+    def add(self, line: Any) -> None:
+        self.lines.append(line)
+
+    def where(self) -> Where:
+        return self.source.where(self.statement)
 
     @abc.abstractmethod
     def call(self, node: ast.Call) -> Expr: ...
 
     def value(self, node: ast.expr) -> Expr:
+        """A number in memory is read. An array is only referred to."""
+        found = self.place(node)
+        if not isinstance(node, ast.Name | ast.Attribute | ast.Subscript) or found.dtype is None:
+            return found
+        if vector_of(found.dtype):
+            self.team.read(places.size_of(found))
+        return self.team.read(found) if found.is_number else found
+
+    def place(self, node: ast.expr) -> Expr:
+        """Likewise, but what it names is not read."""
         with self.source.blaming(node):
             match node:
                 case ast.Constant():
                     return constant(node.value)
                 case ast.Name():
-                    return self._name(node.id)
+                    return self.named(node.id)
                 case ast.Tuple() | ast.List():
-                    return Expr(known=Items(map(self.value, node.elts)))
+                    return Expr(known=Items([self.value(item) for item in node.elts]))
                 case ast.Attribute():
-                    return self._attribute(self.value(node.value), node.attr)
+                    owner = self.value if node.attr in ("size", "shape") else self.place
+                    return self._attribute(owner(node.value), node.attr)
                 case ast.Subscript():
-                    return self._subscript(self.value(node.value), node.slice)
+                    return self._subscript(self.place(node.value), node.slice)
                 case ast.UnaryOp(op=ast.Not()):
                     test = self.test(node.operand)
-                    return (
-                        test.but(code=f"(!{test.code})")
-                        if test.known is UNKNOWN
-                        else constant(not test.known)
-                    )
+                    if test.known is not UNKNOWN:
+                        return constant(not test.known)
+                    return test.but(code=f"(!{test.code})", spread=negation_of(test.spread))
                 case ast.UnaryOp():
                     return self.operate(node.op, self.value(node.operand))
                 case ast.BinOp():
-                    return self.operate(node.op, self.value(node.left), self.value(node.right))
+                    return self._chain(node)
                 case ast.Compare():
                     return self._compare(self.value(node.left), node.ops, node.comparators)
                 case ast.BoolOp():
@@ -156,12 +129,19 @@ class Expressions(abc.ABC):
         if not isinstance(node, ast.BoolOp):
             with self.source.blaming(node):
                 return _truth(self.value(node))
-        is_or, tests = isinstance(node.op, ast.Or), []
-        was_guarded = self.is_guarded
-        for test in map(self.test, node.values):
+        is_or, tests = isinstance(node.op, ast.Or), list[Expr]()
+        was_guarded, so_far = self.is_guarded, Expr()
+        for operand in node.values:
+            with self._only_if(so_far, not is_or) if tests else contextlib.nullcontext():
+                test = self.test(operand)
             if test.known is (not is_or):
                 continue
             tests.append(test)
+            so_far = derived("", BOOL, so_far, test)
+            # One part of an `and` that holds for one thread alone is enough.
+            soles = (each.spread.sole for each in tests)
+            sole = next((each for each in soles if each and each[0] != is_or), None)
+            so_far = so_far.but(spread=Spread(so_far.spread.traits, sole=sole))
             self.is_guarded |= test.varying
             if test.known is is_or:
                 break
@@ -169,7 +149,36 @@ class Expressions(abc.ABC):
         if len(tests) <= 1:
             return tests[0] if tests else constant(not is_or)
         code = (" || " if is_or else " && ").join(test.code for test in tests)
-        return derived(f"({code})", BOOL, *tests, weak=True)
+        return so_far.but(code=f"({code})", weak=True)
+
+    @contextlib.contextmanager
+    def _only_if(self, test: Expr, outcome: bool) -> Iterator[None]:
+        """For a part of an expression that is worked out only if the test has that outcome."""
+        outer, guard = self.lines, self.team.scoped
+        self.lines, self.team.scoped = Indented(), guard.under(test.threads, outcome)
+        yield
+        if self.lines:
+            outer.append(arms := Arms([self.lines, Indented()]))
+            arms.may_split = bool(test.threads.traits & DIFFERS)
+        self.lines, self.team.scoped = outer, guard
+
+    def _chain(self, last: ast.BinOp) -> Expr:
+        """Such as a + b - c. It may be too long for recursion, here or in a C++ compiler."""
+        links = [last]
+        while isinstance(links[-1].left, ast.BinOp):
+            links.append(links[-1].left)
+        value, lines, effects = self.value(links[-1].left), [], False
+        for done, link in enumerate(reversed(links)):
+            if done and done % _LINKS_IN_A_LINE == 0 and value.known is UNKNOWN:
+                name, effects = self.body.fresh("sum"), effects or value.effects
+                lines.append(f"const {cpp_type(value.type)} {name} = {value.code};")
+                value = value.but(code=name, effects=False)
+            with self.source.blaming(link):
+                value = self.operate(link.op, value, self.value(link.right))
+        if not lines:
+            return value
+        code = f"[&]() -> {cpp_type(value.type)} {{ {' '.join(lines)} return {value.code}; }}()"
+        return value.but(code=code, effects=effects or value.effects)
 
     def in_order(
         self, parts: Sequence[Expr], build: Callable[..., Expr], *, once: bool = False
@@ -222,14 +231,18 @@ class Expressions(abc.ABC):
             and number(operands[0]).type.kind == "f"
         ):
             return self.in_order(operands[:1], lambda x: self.operate(ast.Mult(), x, x), once=True)
-        return self.in_order(operands, functools.partial(numbers.apply, name, by_python=True))
+        result = self.in_order(operands, functools.partial(numbers.apply, name, by_python=True))
+        spreads, count = [operand.threads for operand in operands], self.team.scoped.count
+        return result.but(spread=of_operation(name, spreads, result.spread.traits, count))
 
-    def _name(self, name: str) -> Expr:
+    def named(self, name: str) -> Expr:
         if name not in self.source.local_names:
             return self._captured(self.source.captured(name), name)
         require(name in self.variables, f"{name!r} is read before it is assigned")
         if isinstance(unusable := (value := self.variables[name]).known, Unusable):
             raise RefusalError(f"{name!r} {unusable.reason}")
+        if isinstance(value.known, Deferred):
+            return value.known.take()
         # By the time that this is used, the variable may have changed.
         return constant(value.known) if value.is_number and value.known is not UNKNOWN else value
 
@@ -249,16 +262,16 @@ class Expressions(abc.ABC):
             return constant(dtype.type(given))
         require(dtype != "f2", f"a captured array cannot be float16; put {name!r} in the state")
         key = dtype, given.shape, given.tobytes()
-        if key not in self.body.made:
+        if key not in self.body.tables:
             table, extents = self.body.fresh(name), "".join(f"[{n}]" for n in given.shape)
             elements = ", ".join(_static(each, dtype) for each in given.flat)
             self.body.head.append(
                 f"static const {cpp_type(dtype)} {table}{extents} = {{{elements}}};"
             )
-            self.body.made[key] = Expr(
+            self.body.tables[key] = Expr(
                 table, np.dtype((dtype, given.shape)), root="array", readonly=True
             )
-        return self.body.made[key]
+        return self.body.tables[key]
 
     def _attribute(self, owner: Expr, name: str) -> Expr:
         if isinstance(owner.known, Special) and not owner.known.method:
@@ -304,12 +317,11 @@ class Expressions(abc.ABC):
             return self.operate(symbols[0], left, right)
 
         def chain(left: Expr, right: Expr) -> Expr:
-            both = (
-                self.operate(symbols[0], left, right),
-                self._compare(right, symbols[1:], others[1:]),
-            )
-            if both[0].known is not UNKNOWN:
-                return both[1] if both[0].known else both[0]
+            first = self.operate(symbols[0], left, right)
+            if first.known is not UNKNOWN:
+                return self._compare(right, symbols[1:], others[1:]) if first.known else first
+            with self._only_if(first, True):
+                both = first, self._compare(right, symbols[1:], others[1:])
             weak = both[0].weak and both[1].weak
             return derived(f"({both[0].code} && {both[1].code})", BOOL, *both, weak=weak)
 
@@ -319,9 +331,10 @@ class Expressions(abc.ABC):
         first = self.value(nodes[0])
         if len(nodes) == 1 or _truth(first).known is is_or:
             return first
-        rest = self._either(is_or, nodes[1:])
         if first.known is not UNKNOWN:
-            return rest
+            return self._either(is_or, nodes[1:])
+        with self._only_if(_truth(first), not is_or):
+            rest = self._either(is_or, nodes[1:])
 
         def build(first: Expr) -> Expr:
             return _select(_truth(first), *((first, rest) if is_or else (rest, first)))
@@ -331,7 +344,10 @@ class Expressions(abc.ABC):
     def _choose(self, test: Expr, yes: ast.expr, no: ast.expr) -> Expr:
         if test.known is not UNKNOWN:
             return self.value(yes if test.known else no)
-        return _select(test, self.value(yes), self.value(no))
+        with self._only_if(test, True):
+            first = self.value(yes)
+        with self._only_if(test, False):
+            return _select(test, first, self.value(no))
 
 
 def _is_all(index: ast.expr) -> bool:
@@ -348,7 +364,9 @@ def _static(element: Any, dtype: DType) -> str:
 def _truth(value: Expr) -> Expr:
     if value.known is not UNKNOWN:
         return constant(bool(value.known))
-    return derived(convert(number(value), BOOL), BOOL, value, weak=True)
+    return derived(
+        convert(number(value), BOOL), BOOL, value, weak=True, spread=truth_of(value.spread)
+    )
 
 
 def _select(test: Expr, yes: Expr, no: Expr) -> Expr:
@@ -356,4 +374,6 @@ def _select(test: Expr, yes: Expr, no: Expr) -> Expr:
     require(joined, f"this is either {yes} or {no}; convert one to the other's type")
     assert joined
     code = f"({test.code} ? {convert(yes, joined.type)} : {convert(no, joined.type)})"
-    return derived(code, joined.type, test, yes, no, weak=joined.weak, span=joined.span)
+    return derived(
+        code, joined.type, test, yes, no, weak=joined.weak, span=joined.span, among=joined.among
+    )

@@ -6,10 +6,15 @@ import numpy as np
 
 from ..._core.code import RefusalError
 from ..._core.types import DType, cpp_type
-from .values import BOOL, HALF, INT, SINGLE, UNKNOWN, Expr, convert, derived, number
+from .values import BOOL, FLOAT, HALF, INT, SINGLE, UNKNOWN, Expr, convert, derived, join, number
 
 COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "==", "not_equal": "!="}
 COMPARISONS |= {"greater": ">", "greater_equal": ">="}
+SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//"}
+SYMBOLS |= {"remainder": "%", "power": "**", "left_shift": "<<", "right_shift": ">>"}
+SYMBOLS |= {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "invert": "~"}
+SYMBOLS |= {"negative": "-", "positive": "+", **COMPARISONS}
+_UNSIGNED = np.dtype("u8")
 _BITS = {"bitwise_and": "({} & {})", "bitwise_or": "({} | {})", "bitwise_xor": "({} ^ {})"}
 _HELPERS = ("remainder", "floor_divide", "multiply", "minimum", "maximum")
 _SAME_NAME = (
@@ -52,7 +57,7 @@ def apply(name: str, *operands: Expr, by_python: bool) -> Expr:
         operands = tuple(
             as_int(operand) if operand.dtype == BOOL else operand for operand in operands
         )
-    *inputs, result = _resolve(name, operands)
+    *inputs, result = _resolve(name, operands, by_python)
     # Float16 is worked on as float32, and rounded.
     codes = [convert(operand, dtype) for operand, dtype in zip(operands, inputs, strict=True)]
     dtype, kind = inputs[0], inputs[0].kind.replace("u", "i")
@@ -66,7 +71,8 @@ def apply(name: str, *operands: Expr, by_python: bool) -> Expr:
         pattern = _PLAIN[name]
     elif not (pattern := _CODE.get(kind, {}).get(name, "")):
         raise RefusalError(
-            f"np.{name} of {inputs[0]} is not supported; docs/python-handlers.md lists what is"
+            f"{_spelled(name, by_python)} of {inputs[0]} is not supported; "
+            "docs/python-handlers.md lists what is"
         )
     code = pattern.format(*codes)
     if result.itemsize < 4 and name not in COMPARISONS:  # C++ would have widened it.
@@ -75,21 +81,77 @@ def apply(name: str, *operands: Expr, by_python: bool) -> Expr:
     return derived(code, result, *operands, weak=weak, natural=natural)
 
 
+def _spelled(name: str, by_python: bool) -> str:
+    return f"`{SYMBOLS[name]}`" if by_python and name in SYMBOLS else f"np.{name}"
+
+
+def extreme(name: str, a: Expr, b: Expr) -> Expr:
+    """Python's `min` or `max` of two, as "least" or "most", in a type that holds whichever wins."""
+    common = _common(number(a), number(b))
+    signed, unsigned = (b, a) if a.type == _UNSIGNED else (a, b)
+    if unsigned.type == _UNSIGNED and signed.type.kind == "i" and not join(a, b):
+        common = Expr("", INT if name == "least" else _UNSIGNED)
+        code = f"rk::py::{name}_of_signs({convert(signed, INT)}, {unsigned.code})"
+    else:
+        code = f"rk::{name}({convert(a, common.type)}, {convert(b, common.type)})"
+    facts = {"weak": common.weak, "among": common.among, "natural": a.natural and b.natural}
+    return derived(code, common.type, a, b, **facts)
+
+
+def _common(a: Expr, b: Expr) -> Expr:
+    for python, numpy in ((a, b), (b, a)):
+        narrow, is_python = numpy.among or numpy.type, python.weak and not python.among
+        if not is_python or narrow not in (HALF, SINGLE) or _is_exact(python, narrow):
+            continue
+        if python.dtype == INT and not python.span:
+            return Expr("", FLOAT)
+        # A constant that the type can come near is meant for it, and is worked on in it.
+        is_near = python.known is not UNKNOWN and _is_near(python.known, narrow)
+        return Expr("", FLOAT, weak=numpy.weak or not is_near, among=narrow)
+    if joined := join(a, b):
+        return joined
+    if a.weak != b.weak and (a if a.weak else b).dtype == INT:
+        return Expr("", INT)  # NumPy would narrow the Python int, or refuse to.
+    return Expr("", apply("add", a.but(among=None), b.but(among=None), by_python=True).type)
+
+
+def _is_exact(python: Expr, dtype: DType) -> bool:
+    if python.dtype == BOOL:
+        return True
+    if python.known is UNKNOWN:
+        return (
+            python.dtype == INT and bool(python.span) and max(map(abs, python.span or ())) <= 2048
+        )
+    with np.errstate(all="ignore"):
+        return bool(float(dtype.type(python.known)) == python.known or python.known != python.known)
+
+
+def _is_near(known: float, dtype: DType) -> bool:
+    return float(np.finfo(dtype).tiny) <= abs(known) <= float(np.finfo(dtype).max)
+
+
 def as_int(value: Expr) -> Expr:
     known = UNKNOWN if value.known is UNKNOWN else int(value.known)
     return derived(convert(value, INT), INT, value, weak=True, known=known, natural=value.natural)
 
 
-def _resolve(name: str, operands: tuple[Expr, ...]) -> tuple[DType, ...]:
+def _resolve(name: str, operands: tuple[Expr, ...], by_python: bool) -> tuple[DType, ...]:
     is_mixed = not all(number(operand).weak for operand in operands)
     python: dict[str, Any] = {"i": int, "f": float}
-    types = [python.get(o.type.kind, o.type) if o.weak and is_mixed else o.type for o in operands]
+    types = [
+        python.get(o.type.kind, o.type)
+        if o.weak and is_mixed
+        else o.type
+        if o.weak
+        else o.among or o.type
+        for o in operands
+    ]
     try:
         return tuple(getattr(np, name).resolve_dtypes((*types, None)))
     except TypeError:
         given = " and ".join(map(str, operands))
         raise RefusalError(
-            f"NumPy has no {name} of {given}; convert first, as in np.int64(x)"
+            f"{_spelled(name, by_python)} cannot take {given}; convert first, as in np.int64(x)"
         ) from None
 
 

@@ -7,14 +7,26 @@ import numpy as np
 
 from ..._core.code import RefusalError, require
 from ..._core.types import DType, fields_of, is_plain, tensor_of, vector_of
+from .lines import Index
+from .spread import OF_THE_INDEX, Spread
 from .values import INT, UNKNOWN, Expr, Items, Special, constant, convert, count, derived, number
 
 
-def part_of(whole: Expr, code: str, dtype: DType, *indices: Expr) -> Expr:
+def part_of(whole: Expr, code: str, dtype: DType, *indices: Expr, field: str = "") -> Expr:
     part = derived(code, dtype, whole, *indices, root=whole.root, readonly=whole.readonly)
+    part = part.but(
+        path=(*whole.path, field) if field else whole.path,
+        indices=(*whole.indices, *(Index(index.code, index.threads) for index in indices)),
+        spread=Spread(part.spread.traits & ~OF_THE_INDEX),  # What is there is not the index.
+    )
     if tensor := tensor_of(dtype):  # Its elements are not in whatever refers to them.
         return part.but(root="tensor", readonly=tensor.readonly)
     return part
+
+
+def size_of(vector: Expr) -> Expr:
+    """A Vector's length as a place, for what is read and written. It has no code."""
+    return part_of(vector, "", INT, field="(size)")
 
 
 def shape_of(value: Expr) -> list[Expr]:
@@ -40,16 +52,20 @@ def attribute(value: Expr, name: str) -> Expr:
         return count(f"({' * '.join(length.code for length in shape)})", value)
     if (shape or value.is_number) and name in ("ndim", "dtype"):
         return constant(
-            len(shape) if name == "ndim" else (container.dtype if container else dtype).base
+            len(shape)
+            if name == "ndim"
+            else (container.dtype if container else value.among or dtype).base
         )
     if vector_of(dtype) and name in ("append", "resize", "clear"):
         return Expr(known=Special("Vector", name, value))
     if dtype.kind == "c" and name in ("real", "imag"):
-        return part_of(value, f"{value.code}.{name}", np.dtype(f"f{dtype.itemsize // 2}"))
+        return part_of(
+            value, f"{value.code}.{name}", np.dtype(f"f{dtype.itemsize // 2}"), field=name
+        )
     fields = {} if container else {field: kind for field, kind, _ in fields_of(dtype)}
     advice = f"its fields are {list(fields)}" if fields else "write a loop, or use a function"
     require(name in fields, f"{value} has no {name!r}; {advice}")
-    return part_of(value, f"{value.code}.{name}", fields[name])
+    return part_of(value, f"{value.code}.{name}", fields[name], field=name)
 
 
 def element(value: Expr, indices: list[Expr]) -> Expr:
@@ -61,13 +77,21 @@ def element(value: Expr, indices: list[Expr]) -> Expr:
         len(indices) == len(shape) or (not tensor and 0 < len(indices) < len(shape)),
         f"{value} has {len(shape)} axes, and is given {len(indices)} indices; give one for each",
     )
+    # A constant that counts from the end is the same index as one that does not.
+    indices = [_from_start(index, length) for index, length in zip(indices, shape, strict=False)]
     codes = [_index(index, length) for index, length in zip(indices, shape, strict=False)]
     if tensor:
         return part_of(value, f"{value.code}({', '.join(codes)})", tensor.dtype, *indices)
     base = vector.dtype.base if vector else dtype.base
     rest = tuple(length.known for length in shape[len(indices) :])
     code = value.code + "".join(f"[{code}]" for code in codes)
-    return part_of(value, code, np.dtype((base, rest)) if rest else base, *indices)
+    return part_of(
+        value,
+        code,
+        np.dtype((base, rest)) if rest else base,
+        *indices,
+        field="(elements)" if vector else "",
+    )
 
 
 def whole_number(value: Expr, what: str) -> Expr:
@@ -77,14 +101,19 @@ def whole_number(value: Expr, what: str) -> Expr:
     return value
 
 
+def _from_start(index: Expr, length: Expr) -> Expr:
+    if UNKNOWN in (whole_number(index, "an index").known, length.known):
+        return index
+    require(
+        -length.known <= index.known < length.known,
+        f"the index {index.known} is out of bounds for a length of {length.known}",
+    )
+    return constant(int(index.known) % length.known)
+
+
 def _index(index: Expr, length: Expr) -> str:
-    whole_number(index, "an index")
     if UNKNOWN not in (index.known, length.known):
-        require(
-            -length.known <= index.known < length.known,
-            f"the index {index.known} is out of bounds for a length of {length.known}",
-        )
-        return str(int(index.known) % length.known)
+        return str(index.known)
     if index.natural or index.type.kind == "u":
         return convert(index, INT)
     require(not length.effects, "give this array a name before indexing it from its end")

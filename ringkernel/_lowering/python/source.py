@@ -4,6 +4,7 @@ import ast
 import builtins
 import contextlib
 import inspect
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FunctionType
@@ -11,6 +12,10 @@ from typing import Any
 
 from ..._core.code import RefusalError
 from ..._core.errors import CompileError
+from .bytecode import is_compiled_from
+from .lines import Where
+
+_TOO_DEEP = "this is nested too deeply; give some of its parts names, or use a table"
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,10 @@ class Source:
         attributes = (node for node in ast.walk(self.tree) if isinstance(node, ast.Attribute))
         return [node.attr for node in attributes if ast.unparse(node.value) == "send"]
 
+    @property
+    def text(self) -> str:
+        return textwrap.dedent("".join(self.lines[self.tree.lineno - 1 :]))
+
     def captured(self, name: str) -> Any:
         function = self.function
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
@@ -51,19 +60,19 @@ class Source:
                 "to be a parameter"
             ) from None
 
-    def where(self, node: ast.stmt | ast.expr) -> str:
+    def where(self, node: ast.stmt | ast.expr) -> Where:
         code = self.function.__code__
-        return f"{code.co_filename}:{code.co_firstlineno + node.lineno - 1}"
+        line, text = code.co_firstlineno + node.lineno - 1, self.lines[node.lineno - 1].strip()
+        return Where(code.co_filename, line, self.tree.name, text)
 
     @contextlib.contextmanager
     def blaming(self, node: ast.stmt | ast.expr) -> Iterator[None]:
         try:
             yield
         except RefusalError as problem:
-            raise CompileError(
-                f"{self.where(node)}, in {self.tree.name}: "
-                f"{problem}\n    {self.lines[node.lineno - 1].strip()}"
-            ) from None
+            raise CompileError(self.where(node).say(str(problem))) from None
+        except RecursionError:
+            raise CompileError(self.where(node).say(_TOO_DEEP)) from None
 
 
 def read_function(function: FunctionType) -> Source:
@@ -79,14 +88,21 @@ def read_function(function: FunctionType) -> Source:
             f"{where}: Python has not kept the source of {code.co_name}; define it in a file or "
             "a notebook"
         ) from None
+    # Unlike dedenting, a block around it leaves strings and continuation lines as they are.
+    is_indented = lines[0][0] in " \t"
+    text = "if 1:" * is_indented + "\n" + "".join(lines)
     try:
-        # Unlike dedenting, a block around it leaves strings and continuation lines as they are.
-        outer = ast.parse(
-            f"if 1:\n{''.join(lines)}" if lines[0][0] in " \t" else f"\n{''.join(lines)}"
-        )
-        tree = outer.body[0].body[0] if isinstance(outer.body[0], ast.If) else outer.body[0]
-    except SyntaxError:
+        outer = ast.parse(text).body[0]
+        tree = outer.body[0] if isinstance(outer, ast.If) else outer
+    except (IndexError, SyntaxError):
         tree = None
+    except (MemoryError, RecursionError):
+        raise CompileError(f"{where}: {_TOO_DEEP}") from None
     if not isinstance(tree, ast.FunctionDef) or tree.name != code.co_name:
         raise CompileError(f"{where}: {code.co_name} is not a plain `def`, or its file has changed")
+    if not is_compiled_from(code, "".join(lines), is_indented):
+        raise CompileError(
+            f"{where}: the file has been edited since {code.co_name} was defined, and Python has "
+            "not kept the old text; reload the module, or start again"
+        )
     return Source(function, ast.increment_lineno(tree, -1), lines)

@@ -7,17 +7,19 @@ import abc
 import ast
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..._core.code import require
-from ..._core.types import DType, cpp_type
 from . import places
-from .calls import Calls
-from .expressions import Body, Unusable, unsupported
+from .assignments import Assignments
+from .body import Body, Deferred, Unusable
+from .lines import Arms, Exit, Finding, Indented, Repeated, text_of
 from .source import Source
+from .spread import DIFFERS, OWN_INDEX, Guard, Spread, Trait, union
+from .unsupported import unsupported
 from .values import (
     INT,
-    NEW_ARRAY,
     UNKNOWN,
     Expr,
     Items,
@@ -28,9 +30,7 @@ from .values import (
     join,
 )
 
-
-class Indented(list[Any]):
-    """Lines that are indented. A plain list among lines is a gap that is filled in later."""
+_BY_CHOICE = DIFFERS | Trait.PARTIAL  # What a variable takes from a test that chooses its value.
 
 
 class Path(NamedTuple):
@@ -40,11 +40,10 @@ class Path(NamedTuple):
     gap: list[str]
 
 
-class Statements(Calls):
-    def __init__(self, source: Source, body: Body, *, is_guarded: bool) -> None:
-        super().__init__(source, body)
-        self.lines: list[Any] = []
-        self.declared: dict[tuple[str, DType], str] = {}
+class Statements(Assignments):
+    def __init__(self, source: Source, body: Body, guard: Guard, *, is_guarded: bool) -> None:
+        super().__init__(source, body, guard)
+        self.calls = {}
         self.is_guarded = is_guarded
         # Whether some threads may have returned, or skipped the rest of a loop that this is in.
         self._has_returned = self._has_skipped = False
@@ -54,22 +53,55 @@ class Statements(Calls):
     def give_back(self, value: Expr | None) -> None:
         """A return statement."""
 
+    @property
+    def may_differ(self) -> bool:
+        return self.is_guarded or self._has_returned or self._has_skipped
+
     def run(self, statements: Iterable[ast.stmt]) -> bool:
         """Whether control can reach their end."""
+        outer, goes_on = (self.statement, self.calls), True
         for node in statements:
-            self.lines.append(f"// {os.path.basename(self.source.where(node))}")
+            self.team.point()
+            self._begin(node)
+            self.calls, first = {}, len(self.lines)
             with self.source.blaming(node):
-                if not self._statement(node):
-                    return False
-        return True
+                goes_on = self._statement(node)
+            self._check_calls_remain(self.lines[first:])
+            if not goes_on:
+                break
+        else:
+            self.team.point()
+        self.statement, self.calls = outer
+        return goes_on
+
+    def _begin(self, node: ast.stmt) -> None:
+        self.statement = node
+        where = self.where()
+        self.add(f"// {os.path.basename(where.file)}:{where.line}")
+
+    def _check_calls_remain(self, lines: list[Any]) -> None:
+        """An expression whose value is known, such as the length of a tuple, loses its code."""
+        text = text_of(lines) if self.calls else ""
+        for mark, node in self.calls.items():
+            with self.source.blaming(node):
+                require(
+                    mark in text,
+                    f"`{ast.unparse(node.func)}` would not be called; give it a line of its own",
+                )
+
+    def _discard(self, value: Expr) -> None:
+        if isinstance(value.known, Items):
+            for item in value.known:
+                self._discard(item)
+        elif value.effects:
+            self.add(f"(void)({value.code});")
 
     def _statement(self, node: ast.stmt) -> bool:
         match node:
             case ast.Pass() | ast.Expr(value=ast.Constant()) | ast.AnnAssign(value=None):
                 pass
             case ast.Expr():
-                if (value := self.value(node.value)).effects:
-                    self.lines.append(f"{value.code};")
+                self._discard(self.value(node.value))
             case ast.Assign(targets=[target]) | ast.AnnAssign(target=target):
                 assert node.value
                 self.assign(target, self.value(node.value))
@@ -78,7 +110,7 @@ class Statements(Calls):
                 for target in node.targets:
                     self.assign(target, value)
             case ast.AugAssign():
-                self._augment(node)
+                self.augment(node)
             case ast.If():
                 return self._branch(node)
             case ast.While() | ast.For():
@@ -88,105 +120,18 @@ class Statements(Calls):
                 self._exits[-1].append(self._leave())
                 self.lines.append("break;" if isinstance(node, ast.Break) else "continue;")
                 self._has_skipped |= self.is_guarded
+                self.team.leave(is_return=False)
+                self.add(Exit("loop"))
                 return False
             case ast.Return():
                 self.give_back(self.value(node.value) if node.value else None)
                 self._has_returned |= self.may_differ
+                self.team.leave(is_return=True, ends_body=len(self.body.callers) == 1)
+                self.add(Exit("function"))
                 return False
             case _:
                 raise unsupported(node)
         return True
-
-    def settle(self, value: Expr) -> Expr:
-        """Works it out now, so that it can be used several times and after other things change."""
-        if isinstance(value.known, Items):
-            return Expr(known=Items(map(self.settle, value.known)))
-        if value.dtype is None or value.known is not UNKNOWN:
-            self.lines += [f"{value.code};"] * value.effects
-            return value.but(effects=False)
-        name = self.body.fresh("value")
-        if value.root == NEW_ARRAY:
-            self.lines.append(value.code.format(name))
-            return value.but(code=name, root="array" if value.varying else "shared")
-        self.lines.append(
-            f"{cpp_type(value.dtype) if value.is_number else 'auto&'} {name} = {value.code};"
-        )
-        return value.but(code=name, effects=False, root="" if value.is_number else value.root)
-
-    def assign(self, target: ast.expr, value: Expr) -> None:
-        if isinstance(target, ast.Name):
-            self.bind(target.id, value)
-        elif isinstance(target, ast.Tuple | ast.List):
-            items, shape = (value := self.settle(value)).known, places.shape_of(value)
-            if shape and shape[0].known == len(target.elts):
-                elements = (places.element(value, [constant(n)]) for n in range(shape[0].known))
-                items = self.settle(Expr(known=Items(elements))).known
-            require(
-                isinstance(items, Items) and len(items) == len(target.elts),
-                f"this needs a tuple of {len(target.elts)} values, not {value}",
-            )
-            for part, item in zip(target.elts, items, strict=True):
-                self.assign(part, item)
-        else:
-            place = self.value(target)
-            if place.effects or value.effects or not place.is_number:
-                value = self.settle(value)
-            self.write(place, value)
-
-    def write(self, place: Expr, value: Expr) -> None:
-        self.check_write(place)
-        place = self.settle(place) if place.effects and not place.is_number else place
-        self.lines += places.store(place, value, self.body.fresh)
-
-    def check_write(self, place: Expr) -> None:
-        require(
-            place.root and not place.readonly,
-            f"this {place} is read-only; copy it to a local array",
-        )
-        require(
-            place.root != "state" or not self.body.has_team or place.varying or self.may_differ,
-            "every thread would make this write to `state`; put it under `if ctx.leader():`, or "
-            "use ctx.atomic_add or a reduction",
-        )
-
-    @property
-    def may_differ(self) -> bool:
-        """Whether threads may have come by different ways."""
-        return self.is_guarded or self._has_returned or self._has_skipped
-
-    def bind(self, name: str, value: Expr) -> None:
-        old = self.variables.get(name)
-        require(
-            not (old and old.code == name and old.root not in ("", "request")),
-            f"assigning to `{name}` itself changes nothing; assign to its parts, or use `return`",
-        )
-        require(
-            value.code or not value.is_number,
-            f"{value.known} is too large for an int; use np.uint64()",
-        )
-        if not value.is_number:
-            self.variables[name] = self.settle(value)
-            return
-        variable = self._variable(name, value.type)
-        self.lines.append(f"{variable} = {value.code};")
-        varying = value.varying or self.may_differ
-        self.variables[name] = value.but(code=variable, varying=varying, effects=False, root="")
-
-    def _variable(self, name: str, dtype: DType) -> str:
-        if (name, dtype) not in self.declared:
-            self.declared[name, dtype] = self.body.fresh(name)
-        return self.declared[name, dtype]
-
-    def _augment(self, node: ast.AugAssign) -> None:
-        place = self.value(node.target)
-        if isinstance(node.target, ast.Name):
-            self.bind(node.target.id, self.operate(node.op, place, self.value(node.value)))
-            return
-        value = self.value(node.value)
-        if place.effects or value.effects:
-            self.lines.append(f"auto& {(name := self.body.fresh('place'))} = {place.code};")
-            place = place.but(code=name, effects=False)
-        self.write(place, self.operate(node.op, place, value))
 
     def _leave(self) -> Path:
         gap: list[str] = []
@@ -194,15 +139,15 @@ class Statements(Calls):
         return Path(dict(self.variables), gap)
 
     def _nested(
-        self, translate: Callable[[], bool], *, varying: bool
-    ) -> tuple[Indented, list[Path]]:
-        """A block, and the path out of its end if there is one."""
-        outer = self.lines, self.is_guarded, self.variables
-        self.lines = block = Indented()
+        self, block: Indented, translate: Callable[[], bool], *, varying: bool
+    ) -> list[Path]:
+        """Fills a block, and returns the path out of its end if there is one."""
+        outer = self.lines, self.is_guarded, self.variables, self.team.scoped
+        self.lines = block
         self.is_guarded, self.variables = self.is_guarded or varying, dict(self.variables)
         paths = [self._leave()] if translate() else []
-        self.lines, self.is_guarded, self.variables = outer
-        return block, paths
+        self.lines, self.is_guarded, self.variables, self.team.scoped = outer
+        return paths
 
     def _meet(self, paths: list[Path], before: dict[str, Expr]) -> dict[str, Expr]:
         met = {}
@@ -213,7 +158,10 @@ class Statements(Calls):
             elif all(value.is_number and value.code for value in values):
                 met[name] = self._joined(name, values)
             else:
-                doubts = [value for value in values if isinstance(value.known, Unusable)]
+                knowns = (
+                    v.known.otherwise if isinstance(v.known, Deferred) else v.known for v in values
+                )
+                doubts = [Expr(known=known) for known in knowns if isinstance(known, Unusable)]
                 reason = "is given what is no number inside an `if` or a loop; move that out"
                 met[name] = doubts[0] if doubts else Expr(known=Unusable(reason))
         return met
@@ -225,7 +173,7 @@ class Statements(Calls):
                 reason = f"is {common} on one path and {value} on another; convert one of them"
                 return Expr(known=Unusable(reason))
             common = joined
-        return common.but(code=self._variable(name, common.type))
+        return common.but(code=self.variable(name, common.type))
 
     def _convert(self, paths: list[Path], met: dict[str, Expr]) -> None:
         for path in paths:
@@ -234,99 +182,156 @@ class Statements(Calls):
                     path.gap.append(f"{wanted.code} = {convert(value, wanted.type)};")
 
     def _branch(self, node: ast.If) -> bool:
-        test = self.test(node.test)
-        if test.known is not UNKNOWN:
-            return self.run(node.body if test.known else node.orelse)
-        yes, first = self._nested(lambda: self.run(node.body), varying=test.varying)
-        no, second = self._nested(lambda: self.run(node.orelse), varying=test.varying)
-        self.variables = self._meet(first + second, self.variables)
-        self._convert(first + second, self.variables)
-        has_else = any(line != [] for line in no)
-        self.lines += [f"if ({test.code}) {{", yes, *["} else {", no] * has_else, "}"]
-        return bool(first or second)
+        """With all of its `elif`s, of which there may be too many for recursion."""
+        rest: list[ast.stmt] = [node]
+        outer = self.lines, self.is_guarded, self.team.scoped
+        self.lines = arms = Arms()
+        paths: list[Path] = []
+        guards, traits, opening = [], Trait.NONE, "if"
 
-    def _loop(self, node: ast.While | ast.For, begin: Callable[[], str]) -> None:
-        """Goes round until the variables' types settle. `begin` gives the loop's first line."""
-        entry, before = self._leave(), self.variables
+        def arm(statements: list[ast.stmt], guard: Guard, varying: bool) -> Indented:
+            before, self.team.scoped = self.team.scoped, guard
+            ways = self._nested(block := Indented(), lambda: self.run(statements), varying=varying)
+            paths.extend(ways)
+            guards.extend([guard] * len(ways))
+            self.team.scoped = before
+            return block
+
+        while len(rest) == 1 and isinstance(case := rest[0], ast.If):
+            if case is not node:
+                self._begin(case)
+            test, rest = self.test(case.test), case.orelse
+            if test.known is not UNKNOWN:
+                rest = case.body if test.known else rest
+                continue
+            block = arm(case.body, self.team.scoped.under(test.threads, True), test.varying)
+            arms += [f"{opening} ({test.code}) {{", block]
+            self.team.scoped = self.team.scoped.under(test.threads, False)
+            self.is_guarded |= test.varying
+            traits, opening = traits | test.threads.traits, "} else if"
+        last = arm(rest, self.team.scoped, False) if opening != "if" else None
+        self.lines, self.is_guarded, self.team.scoped = outer
+        if last is None:
+            self.lines += arms
+            return self.run(rest)
+        arms.may_split = bool(traits & DIFFERS)
+        self.add(arms)
+        before, self.variables = self.variables, self._meet(paths, self.variables)
+        self._convert(paths, self.variables)
+        arms += [*["} else {"] * (bool(rest) or bool(text_of(last))), last, "}"]
+        if len(paths) > 1:
+            self._mark(
+                [name for name, v in self.variables.items() if v is not before.get(name)],
+                traits & _BY_CHOICE,
+            )
+        elif guards:  # What follows is the rest of the one arm that goes on.
+            self.team.scoped = guards[0]
+        return bool(paths)
+
+    def _mark(self, names: Iterable[str], traits: Trait) -> None:
+        for name in names:
+            if (value := self.variables.get(name)) and value.is_number:
+                self.variables[name] = value.with_traits(traits)
+
+    def _loop(self, node: ast.While | ast.For, begin: Callable[[], str], guard: Guard) -> None:
+        """Goes round until what is known settles. `begin` gives the loop's first line."""
+        entry, before, team = self._leave(), self.variables, self.team
         assigned = {
             n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
         }
-        head = before | {
+        self.variables = before | {
             name: self._joined(name, [value])
             for name, value in before.items()
             if name in assigned and value.is_number and value.code
         }
-        first_line, had_skipped = "", self._has_skipped
+        if guard.share != team.scoped.share and (guard.count is None or guard.count > 1):
+            sums = (n.target for n in ast.walk(node) if isinstance(n, ast.AugAssign))
+            self._mark(assigned, Trait.APART | Trait.PARTIAL)
+            self._mark((n.id for n in sums if isinstance(n, ast.Name) and guard.count), Trait.SUM)
+        head, first_line, traits = self.variables, "", Trait.NONE
+        had_skipped, skipped_before = self._has_skipped, team.skipped
 
         def turn() -> bool:
-            nonlocal first_line
-            first_line = begin()
+            nonlocal first_line, traits
+            team.scoped = guard
+            first_line, traits = begin(), team.scoped.traits
             return self.run(node.body)
 
+        self.loop_depth += 1
         while True:
-            self.variables = head
+            self.variables, left = head, (team.returned, team.skipped)
             self._exits.append([])
-            block, paths = self._nested(turn, varying=False)
-            paths += self._exits.pop()
+            paths = self._nested(block := Repeated(), turn, varying=False) + self._exits.pop()
             met = self._meet([Path(head, []), *paths], head)
-            if all(
+            is_same = (
                 name in head and (v is head[name] or v == head[name]) for name, v in met.items()
-            ):
+            )
+            if all(is_same) and left == (team.returned, team.skipped):
                 break
             head = met
-        self._has_skipped = had_skipped
+        self.loop_depth -= 1
         self._convert([entry, *paths], head)
         self.lines += [f"{first_line} {{", block, "}"]
+        # Threads that have gone round a different number of times.
+        self.variables = dict(head)
+        self._mark(assigned, (traits | team.skipped) & ~team.scoped.traits & DIFFERS)
+        self._has_skipped, team.skipped = had_skipped, skipped_before
 
     def _while(self, node: ast.While) -> bool:
         def begin() -> str:
             test = self.test(node.test)
             self.is_guarded |= test.varying
+            self.team.scoped = self.team.scoped.under(test.threads, True)
+            self.add(Exit("loop"))
+            self.team.leave(is_return=False)  # So the next test is made by only some threads too.
             return f"while ({test.code})"
 
-        self._loop(node, begin)
+        self._loop(node, begin, self.team.scoped)
         is_endless = isinstance(node.test, ast.Constant) and node.test.value
         return not is_endless or _breaks(node.body)
 
     def _for(self, node: ast.For) -> bool:
-        was_in_share = self.body.is_in_share
-        first_line, item = self._iterate(node.iter, self.body.fresh("k"))
+        was_in_share, replaced = self.body.is_in_share, len(self.body.replaced)
+        first_line, item, guard = self._iterate(node.iter, self.body.fresh("k"))
 
         def begin() -> str:
-            self.assign(node.target, item)
+            self.assign(node.target, self.read(item))
             return first_line
 
-        self._loop(node, begin)
+        self._loop(node, begin, guard)
         self.body.is_in_share = was_in_share
+        if any(item.path[: len(path)] == path for path in self.body.replaced[replaced:]):
+            problem = "Python would go on over the old array once this one has been replaced"
+            self.add(
+                Finding(self.where(), f"{problem}, and this goes on over the new; copy it first")
+            )
         return True
 
-    def _iterate(self, over: ast.expr, k: str) -> tuple[str, Expr]:
-        callee = self.value(over.func).known if isinstance(over, ast.Call) else None
+    def _iterate(self, over: ast.expr, k: str) -> tuple[str, Expr, Guard]:
+        """The loop's first line, its item, and the threads that come into it."""
+        callee = self.place(over.func).known if isinstance(over, ast.Call) else None
         is_share = isinstance(callee, Special) and callee == Special("ctx", "range")
+        guard = self.team.scoped
         if callee is not range and not is_share:
             advice = "a loop goes over range(), ctx.range() or an array"
             require(callee not in (enumerate, zip, reversed), f"{advice}; index the arrays")
             array = self.settle(self.value(over))
             require(shape := places.shape_of(array), f"{advice}, not {array}")
-            item = places.element(array, [count(k)])
-            return f"for (long long {k} = 0; {k} < {shape[0].code}; ++{k})", item
+            item, line = (
+                places.element(array, [count(k)]),
+                f"for (long long {k} = 0; {k} < {shape[0].code}; ++{k})",
+            )
+            return line, item, guard.under(shape[0].threads, True)
         assert isinstance(over, ast.Call)
         require(
             1 <= len(over.args) <= (1 if is_share else 3) and not over.keywords,
             "ctx.range takes a count, and range up to three",
         )
-        bounds = [self.settle(places.whole_number(self.value(arg), "a bound")) for arg in over.args]
-        codes, varying = [convert(bound, INT) for bound in bounds], any(b.varying for b in bounds)
+        given = [places.whole_number(self.value(arg), "a bound") for arg in over.args]
+        bounds = [self.settle(bound) for bound in given]
         if is_share:
-            require(
-                not self.body.is_in_share,
-                "this is inside another loop over ctx.range, so most pairs of indices would go to "
-                "no thread; use `range` here, or one loop over `ctx.range(rows * columns)`",
-            )
-            self.body.is_in_share = self.body.has_team
-            known = bounds[0].known
-            limit = str(int(known)) if known is not UNKNOWN and abs(known) < 2**30 else codes[0]
-            return f"for (auto {k} : ctx.range({limit}))", count(k, varying=self.body.has_team)
+            return self._share(bounds[0], k, over)
+        codes, varying = [convert(bound, INT) for bound in bounds], any(b.varying for b in bounds)
         start, end = codes[:2] if len(codes) > 1 else ("0", codes[0])
         step = bounds[2] if len(bounds) == 3 else constant(1)
         by = convert(step, INT)
@@ -335,8 +340,43 @@ class Statements(Calls):
         if step.known is not UNKNOWN:
             goes_on = f"{k} {'<' if step.known > 0 else '>'} {end}"
         natural = step.natural and (len(bounds) == 1 or bounds[0].natural)
-        item = Expr(k, INT, weak=True, natural=natural, varying=varying)
-        return f"for (long long {k} = {start}; {goes_on}; {k} += {by})", item
+        traits = union(bound.threads.traits for bound in bounds)
+        first = bounds[0].threads if len(bounds) > 1 else Spread()
+        spread = Spread(
+            first.traits | step.threads.traits, is_counter=not traits and step.known == 1
+        )
+        if first == OWN_INDEX and given[-1].code == count("ctx.size()").code:  # ctx.range, by hand.
+            spread, guard = OWN_INDEX, self._in_share(bounds[1], over)
+        else:
+            guard = guard.under(Spread(traits), True)
+        item = Expr(k, INT, weak=True, natural=natural, varying=varying, spread=spread)
+        return f"for (long long {k} = {start}; {goes_on}; {k} += {by})", item, guard
+
+    def _share(self, bound: Expr, k: str, node: ast.expr) -> tuple[str, Expr, Guard]:
+        require(
+            not self.body.is_in_share,
+            "this is inside another loop over ctx.range, so most pairs of indices would go to "
+            "no thread; use `range` here, or one loop over `ctx.range(rows * columns)`",
+        )
+        self.body.is_in_share = has_team = self.body.has_team
+        is_short = bound.known is not UNKNOWN and abs(bound.known) < 2**30
+        line = (
+            f"for (auto {k} : ctx.range({int(bound.known) if is_short else convert(bound, INT)}))"
+        )
+        if not has_team:
+            return line, count(k), self.team.scoped
+        if self.team.scoped.sole:
+            problem = (
+                "one thread alone comes here, and ctx.range gives it only its share of the indices"
+            )
+            is_fatal = is_short and bound.known > 1
+            self.add(Finding(self.where(), f"{problem}; use `range`", is_fatal))
+        return line, count(k, varying=True, spread=OWN_INDEX), self._in_share(bound, node)
+
+    def _in_share(self, bound: Expr, node: ast.expr) -> Guard:
+        guard, length = self.team.scoped, None if bound.known is UNKNOWN else int(bound.known)
+        name = f"{self.source.tree.name}:{node.lineno}"
+        return replace(guard, traits=guard.traits | Trait.APART, share=name, count=length)
 
 
 def _breaks(statements: list[ast.stmt]) -> bool:

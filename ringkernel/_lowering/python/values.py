@@ -9,6 +9,8 @@ import numpy as np
 
 from ..._core.code import RefusalError, require
 from ..._core.types import DType, cpp_type, describe
+from .lines import Index
+from .spread import DIFFERS, Line, Spread, Trait, union
 
 BOOL, INT, FLOAT = np.dtype("?"), np.dtype("i8"), np.dtype("f8")
 HALF, SINGLE = np.dtype("f2"), np.dtype("f4")
@@ -32,6 +34,11 @@ class Expr:
     effects: bool = False  # Working it out may change something.
     root: str = ""  # If it is in memory, the parameter that it is part of, or "array".
     readonly: bool = False
+    path: tuple[str, ...] = ()  # Likewise: its parameter or array, and the fields on the way to it.
+    indices: tuple[Index, ...] = ()  # And the indices.
+    spread: Spread = dataclasses.field(default_factory=Spread)
+    # Set for a float64 that is a Python float or a NumPy float of this type, as `max` can give.
+    among: DType | None = None
 
     @property
     def is_number(self) -> bool:
@@ -46,13 +53,24 @@ class Expr:
     def but(self, **changes: Any) -> "Expr":
         return dataclasses.replace(self, **changes)
 
+    def with_traits(self, traits: Trait) -> "Expr":
+        return self.but(spread=self.spread.with_traits(traits))
+
+    @property
+    def threads(self) -> Spread:
+        """Its spread, with all else that is known of that."""
+        if self.is_number and self.known is not UNKNOWN:
+            return Spread(line=Line(0, int(self.known)) if self.type.kind in "iu" else None)
+        is_unsure = self.varying and not self.spread.traits & DIFFERS
+        return self.spread.with_traits(Trait.UNSURE) if is_unsure else self.spread
+
     def __str__(self) -> str:
         if self.dtype is None:
             return "a tuple" if isinstance(self.known, Items) else str(self.known)
         return (
             {"b": "bool", "i": "int", "f": "float"}[self.dtype.kind]
             if self.weak
-            else describe(self.dtype)
+            else describe(self.among or self.dtype)
         )
 
 
@@ -75,6 +93,7 @@ class Special:
 def derived(code: str, dtype: DType | None, *parts: Expr, **facts: Any) -> Expr:
     facts.setdefault("varying", any(part.varying for part in parts))
     facts.setdefault("effects", any(part.effects for part in parts))
+    facts.setdefault("spread", Spread(union(part.spread.traits for part in parts)))
     return Expr(code, dtype, **facts)
 
 
@@ -150,6 +169,10 @@ def join(first: Expr, second: Expr) -> Expr | None:
     """What is known of a value that may be either of two numbers. None if no type holds both."""
     facts: dict[str, Any] = {"varying": first.varying or second.varying}
     facts["natural"] = first.natural and second.natural
+    facts["spread"] = first.spread.join(second.spread)
+    if among := _among_both(first, second):
+        is_weak = any(each.weak and each.among for each in (first, second))
+        return Expr("", FLOAT, is_weak, among=among, **facts)
     if first.span and second.span:
         facts["span"] = min(first.span[0], second.span[0]), max(first.span[1], second.span[1])
     if first.dtype == second.dtype:
@@ -157,6 +180,13 @@ def join(first: Expr, second: Expr) -> Expr | None:
     for one, other in ((first, second), (second, first)):
         if one.weak and _rank(one) <= _rank(other) and _holds(other.type, one):
             return Expr("", other.type, other.weak, **facts)
+    return None
+
+
+def _among_both(first: Expr, second: Expr) -> DType | None:
+    for one, other in ((first, second), (second, first)):
+        if one.among and (other.weak or one.among == (other.among or other.dtype)):
+            return one.among
     return None
 
 
