@@ -75,6 +75,8 @@ def cases(runtime: rk.Runtime) -> dict[str, tuple[Case, int]]:
         "ringkernel 64 B, lease=None": (ours(runtime, 16, BRIEF, lease=None), 1_000_000),
         "C++ stamped ring 64 B": (floor("stamped_ring", 16, 0, pause=BRIEF), 100_000),
     }
+    if runtime._backend.describe()["display_watchdog"]:  # It would kill such a kernel.
+        del table["ringkernel 64 B, lease=None"]
     for name, call in peers().items():
         table[name] = (functools.partial(time_doubling, call, 16, pause=BRIEF), 20_000)
     return table | {

@@ -22,6 +22,8 @@ def plot_latency(samples: dict[str, Samples], card: str, path: Path) -> None:
     figure = Figure(figsize=(8, 4.2), layout="constrained")
     axes = figure.add_subplot()
     for name, (colour, style) in _CURVES.items():
+        if name not in samples:
+            continue
         rarest = min(10_000, max(len(samples[name]) / 10, 3))
         one_in = np.geomspace(2, rarest, 200)
         times = np.percentile(samples[name], 100 - 100 / one_in) / 1e3

@@ -7,6 +7,7 @@ a low-pass to a high-pass. The result is checked against SciPy.
 """
 
 import argparse
+import struct
 from typing import Any
 
 import numpy as np
@@ -122,6 +123,8 @@ def main() -> None:
         rate, sound = read_sound(parser.parse_args().file)
     except (OSError, ValueError) as error:
         parser.error(str(error))
+    except (struct.error, UnboundLocalError, ZeroDivisionError):  # SciPy has no words for these.
+        parser.error("the file's header is cut short, or its recorder never filled in the sizes")
     if not len(sound):
         parser.error("the file has no samples")
 

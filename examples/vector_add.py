@@ -9,7 +9,7 @@ import ringkernel as rk
 N = 1_000_003
 
 with rk.Runtime("cuda") as runtime:
-    resident = runtime.launch("echo", lease=None, idle=None)
+    resident = runtime.launch("echo", idle=None)
     add = runtime.load(Path(__file__).with_name("vector_add.ptx")).function("vector_add")
 
     a, b = np.random.default_rng(0).random((2, N), "f4")

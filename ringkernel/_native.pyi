@@ -39,6 +39,7 @@ def cuda_stream(
     function: int,
     shape: tuple[int, int, int],
     cooperative: bool,
+    must_flush: bool,
     /,
 ) -> object:
     """`driver` is the addresses in CudaDriver; `shape` is blocks, threads and shared bytes."""
@@ -66,6 +67,7 @@ def dlpack_export(
     code: tuple[int, int],
     shape: tuple[int, ...],
     versioned: bool,
+    is_copied: bool,
     /,
 ) -> object:
     """A capsule of a C-contiguous array, which keeps `owner` alive. `code` is a kind and bits."""
@@ -187,6 +189,10 @@ class Channel:
 
     def take_failures(self) -> tuple[int, list[tuple[int, int, int]]]:
         """How many messages failed with nobody to tell, and (handler, verdict, code) of a few."""
+
+    @property
+    def batch_progress(self) -> int:
+        """It changes as the messages of a batch finish. Not for a channel that has ended."""
 
     def counts(self) -> tuple[int, int, int, int, int]:
         """Queued, handled, failed, dropped and launches."""

@@ -1,5 +1,6 @@
 import functools
 import os
+import re
 import sys
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 import ringkernel as rk
 from ringkernel._device.backend import Backend
+from ringkernel._device.select import select_backend
 
 # Subprocesses get the same helpers, and keep compiled code out of the user's own cache.
 os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT / "tests"), *filter(None, sys.path[1:])])
@@ -29,10 +31,34 @@ settings.load_profile("ringkernel")
 
 def pytest_addoption(parser):
     parser.addoption(
+        "--as-card",
+        help="run on the GPU as another card would: sm_89, and then ',display' or ',wsl2'",
+    )
+    parser.addoption(
         "--relaunch-after-allocating",
         action="store_true",
         help="for compute-sanitizer, which knows only the memory that was there at a launch",
     )
+
+
+def pytest_configure(config):
+    if card := config.getoption("--as-card"):
+        os.environ["RINGKERNEL_AS_CARD"] = card
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A test that needs a kernel with no lease cannot run beside a display."""
+    try:
+        return (yield)
+    except (AssertionError, rk.LaunchError) as error:  # The first is from a process of the test's.
+        if re.search(r"a display watchdog on .* not None", str(error)) and has_a_watchdog():
+            pytest.skip("needs lease=None, which a display watchdog does not allow")
+        raise
+
+
+def has_a_watchdog():
+    return rk.is_cuda_available() and select_backend("cuda", 0).describe()["display_watchdog"]
 
 
 @pytest.fixture(autouse=True)

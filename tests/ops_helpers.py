@@ -13,8 +13,8 @@ WAYS = {"message": {}, "grid": {"blocks": 3}, "launch": None}
 
 
 class Bench:
-    def __init__(self, runtime, run):
-        self.runtime, self.run = runtime, run
+    def __init__(self, runtime, run, room):
+        self.runtime, self.run, self.room = runtime, run, room
         self._guarded = []
 
     def put(self, values, dtype=None, shift=0):
@@ -42,9 +42,13 @@ def bench_fixture(*functions):
     @pytest.fixture(params=WAYS)
     def bench(request, runtime):
         if (options := WAYS[request.param]) is None:
-            return Bench(runtime, functools.partial(rk.ops.launch, runtime))
+            return Bench(
+                runtime,
+                functools.partial(rk.ops.launch, runtime),
+                runtime._backend.limits.shared_bytes,
+            )
         kernel = runtime.launch(rk.ops.Worker(*functions), **options)
-        return Bench(runtime, functools.partial(kernel.call, "run"))
+        return Bench(runtime, functools.partial(kernel.call, "run"), kernel._life.plan.shared_bytes)
 
     return bench
 

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <time.h>
 
+#include <cstdio>  // Now, because it undefines printf, which a kernel with a console defines.
+
 #include "abi.h"
 
 #define __device__

@@ -20,15 +20,10 @@ _HOST_CODE = re.compile(
     r"<<<|\bmain\s*\(|\bcuda[A-Z]\w+|\bstd::|host function"
     r"|#\s*include\s*<(iostream|vector|string|thread|chrono|fstream|algorithm|cuda_runtime\.h)>"
 )
-_BUILT_IN_HEADER = re.compile(r"#\s*include\s*<c?(stdio|stdint|stdlib|math|float|limits|assert)\b")
 _HOST_CODE_HINT = (
     "This looks like host code. Only device code is compiled here: main(), <<<...>>> launches, "
     "cudaMalloc and its kin, and the C++ standard library cannot be used. Leave them out, or put "
     "them between `#if !defined(__CUDACC_RTC__) && !defined(RINGKERNEL_CPU)` and `#endif`."
-)
-_BUILT_IN_HINT = (
-    "The host's C headers cannot be included. printf, assert and the math functions are built in, "
-    "so remove the include."
 )
 
 
@@ -49,8 +44,6 @@ def explain(log: str, pieces: dict[str, Code]) -> CompileError:
         evidence += [line, error["text"]]
     if not reports:
         reports = [log.strip()]
-    if any(map(_BUILT_IN_HEADER.search, evidence)):
-        reports.append(_BUILT_IN_HINT)
     if any(map(_HOST_CODE.search, evidence)):
         reports.append(_HOST_CODE_HINT)
     return CompileError("\n".join(reports), log)

@@ -29,10 +29,14 @@ def object_code(binary: Binary) -> Any:
 
 
 def link(
-    parts: Sequence[Unit | Code | Binary], architecture: int, *, debug: bool = False
+    parts: Sequence[Unit | Code | Binary],
+    architecture: int,
+    *,
+    debug: bool = False,
+    acts_as: int | None = None,
 ) -> tuple[Binary, str]:
-    """A cubin, and the linker's log."""
-    inputs = [object_code(_compiled(part, architecture, debug)) for part in parts]
+    """A cubin, and the linker's log. With `acts_as`, source becomes PTX for that first."""
+    inputs = [object_code(_compiled(part, architecture, debug, acts_as)) for part in parts]
     options = core().LinkerOptions(arch=f"sm_{architecture}", verbose=True, debug=debug or None)
     try:
         linker = core().Linker(*inputs, options=options)
@@ -42,10 +46,15 @@ def link(
     return Binary("cubin", bytes(cubin.code), "linked"), str(linker.get_info_log()).strip("\0\n")
 
 
-def _compiled(part: Unit | Code | Binary, architecture: int, debug: bool) -> Binary:
+def _compiled(
+    part: Unit | Code | Binary, architecture: int, debug: bool, acts_as: int | None
+) -> Binary:
     if isinstance(part, Binary):
         return part
     unit = unit_of(part, "ringkernel/prelude.cuh") if isinstance(part, Code) else part
     options = (*unit.options, _RELOCATABLE, *["--device-debug"] * debug)
-    cubin = nvrtc.compile_cubin(dataclasses.replace(unit, options=options), architecture)
-    return Binary("cubin", cubin, next(iter(unit.pieces)) if isinstance(part, Code) else "actor")
+    name = next(iter(unit.pieces)) if isinstance(part, Code) else "actor"
+    unit = dataclasses.replace(unit, options=options)
+    if acts_as:
+        return Binary("ptx", nvrtc.compile_for_jit(unit, acts_as), name)
+    return Binary("cubin", nvrtc.compile_cubin(unit, architecture), name)

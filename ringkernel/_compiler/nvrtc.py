@@ -17,6 +17,7 @@ from .diagnostics import explain
 from .generate import Unit
 
 OLDEST = (12, 0)
+_STANDARD = CUDA_SRC / "std"  # Headers of C and C++, which NVRTC does not have. It comes last.
 INSTALL = "install it with `pip install 'ringkernel[cu13]'`, or [cu12] for a CUDA 12 driver"
 
 
@@ -71,6 +72,15 @@ def _toolkit_version(header: Path) -> tuple[int, int] | None:
 
 def compile_cubin(unit: Unit, architecture: int) -> bytes:
     """Straight to machine code: the PTX of a newer NVRTC would fail on an older driver."""
+    return _cached(unit, architecture, "sm", "CUBIN")
+
+
+def compile_for_jit(unit: Unit, architecture: int) -> bytes:
+    """PTX, with the zero at its end."""
+    return _cached(unit, architecture, "compute", "PTX")
+
+
+def _cached(unit: Unit, architecture: int, target: str, output: str) -> bytes:
     nvrtc = load()
     if architecture not in nvrtc.architectures:
         raise BackendUnavailableError(
@@ -78,10 +88,12 @@ def compile_cubin(unit: Unit, architecture: int) -> bytes:
             f"it knows {', '.join(f'sm_{known}' for known in nvrtc.architectures)}"
         )
     # A helper without __device__ is a device function, as it is on the CPU backend.
-    flags = _flags(unit, f"sm_{architecture}", "--device-as-default-execution-space")
+    flags = _flags(unit, f"{target}_{architecture}", "--device-as-default-execution-space")
     stat = nvrtc.library.stat() if nvrtc.library and nvrtc.library.exists() else None
     toolchain = [repr((nvrtc.version, stat and (stat.st_size, stat.st_mtime_ns))), *flags]
-    return cached(unit, toolchain, [CUDA_SRC], lambda: _compile(unit, "actor.cu", flags, "CUBIN"))
+    return cached(
+        unit, toolchain, [CUDA_SRC, _STANDARD], lambda: _compile(unit, "actor.cu", flags, output)
+    )
 
 
 def compile_ptx(
@@ -108,6 +120,7 @@ def _flags(unit: Unit, architecture: str, *extra: str) -> list[str]:
         *extra,
         *(f"-I{folder}" for folder in folders),
         *unit.options,
+        f"-I{_STANDARD}",
     ]
 
 

@@ -6,7 +6,7 @@ import math
 import mmap
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,14 @@ CPU_DEVICE = (1, 0)  # As DLPack numbers it.
 
 class TooManyBlocksError(LaunchError):
     """More than can be resident together."""
+
+
+class NoRoomError(LaunchError):
+    """Other kernels keep too much of the device. `blocks` is how many to try, if any fit."""
+
+    def __init__(self, message: str, blocks: int = 0) -> None:
+        super().__init__(message)
+        self.blocks = blocks
 
 
 @dataclass(frozen=True)
@@ -203,9 +211,15 @@ class Backend(abc.ABC):
         return addresses
 
     def place(
-        self, name: str, plan: Plan, state: list[tuple[int, Array]], replacing: Channel | None
+        self,
+        name: str,
+        plan: Plan,
+        state: list[tuple[int, Array]],
+        replacing: Channel | None,
+        *,
+        leaves_room: bool = False,
     ) -> Placement:
-        """Makes a kernel that is held."""
+        """Makes a kernel that is held. With `leaves_room` it may not fill the device."""
         resources: list[Resource] = []
         code: list[Resource] = []
         channel = None
@@ -221,7 +235,7 @@ class Backend(abc.ABC):
             channel = channel_for(plan, region.mapping)
             placement = Placement(channel, addresses, resources, code)
             attach(placement, loaded)
-            self.admit(name, channel, plan, loaded, replacing)
+            self.admit(name, channel, plan, loaded, replacing, leaves_room=leaves_room)
         except BaseException:
             if channel:  # It must not touch its region once another kernel has that.
                 channel.retire()
@@ -231,10 +245,17 @@ class Backend(abc.ABC):
         return placement
 
     def admit(
-        self, name: str, channel: Channel, plan: Plan, loaded: LoadedCode, replacing: Channel | None
+        self,
+        name: str,
+        channel: Channel,
+        plan: Plan,
+        loaded: LoadedCode,
+        replacing: Channel | None,
+        *,
+        leaves_room: bool = False,
     ) -> None:
         """Raises unless there is room for the kernel beside all but the one that it replaces."""
-        resident = _resident(name, channel, plan, loaded)
+        resident = replace(_resident(name, channel, plan, loaded), leaves_room=leaves_room)
         self.residents.add(resident, lambda others: self._admit(resident, others, replacing))
 
     def swap(
@@ -251,6 +272,11 @@ class Backend(abc.ABC):
         placement.code[:], placement.spec = new, loaded.spec
         code.extend(old)
 
+    def leaving_room(self, room: int, blocks_per_multiprocessor: int = 1) -> int:
+        """The default for a grid, if so many blocks fit. The rest is for other kernels and work."""
+        spare = (4 if self.multiprocessors >= 96 else 8) * blocks_per_multiprocessor
+        return max(min(room, 1), room - min(spare, math.ceil(room / 3)))
+
     def _admit(self, resident: Resident, others: list[Resident], replacing: Channel | None) -> None:
         if not resident.blocks:
             return
@@ -262,15 +288,21 @@ class Backend(abc.ABC):
             )
         # The GPU spreads blocks out, so a small one can spoil a whole place for a large one.
         everyone = [*others, resident]
+        own, rooms = resident.blocks_per_multiprocessor, []
         for each in {member.blocks_per_multiprocessor for member in everyone}:
             kept = sum(t.blocks * math.ceil(each / t.blocks_per_multiprocessor) for t in others)
-            needed = resident.blocks * math.ceil(each / resident.blocks_per_multiprocessor)
-            if kept + needed > each * self.multiprocessors:
-                raise LaunchError(
-                    f"its blocks need {needed / each:.3g} of the device's "
-                    f"{self.multiprocessors} multiprocessors, and {len(others)} other kernels keep "
-                    f"{kept / each:.3g}: use fewer blocks, threads or less shared memory"
-                )
+            places = math.ceil(each / own)
+            rooms.append(
+                ((each * self.multiprocessors - kept) // places, kept / each, places / each)
+            )
+        room, share, of_a_block = min(rooms)
+        if resident.blocks + resident.leaves_room * own > room:
+            raise NoRoomError(
+                f"its blocks need {resident.blocks * of_a_block:.3g} of the device's "
+                f"{self.multiprocessors} multiprocessors, and {len(others)} other kernels keep "
+                f"{share:.3g}: use fewer blocks, threads or less shared memory",
+                self.leaving_room(room, own),
+            )
 
     def vacate(self, placement: Placement) -> None:
         """For a kernel that has ended and whose stream is empty."""

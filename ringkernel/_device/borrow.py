@@ -1,6 +1,7 @@
 """Arrays of any library, lent to device code as Tensors with no copy."""
 
 import math
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,12 +37,20 @@ class _Facts(NamedTuple):
     readonly: bool
 
 
+def note_write(array: Any) -> None:
+    """Tells PyTorch's autograd, so that it refuses a gradient that needs the old values."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(array, torch.Tensor) and not array.is_inference():
+        torch.autograd.graph.increment_version(array)
+
+
 class Borrower:
     """Gathers the arrays of one message, update or launch."""
 
     def __init__(self, pool: Pool, timeout: float | None, *, optional: bool = False) -> None:
         """With `optional`, None stands for an empty Tensor."""
         self.borrowed: list[BorrowedArray] = []
+        self.writable: list[Any] = []  # What was given for the Tensors that are not read-only.
         self._pool = pool
         self._timeout = timeout
         self._optional = optional
@@ -56,6 +65,9 @@ class Borrower:
             raise MessageError(f"{what} must be {tensor!r}, not {lent.dtype}{shape}")
         if lent.readonly and not tensor.readonly:
             raise MessageError(f"{what} is read-only: declare its Tensor with readonly=True")
+        if not tensor.readonly:
+            self.writable.append(value)
+            note_write(value)
         return lent.view
 
     def borrow(self, value: Any, what: str) -> BorrowedArray:
@@ -112,6 +124,9 @@ class Borrower:
             raise BufferError("it is a lazily conjugated or negated view")
         if np.ma.is_masked(value):
             raise BufferError("it has masked elements")
+        if isinstance(value, np.ndarray):  # NumPy 1.26 exports no read-only array by DLPack.
+            self._check_device(CPU_DEVICE, what)
+            return _read_interface(value.__array_interface__), value.view(), True
         # A PyTorch tensor can be given other memory, as `module.double()` does. Its alias cannot.
         value = value.detach() if hasattr(kind, "detach") else value
         table = getattr(kind, "__dlpack_c_exchange_api__", None)
@@ -133,7 +148,8 @@ class Borrower:
             return _Facts(*_native.dlpack_read(capsule)), capsule, ready
 
         if interface := getattr(value, "__cuda_array_interface__", None):
-            facts = self._read_interface(interface)
+            facts = _read_interface(interface)
+            facts = facts._replace(device=(_CUDA, backend.cuda_device_of(facts.address)))
             self._check_device(facts.device, what)
             stream = interface.get("stream")
             return facts, value, stream is None or self._await(stream)
@@ -142,23 +158,23 @@ class Borrower:
             f"not {'None' if value is None else f'a {kind.__name__}'}"
         )
 
-    def _read_interface(self, interface: dict[str, Any]) -> _Facts:
-        dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
-        address, readonly = interface["data"]
-        if not dtype.isnative or dtype not in SCALARS or interface.get("mask") is not None:
-            raise BufferError(f"it is masked, or its dtype {dtype.str} is not a native number")
-        packed = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-        strides = zip(shape, interface.get("strides") or packed, packed, strict=True)
-        contiguous = 0 in shape or all(n == 1 or got == want for n, got, want in strides)
-        code = (DLPACK_CODES[dtype.kind], 8 * dtype.itemsize)
-        device = self._pool.backend.cuda_device_of(address)
-        return _Facts(address, (_CUDA, device), code, shape, contiguous, readonly)
-
     def _check_device(self, device: tuple[int, int], what: str) -> None:
         found = (_CUDA if device[0] == _MANAGED else int(device[0]), int(device[1]))
         if found != (wanted := self._pool.backend.dlpack_device):
             advice = "" if found[0] == _CUDA else "; runtime.array(...) makes a Buffer of it"
             raise MessageError(f"{what} must be on {_name(wanted)}, not {_name(found)}{advice}")
+
+
+def _read_interface(interface: dict[str, Any]) -> _Facts:
+    dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
+    address, readonly = interface["data"]
+    if not dtype.isnative or dtype not in SCALARS or interface.get("mask") is not None:
+        raise BufferError(f"it is masked, or {dtype.str} is no number in native byte order")
+    packed = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    strides = zip(shape, interface.get("strides") or packed, packed, strict=True)
+    contiguous = 0 in shape or all(n == 1 or got == want for n, got, want in strides)
+    code = (DLPACK_CODES[dtype.kind], 8 * dtype.itemsize)
+    return _Facts(address, CPU_DEVICE, code, shape, contiguous, readonly)
 
 
 def _name(device: tuple[int, int]) -> str:

@@ -283,16 +283,29 @@ class Buffer:
         copy: bool | None = None,
     ) -> Any:
         """A buffer has no work of its own queued, so `stream` has nothing to wait for."""
-        storage, device, address = self._hand_out(), self.__dlpack_device__(), self._address
-        if self._mapped and CPU_DEVICE in (dl_device, device):
+        device = self.__dlpack_device__()
+        is_for_host = CPU_DEVICE in (dl_device, device)
+        if dl_device not in (None, device, CPU_DEVICE):
+            raise BufferError("a buffer is handed out on its own device, or on the host")
+        owner: object
+        if copy and is_for_host:
+            owner = values = self.read()
+            device, address = CPU_DEVICE, values.ctypes.data
+        elif self._mapped and is_for_host:
+            owner = storage = self._hand_out()
             device, address = CPU_DEVICE, storage.resource.host_address
         elif not self._pool.backend.shares_arrays:
             raise BufferError("this buffer is in the process that owns the device; use read()")
-        if copy or dl_device not in (None, device):
-            raise BufferError("a buffer is handed out where it is and with no copy; use read()")
+        elif dl_device not in (None, device):
+            raise BufferError("this buffer is not in host memory; use copy=True, or read()")
+        else:
+            source = self._pool.array(self.read(), self._dtype, mapped=False) if copy else self
+            owner, address = source._hand_out(), source._address
         code = (DLPACK_CODES[self._dtype.kind], 8 * self._dtype.itemsize)
         versioned = max_version is not None and max_version[0] >= 1
-        return _native.dlpack_export(storage, address, device, code, self._shape, versioned)
+        return _native.dlpack_export(
+            owner, address, device, code, self._shape, versioned, bool(copy)
+        )
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a buffer cannot be pickled or copied; use read()")

@@ -1,6 +1,8 @@
 """The kernels that share one device, and how they all step aside."""
 
+import contextvars
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ class Resident:
     channel: Channel
     blocks: int  # Those that need a place of their own: none, if it may as well wait its turn.
     blocks_per_multiprocessor: int
+    leaves_room: bool = False
 
 
 def wait_until_away(channel: Channel, deadline: Deadline) -> bool:
@@ -25,6 +28,11 @@ def wait_until_away(channel: Channel, deadline: Deadline) -> bool:
 
 class Pause(Holds):
     by_user = False  # The backend's own pauses are brief; a user's may not be.
+    began = 0.0
+
+
+# Those that this thread or task has asked for. It would wait for ever for one of them to end.
+_own_pauses = contextvars.ContextVar[tuple[weakref.ref[Pause], ...]]("own_pauses", default=())
 
 
 class Residents:
@@ -70,11 +78,17 @@ class Residents:
                     )
 
         pause = Pause(self._channels, wait, urgent=True)
-        pause.by_user = by_user
+        pause.by_user, pause.began = by_user, time.monotonic()
+        if by_user:
+            own = (earlier for earlier in _own_pauses.get() if earlier() is not None)
+            _own_pauses.set((*own, weakref.ref(pause)))
         with self._lock:
             self._pauses.add(pause)
         return pause
 
-    def are_paused_by_user(self) -> bool:
+    def are_paused_by_user(self, *, longer_than: float = 0) -> bool:
+        """The caller's own pause is longer than any time."""
+        own, before = [each() for each in _own_pauses.get()], time.monotonic() - longer_than
         with self._lock:
-            return any(pause.entered and pause.by_user for pause in self._pauses)
+            pauses = [pause for pause in self._pauses if pause.entered and pause.by_user]
+        return any(pause.began <= before or pause in own for pause in pauses)

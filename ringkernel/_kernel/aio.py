@@ -6,6 +6,7 @@ does it ask the kernel's callback thread to wake it, which costs more than a mes
 
 import asyncio
 import contextlib
+import contextvars
 import functools
 import time
 import types
@@ -108,7 +109,7 @@ async def _try_to_offer(endpoint: Any, handler: str, request: Any) -> Any:
 
 async def in_thread(call: Callable[[], T], undo: Callable[[T], object] | None = None) -> T:
     """A cancellation does not stop the call. Its result then goes to `undo`."""
-    running = asyncio.get_running_loop().run_in_executor(None, call)
+    running = asyncio.get_running_loop().run_in_executor(None, contextvars.copy_context().run, call)
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:

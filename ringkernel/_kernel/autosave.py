@@ -9,7 +9,7 @@ from typing import Any
 from .._core.deadline import Deadline
 from .._core.errors import LaunchError, RingKernelError
 from . import checkpoints
-from .checkpoint_file import save
+from .checkpoint_file import Destination
 from .lifecycle import Lifecycle
 from .recipient import log
 
@@ -33,6 +33,12 @@ def check_autosave(every: Any, path: Any, is_supervised: bool) -> None:
 
 def start_autosave(life: Lifecycle, every: float, to: str | os.PathLike[str] | None) -> None:
     path = None if to is None else Path(to).resolve()
+    saving = threading.Lock()
+
+    def finish_saving() -> None:
+        """Once `terminate` has returned, the path is the user's to read, move or remove."""
+        with saving:
+            pass
 
     def run() -> None:
         saved = None
@@ -43,12 +49,15 @@ def start_autosave(life: Lifecycle, every: float, to: str | os.PathLike[str] | N
             if now == saved and not life.memory.has_arrays:
                 continue
             try:
+                destination = path and Destination(path)
                 checkpoint = checkpoints.take(life, None, after_earlier=False)
-                if path:
-                    save(checkpoint, path)
+                with saving:
+                    if destination and not life.terminated:
+                        destination.save(checkpoint)
                 saved = None if counts.queued else now
             except (MemoryError, OSError, RingKernelError) as error:
                 if not life.channel.ended:
                     log.warning("%s has missed a checkpoint: %s", life.about(), error)
 
+    life.at_end(finish_saving)
     threading.Thread(target=run, name=f"ringkernel {life.name} checkpoints", daemon=True).start()

@@ -143,8 +143,7 @@ def _stop_all() -> None:
     with Holds(channels, lambda: None, urgent=True):
         for thread, channel in zip(threads, channels, strict=True):
             channel.wait_gone(deadline.remaining())
-            channel.end()
-            thread._life.report_at_exit()
+            thread._life.end_at_exit()
             thread.report_failures()
 
 

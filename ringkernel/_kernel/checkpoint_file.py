@@ -1,13 +1,18 @@
 """A checkpoint as a file. docs/recovery.md has the format, which every later release must read."""
 
+import atexit
 import contextlib
+import errno
 import hashlib
+import io
+import itertools
 import json
 import os
 import secrets
 import struct
-from collections.abc import Iterator
-from dataclasses import dataclass
+import threading
+import weakref
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
@@ -22,6 +27,12 @@ VERSION = 1
 _MAGIC = b"\x89ringkernel\r\n\x1a\n\0"  # A transfer as text changes it.
 _HEAD = struct.Struct(f"<{len(_MAGIC)}sII")
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_READ_BYTES = 16 << 20
+
+_serials = itertools.count()
+_lock = threading.RLock()
+_latest: "weakref.WeakValueDictionary[Path, _Latest]" = weakref.WeakValueDictionary()
+_drafts: set[Path] = set()
 
 
 class Stretch(NamedTuple):
@@ -40,6 +51,7 @@ class Checkpoint:
     state: Array
     stretches: list[Stretch]
     name: str = "the checkpoint"
+    serial: int = field(default_factory=_serials.__next__, compare=False)  # Later ones have higher.
 
 
 def check_file(file: object, method: str) -> None:
@@ -48,6 +60,67 @@ def check_file(file: object, method: str) -> None:
 
 
 def save(checkpoint: Checkpoint, file: File) -> None:
+    Destination(file).save(checkpoint)
+
+
+class _Latest:
+    """Which checkpoint a path has, for as long as any is on its way there."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.serial = -1
+
+
+class Destination:
+    """Make it before taking the checkpoint. A path then never goes back to an earlier one."""
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        if isinstance(file, str | os.PathLike):
+            self._path = Path(file).resolve()
+            with _lock:
+                self._latest = _latest.setdefault(self._path, _Latest())
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        if not isinstance(file := self._file, str | os.PathLike):
+            return _write(checkpoint, file)
+        if self._path.exists() and not self._path.is_file():
+            raise CheckpointError(f"a checkpoint would replace {file}, which is not a plain file")
+        try:
+            return self._replace(checkpoint)
+        except OSError as error:
+            raise type(error)(error.errno, error.strerror, os.fspath(file)) from None
+
+    def _replace(self, checkpoint: Checkpoint) -> None:
+        """The path has its old contents until it has all of the new, even if the power fails."""
+        path, latest = self._path, self._latest
+        _drafts.add(draft := path.with_name(f".ringkernel-{secrets.token_hex(8)}.tmp"))
+        try:
+            with draft.open("xb") as out:
+                if path.exists():
+                    draft.chmod(path.stat().st_mode)
+                _write(checkpoint, out)
+                os.fsync(out.fileno())
+            with latest.lock:
+                if checkpoint.serial >= latest.serial:
+                    draft.replace(path)
+                    latest.serial = checkpoint.serial
+        finally:
+            _remove(draft)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _remove(draft: Path) -> None:
+    with contextlib.suppress(OSError):
+        draft.unlink()
+    _drafts.discard(draft)
+
+
+def _write(checkpoint: Checkpoint, out: BinaryIO) -> None:
     description = {
         "state_type": checkpoint.state_type,
         "layout": checkpoint.layout,
@@ -62,58 +135,43 @@ def save(checkpoint: Checkpoint, file: File) -> None:
     head = _HEAD.pack(_MAGIC, VERSION, len(text)) + text
     arrays = [checkpoint.state.reshape(-1), *(data for data, _ in checkpoint.stretches)]
     digest = hashlib.sha256()
-    with _writing(file) as out:
-        for part in [memoryview(head), *(array.data for array in arrays)]:
-            digest.update(part)
-            _write_all(out, part)
-        _write_all(out, memoryview(digest.digest()))
+    for part in [memoryview(head), *(array.data for array in arrays)]:
+        digest.update(part)
+        _write_all(out, part)
+    _write_all(out, memoryview(digest.digest()))
+    if hasattr(out, "flush"):  # A full disk may not show until then.
+        out.flush()
 
 
 def _write_all(out: BinaryIO, data: memoryview) -> None:
     while data:  # A file with no buffer may take only a part.
-        data = data[out.write(data) or len(data) :]
-
-
-@contextlib.contextmanager
-def _writing(file: File) -> Iterator[BinaryIO]:
-    """A path has its old contents until it has all of the new, even across a loss of power."""
-    if not isinstance(file, str | os.PathLike):
-        yield file
-        return
-    path = Path(file).resolve()
-    if path.exists() and not path.is_file():
-        raise CheckpointError(f"a checkpoint would replace {file}, which is not a plain file")
-    draft = path.with_name(f".ringkernel-{secrets.token_hex(8)}.tmp")
-    try:
-        with draft.open("xb") as out:
-            if path.exists():
-                draft.chmod(path.stat().st_mode)
-            yield out
-            out.flush()
-            os.fsync(out.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, os.fspath(file)) from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+        count = out.write(data)
+        if count is None and not isinstance(out, io.RawIOBase):
+            return  # It is of a kind that does not count.
+        if not count:
+            raise BlockingIOError(errno.EAGAIN, "the file took only part of the checkpoint")
+        data = data[count:]
 
 
 def load(file: File) -> Checkpoint:
     check_file(file, "read")
-    if isinstance(file, str | os.PathLike):
-        name, data = f"the checkpoint {file}", Path(file).read_bytes()
-    else:
-        name, data = f"the checkpoint in {getattr(file, 'name', 'this file')}", file.read()
-    if not isinstance(data, bytes):
+    if not isinstance(file, str | os.PathLike):
+        return _read(file, f"the checkpoint in {getattr(file, 'name', 'this file')}")
+    with open(file, "rb") as opened:
+        return _read(opened, f"the checkpoint {file}")
+
+
+def _read(file: BinaryIO, name: str) -> Checkpoint:
+    data = bytearray()
+    if isinstance(file, io.TextIOBase):
         raise TypeError(f"{name} must be opened in binary mode")
-    if not data.startswith(_MAGIC[: len(data)]):
-        raise CheckpointError(f"{name} is no checkpoint of ringkernel's, or its start is damaged")
+    # Its start comes first, since the wrong file may be of any size.
+    while more := file.read(_READ_BYTES if len(data) >= len(_MAGIC) else len(_MAGIC)):
+        data += more
+        if not _MAGIC.startswith(data[: len(_MAGIC)]):
+            raise CheckpointError(
+                f"{name} is no checkpoint of ringkernel's, or its start is damaged"
+            )
     body = memoryview(data)[:-_DIGEST_BYTES]
     if len(body) < _HEAD.size or hashlib.sha256(body).digest() != data[-_DIGEST_BYTES:]:
         raise CheckpointError(f"{name} is damaged or cut short: its checksum does not match")
@@ -139,3 +197,20 @@ def _parse(description: Any, data: Array, name: str) -> Checkpoint:
         stretches.append(Stretch(part, bool(stretch["mapped"])))
     facts = str(description["state_type"]), str(description["layout"]), int(description["handled"])
     return Checkpoint(*facts, state.reshape(shape), stretches, name)
+
+
+@atexit.register
+def _remove_drafts() -> None:
+    """Those of daemon threads, which end with the process."""
+    for draft in list(_drafts):
+        _remove(draft)
+
+
+def _forget_in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+    _latest.clear()
+    _drafts.clear()
+
+
+os.register_at_fork(after_in_child=_forget_in_child)

@@ -19,7 +19,7 @@ from .._core.types import (
     tensors_in,
     vector_of,
 )
-from .._device.borrow import BorrowedArray, Borrower
+from .._device.borrow import BorrowedArray, Borrower, note_write
 from .._device.buffers import DLPACK_CODES, Buffer, Pool
 from .._native import WIRE
 from .arguments import unfit_request
@@ -95,13 +95,14 @@ class Shortcut(NamedTuple):
     fields: list[tuple[str | None, int, Codec, int, bool, int]]
     size: int
     buffer_type: type
+    note_write: Callable[[Any], None]
 
 
 def shortcut_for(dtype: DType | None) -> Shortcut | None:
     """For a request that is a Tensor, or a record of Tensors and plain fields."""
     if dtype is None or not tensors_in(dtype):
         return None
-    shortcut = Shortcut([], dtype.itemsize, Buffer)
+    shortcut = Shortcut([], dtype.itemsize, Buffer, note_write)
     for name, field, offset in [(None, dtype, 0)] if tensor_of(dtype) else fields_of(dtype):
         if tensor := tensor_of(field):
             field, facts = (

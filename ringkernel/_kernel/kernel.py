@@ -10,7 +10,7 @@ from .._core.deadline import Deadline
 from .._core.errors import KernelTerminatedError, KernelTimeoutError, MessageError
 from .._definitions.actor import Actor
 from . import aio, checkpoints, state
-from .checkpoint_file import File, check_file, save
+from .checkpoint_file import Destination, File, check_file
 from .endpoint import AllInstances, Endpoint, OneInstance
 from .lifecycle import Lifecycle
 from .map.mapper import KernelMapper
@@ -100,9 +100,10 @@ class Kernel(AllInstances, Endpoint):
             check_file(path, "write")
         elif not self._life.restarts.is_supervised:
             raise TypeError("a checkpoint needs a path or a binary file, or isolation='process'")
+        destination = None if path is None else Destination(path)
         checkpoint = checkpoints.take(self._life, timeout)
-        if path is not None:
-            save(checkpoint, path)
+        if destination:
+            destination.save(checkpoint)
         return checkpoint.handled
 
     async def acheckpoint(self, path: File | None = None, *, timeout: float | None = None) -> int:

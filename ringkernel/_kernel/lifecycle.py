@@ -1,5 +1,6 @@
 """A kernel from its launch to its end. Kernel is the user's handle on one of these."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Literal, Protocol
 
@@ -23,6 +24,8 @@ from .memory import KernelMemory
 from .recipient import SLICE, Recipient, log
 from .restarts import Restarts
 from .status import Counts, State, Status
+
+BRIEF_PAUSE = 1.0  # Seconds. Another thread's is waited out, if it is no longer than this.
 
 
 class Trace(Protocol):
@@ -103,7 +106,8 @@ class Lifecycle(Recipient):
         spec = self.memory.placement.spec
         return spec.code.check_locations if spec and isinstance(spec.code, Unit) else ()
 
-    def report_at_exit(self) -> None:
+    def end_at_exit(self) -> None:
+        super().end_at_exit()
         self.memory.flush_console()
         if lost := self.links.counts().queued:
             log.error("%d messages from kernels to %s were not handled", lost, self.about())
@@ -131,13 +135,15 @@ class Lifecycle(Recipient):
 
     def timed_out(self, what: str, timeout: float | None) -> str:
         status = self.status()
+        batched = super().counts().queued - (self.channel.accepted - self.channel.finished)
+        queued = f"{status.queued:,}" if batched > 0 else f"{status.queued} of {self.plan.capacity}"
         advice = {
             "deactivated": "; call activate()",
             "stalled": "; a handler has not returned, or other work is holding the GPU",
         }.get(status.state, "")
         return (
             f"{what} within {timeout:g} s: the kernel is {status.state}, "
-            f"with {status.queued} of {self.plan.capacity} messages queued{advice}"
+            f"with {queued} messages queued{advice}"
         )
 
     def status(self) -> Status:
@@ -173,15 +179,20 @@ class Lifecycle(Recipient):
         count_left = self.links.mark_inbox()
         return lambda: 0 if self.channel.ended else count_left()
 
-    def is_held(self) -> bool:
+    def is_held(self, patience: float) -> bool:
         """Whether the user keeps it from handling messages."""
-        return not self.channel.active or self.backend.residents.are_paused_by_user()
+        return not self.channel.active or self.backend.residents.are_paused_by_user(
+            longer_than=patience
+        )
 
-    def is_kept_waiting(self) -> bool:
-        """Whether it is held, or is pushed back, however indirectly, by a kernel that is."""
+    def is_kept_waiting(self, patience: float = 0) -> bool:
+        """Whether it is held, or is pushed back, however indirectly, by a kernel that is.
+
+        Another thread's pause counts once it has lasted `patience` seconds.
+        """
         ahead = [self]
         for life in ahead:
-            if life.is_held() and not life.channel.ended:
+            if life.is_held(patience) and not life.channel.ended:
                 return True
             full = {link.receiver for link in life.links.outlets if link.is_full()}
             ahead += full.difference(ahead)
@@ -189,7 +200,11 @@ class Lifecycle(Recipient):
 
     def check_may_wait(self, deadline: Deadline, what: str) -> None:
         """For a kernel that has not stopped between two messages yet."""
-        if self.backend.residents.are_paused_by_user() and self.channel.is_half_done:
+        patience = math.inf if deadline.remaining() else 0
+        if (
+            self.backend.residents.are_paused_by_user(longer_than=patience)
+            and self.channel.is_half_done
+        ):
             raise KernelTimeoutError(
                 f"{self.about()}: {what}, because the runtime is paused in the middle of a message"
             )

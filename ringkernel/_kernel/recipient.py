@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 
+from .._compiler.batch_handlers import RUNNERS
 from .._compiler.checks import explain_check
 from .._compiler.plan import Plan
 from .._core.deadline import Deadline
@@ -36,6 +37,7 @@ class Recipient(abc.ABC):
         # One for all of its parts, since a signal handler may come in while it is held.
         self._lock = threading.RLock()
         self._closers: set[object] = set()
+        self._at_end: list[Callable[[], None]] = []
 
     @abc.abstractmethod
     def refusal(self) -> RingKernelError:
@@ -63,13 +65,18 @@ class Recipient(abc.ABC):
         """The function tells how many of the messages that kernels have sent so far are left."""
         return lambda: 0
 
-    def report_at_exit(self) -> None:  # noqa: B027
-        """Says what would otherwise go unsaid when the process ends."""
+    def end_at_exit(self) -> None:
+        """In place of `terminate`, for a held one when the process ends."""
+        self.channel.end()
+        self.terminated = True
+        for tidy in self._at_end:
+            tidy()
 
     def about(self, handler: int | None = None) -> str:
         if handler is None:
             return f"kernel {self.name!r}"
-        return f"kernel {self.name!r}, handler {list(self.plan.handlers)[handler]!r}"
+        name = list(self.plan.handlers)[handler]
+        return f"kernel {self.name!r}, {'a map' if name in RUNNERS else f'handler {name!r}'}"
 
     def handler_error(self, handler: int, code: int) -> HandlerError:
         """For a message that was failed by `ctx.fail`, or by a check of checked mode."""
@@ -101,6 +108,10 @@ class Recipient(abc.ABC):
         self.check_usable()
         self.channel.activate(self.plan.persistent)
 
+    def at_end(self, tidy: Callable[[], None]) -> None:
+        """For what must be done by the time that `terminate` returns. It may be called twice."""
+        self._at_end.append(tidy)
+
     def terminate(self, drain: bool, timeout: float | None) -> None:
         """If it is interrupted before the end, the kernel goes on as it was."""
         self.check_local()
@@ -119,6 +130,8 @@ class Recipient(abc.ABC):
             self._set_closing(closer, False)
         log.debug("%s is terminated", self.about())
         self.vacate(deadline)
+        for tidy in self._at_end:
+            tidy()
 
     def _set_closing(self, closer: object, closing: bool) -> None:
         with self._lock:
@@ -131,7 +144,9 @@ class Recipient(abc.ABC):
         if self.counts().queued:
             channel.activate(False)
         while (finished := channel.finished) < channel.accepted:
-            if not channel.wait_finished(finished + 1, patience):
+            progress = channel.batch_progress  # To the ring, all of a batch finishes at once.
+            has_finished = channel.wait_finished(finished + 1, patience)
+            if not has_finished and channel.batch_progress == progress:
                 return False
         # What other kernels send from here on is too late: in a cycle there would be no end to it.
         count_left = self.mark_inbox()

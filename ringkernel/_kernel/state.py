@@ -5,6 +5,7 @@ runs `resume`. The device's copy engines move the bytes, so neither needs room i
 """
 
 import functools
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -23,11 +24,16 @@ from .._device.buffers import Pool
 from .._native import LAYOUTS, Holds
 from .arguments import state_fields
 from .codec import packer_for, unpack
-from .lifecycle import Lifecycle
+from .lifecycle import BRIEF_PAUSE, Lifecycle
 from .memory import StateArrays, Write
 from .recipient import SLICE
 
 T = TypeVar("T")
+
+_UNSEEN_BY_AUTOGRAD = (
+    "is a tensor that requires a gradient, and autograd cannot see when handlers write it: "
+    "declare it with readonly=True, or give a detached copy"
+)
 
 
 class MovedError(Exception):
@@ -78,6 +84,8 @@ def encode_state(
             borrower = Borrower(pool, timeout, optional=True)
             data = np.frombuffer(packer_for(dtype, what, cut=False)(values[name], borrower), "u1")
             encoded.borrowed[name] = borrower.borrowed
+            if any(getattr(array, "requires_grad", False) for array in borrower.writable):
+                warnings.warn(f"{what} {_UNSEEN_BY_AUTOGRAD}", stacklevel=2)
         encoded.pieces.append((offset, data))
     return encoded
 
@@ -266,13 +274,15 @@ def await_earlier_messages(life: Lifecycle, deadline: Deadline, what: str) -> No
     """Waits for the messages accepted so far, from kernels too, if it is able to handle them."""
     life.check_usable()
     earlier, count_left = life.channel.accepted, life.mark_inbox()
-    while not life.is_kept_waiting() and not life.is_away():
+    while not life.is_kept_waiting(BRIEF_PAUSE) and not life.is_away():
         patience = Deadline(deadline.remaining(SLICE))
         has_finished = life.channel.wait_finished(earlier, patience.timeout)
         if has_finished and patience.poll(lambda: not count_left()):
             return
-        if deadline.remaining() == 0:
+        if deadline.remaining() == 0 and not life.is_kept_waiting():
             raise _late(life, deadline, what)
+        if deadline.remaining() == 0:
+            return
 
 
 def _late(life: Lifecycle, deadline: Deadline, what: str) -> KernelTimeoutError:

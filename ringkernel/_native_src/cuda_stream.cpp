@@ -9,17 +9,18 @@ constexpr int kCaptureModeRelaxed = 2;  // CU_STREAM_CAPTURE_MODE_RELAXED
 class CudaStream final : public Stream {
  public:
   CudaStream(const CudaDriver& driver, void* context, void* stream, void* function, Shape shape,
-             bool cooperative)
+             bool cooperative, bool must_flush)
       : driver_(driver),
         context_(context),
         stream_(stream),
         function_(function),
         shape_(shape),
-        cooperative_(cooperative) {}
+        cooperative_(cooperative),
+        must_flush_(must_flush) {}
 
   int launch(const wire::Launch& launch) override {
     void* parameters[] = {const_cast<wire::Launch*>(&launch)};
-    return in_context([&] {
+    return submit([&] {
       return cooperative_
                  ? driver_.launch_cooperative(function_, shape_.blocks, 1, 1, shape_.threads, 1, 1,
                                               shape_.shared_bytes, stream_, parameters)
@@ -29,7 +30,7 @@ class CudaStream final : public Stream {
   }
 
   int copy(u64 to, u64 from, u64 bytes) override {
-    return in_context([&] { return driver_.copy(to, from, bytes, stream_); });
+    return submit([&] { return driver_.copy(to, from, bytes, stream_); });
   }
 
   int query() override {
@@ -42,6 +43,17 @@ class CudaStream final : public Stream {
   }
 
  private:
+  // The Windows driver model gathers work, and may hold it back until its stream is queried.
+  template <class Call>
+  int submit(Call call) const {
+    return in_context([&] {
+      const int error = call();
+      if (error || !must_flush_) return error;
+      const int result = driver_.query(stream_);
+      return result == kNotReady ? 0 : result;
+    });
+  }
+
   // Leaves the thread's context as it was, and does not spoil a graph capture elsewhere.
   template <class Call>
   int in_context(Call call) const {
@@ -60,14 +72,16 @@ class CudaStream final : public Stream {
   void* const stream_;
   void* const function_;
   const Shape shape_;
-  const bool cooperative_;
+  const bool cooperative_, must_flush_;
 };
 
 }  // namespace
 
 std::unique_ptr<Stream> make_cuda_stream(const CudaDriver& driver, void* context, void* stream,
-                                         void* function, Shape shape, bool cooperative) {
-  return std::make_unique<CudaStream>(driver, context, stream, function, shape, cooperative);
+                                         void* function, Shape shape, bool cooperative,
+                                         bool must_flush) {
+  return std::make_unique<CudaStream>(driver, context, stream, function, shape, cooperative,
+                                      must_flush);
 }
 
 }  // namespace rk

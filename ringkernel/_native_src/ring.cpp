@@ -240,7 +240,7 @@ void Ring::settle(u32 verdict, int code, const void* payload, u32 bytes) {
   }
   handled_ += verdict == wire::kOk ? claim.weight : verdict < kUnhandled;
   spent_ += verdict != kUnhandled;
-  failed_ += verdict != wire::kOk;
+  if (verdict != wire::kOk) count_failure(claim, verdict);
   arena_used_ -= claim.arena_bytes;
   if (geometry_.scrubs(tail_.stamp()) && !lost_) {
     wire::Cell* const cells = request_cells(tail_.slot());
@@ -310,6 +310,7 @@ void Ring::reset() {
   const u32 cells = (wire::kFrontSlots + geometry_.capacity) * geometry_.slot_cells();
   for (u32 k = 0; k < cells; ++k) store_relaxed(slots_ + k, 0);
   store_relaxed(&((wire::Control*)region_)->reply_buffers_freed, reply_buffers_freed_ = 0);
+  store_relaxed(&((wire::Control*)region_)->batch, 0);
   head_ = tail_ = {head_.sequence, 0, 0, 0, 0};
   oldest_.store({tail_.slot(), tail_.stamp()}, std::memory_order_relaxed);
   words_read_ = 0;
@@ -328,10 +329,22 @@ u64 Ring::spent() {
   return spent_;
 }
 
+// The oldest of the messages that a kernel leaves at its end may be a batch that it had begun.
+void Ring::count_failure(const Claim& claim, u32 verdict) {
+  failed_ += claim.weight;
+  if (verdict != kUnhandled || std::exchange(has_left_some_, true)) return;
+  const u64 progress = batch_progress(), handled = std::min(u32(progress), claim.weight);
+  handled_ += handled;
+  failed_ += (progress >> 32) - handled;
+}
+
 Ring::Counts Ring::counts() {
   std::lock_guard lock(mutex_);
   take_replies();
-  return {head_.sequence - tail_.sequence, handled_, failed_};
+  u64 queued = 0;
+  for (u64 sequence = tail_.sequence; sequence < head_.sequence; ++sequence)
+    queued += claim_of(sequence).weight;
+  return {queued, handled_, failed_};
 }
 
 u64 Ring::take_failures(std::vector<Failure>& failures) {

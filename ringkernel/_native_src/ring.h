@@ -58,7 +58,7 @@ struct Request {
   u32 bytes = 0;
   bool is_vector = false;  // If so `data` is the elements alone, and the ring adds the head.
   u32 length = 0;
-  u32 weight = 1;  // How many messages it counts as, once handled: a batch is many.
+  u32 weight = 1;  // How many messages it counts as: a batch is many.
   u32 epoch = 0;   // If it refers to arrays: the ring's, from before they were checked.
 
   u32 payload_bytes() const {
@@ -127,6 +127,7 @@ class Ring {
   // The count of messages up to the last whose arrays no device can still be using.
   u64 spent();
   Counts counts();
+  u64 batch_progress() const { return load_relaxed(&((wire::Control*)region_)->batch); }
   // Returns how many there were since the last call; only the first few are kept.
   u64 take_failures(std::vector<Failure>& failures);
 
@@ -137,6 +138,8 @@ class Ring {
     u32 arena_bytes;  // With any gap that was skipped before the payload.
     bool backlog;
   };
+
+  void count_failure(const Claim& claim, u32 verdict);
 
   wire::Cell* request_cells(u32 slot) const { return slots_ + slot * geometry_.slot_cells(); }
   wire::Cell* reply_cells(u32 slot) const { return request_cells(slot) + geometry_.request_cells; }
@@ -178,6 +181,7 @@ class Ring {
   wire::Passage* passages_ = nullptr;
   u64 first_traced_ = 0, traced_ = 0;
   u64 spent_ = 0, handled_ = 0, failed_ = 0, unreported_ = 0;
+  bool has_left_some_ = false;
   std::vector<Failure> failures_;
 
   // Copies for readers without the mutex.

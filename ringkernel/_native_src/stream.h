@@ -38,7 +38,8 @@ struct CudaDriver {
 };
 
 std::unique_ptr<Stream> make_cuda_stream(const CudaDriver& driver, void* context, void* stream,
-                                         void* function, Shape shape, bool cooperative);
+                                         void* function, Shape shape, bool cooperative,
+                                         bool must_flush);
 
 std::unique_ptr<Stream> make_cpu_stream(cpu::Entry entry, Shape shape, u64 seed);
 

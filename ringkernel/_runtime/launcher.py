@@ -8,7 +8,7 @@ from .._compiler.plan import Plan, Sync, can_launch_each_phase, plan_launch
 from .._core.errors import LaunchError, MessageError
 from .._definitions.actor import Actor
 from .._definitions.builtins import BUILT_IN
-from .._device.backend import Backend, TooManyBlocksError
+from .._device.backend import Backend, NoRoomError, TooManyBlocksError
 from .._device.buffers import Pool
 from .._kernel import checkpoints
 from .._kernel.checkpoint_file import Checkpoint, File, load
@@ -48,6 +48,7 @@ class Launcher:
         """`options` are for `plan_launch`."""
         self._name, self._mode, self._sync = name, mode, sync
         self._actor, self._state = origin.actor, origin.state
+        self._chooses_blocks = options.get("blocks") is None
         self._plan: Callable[..., Plan] = functools.partial(
             plan_launch, origin.actor, ptx=origin.ptx, instances=origin.instances, **options
         )
@@ -69,7 +70,9 @@ class Launcher:
         persistent, sync, reason = self._choose_mode(pool.backend)
         plan = functools.partial(self._plan, limits=pool.backend.limits)
         try:
-            return self._install(pool, plan(persistent=persistent, sync=sync), reason, replacing)
+            return self._fit(
+                pool, functools.partial(plan, persistent=persistent, sync=sync), reason, replacing
+            )
         except TooManyBlocksError as error:
             if (
                 self._sync != "auto"
@@ -81,12 +84,36 @@ class Launcher:
                 pool, plan(persistent=False, sync="launches"), str(error), replacing
             )
 
-    def _install(self, pool: Pool, plan: Plan, reason: str, replacing: Channel | None) -> Lifecycle:
+    def _fit(
+        self, pool: Pool, plan_with: Callable[..., Plan], reason: str, replacing: Channel | None
+    ) -> Lifecycle:
+        """How many blocks fit beside the other kernels is known only of code that is loaded."""
+        limits, plan = pool.backend.limits, plan_with()
+        leaves_room = self._chooses_blocks and plan.blocks > 1
+        while True:
+            try:
+                return self._install(pool, plan, reason, replacing, leaves_room=leaves_room)
+            except NoRoomError as error:
+                can_shrink = self._chooses_blocks and 0 < error.blocks < plan.blocks + leaves_room
+                if not can_shrink:
+                    raise LaunchError(str(error)) from None
+                plan = plan_with(limits=limits._replace(grid_blocks=min(error.blocks, plan.blocks)))
+                leaves_room = False
+
+    def _install(
+        self,
+        pool: Pool,
+        plan: Plan,
+        reason: str,
+        replacing: Channel | None,
+        *,
+        leaves_room: bool = False,
+    ) -> Lifecycle:
         if isinstance(self._state, Checkpoint):
             pieces, borrowed = checkpoints.unpack(self._state, plan.definition, pool)
         else:
             pieces, borrowed = initial_state(plan, self._state, f"kernel {self._name!r}", pool)
-        placement = pool.backend.place(self._name, plan, pieces, replacing)
+        placement = pool.backend.place(self._name, plan, pieces, replacing, leaves_room=leaves_room)
         return Lifecycle(self._name, plan, reason, KernelMemory(pool, placement, borrowed))
 
     def _choose_mode(self, backend: Backend) -> tuple[bool, Sync, str]:

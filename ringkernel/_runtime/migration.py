@@ -17,7 +17,7 @@ from .._device.buffers import Pool
 from .._device.residents import wait_until_away
 from .._device.resource_cache import Resource
 from .._kernel import checkpoints
-from .._kernel.lifecycle import Lifecycle
+from .._kernel.lifecycle import BRIEF_PAUSE, Lifecycle
 from .._kernel.memory import StateArrays
 from .._kernel.recipient import SLICE, log
 from .._kernel.state import MovedError, at_home, between_messages, wait_for_copies
@@ -106,7 +106,7 @@ def _migrate(life: Lifecycle, devices: Devices, pool: Pool, deadline: Deadline) 
 def _await_borrowers(life: Lifecycle, count: int, deadline: Deadline) -> None:
     """A message that refers to arrays can be handled only where those are."""
     while not life.channel.wait_finished(count, deadline.remaining(SLICE)):
-        if life.is_kept_waiting():
+        if life.is_kept_waiting(BRIEF_PAUSE):
             raise LaunchError(
                 "messages with Tensors, or a map's batches, must be handled before it moves, and "
                 "it is deactivated or paused"

@@ -158,7 +158,8 @@ class Runtime:
             life = launcher.place(self._devices, device, rival._life.channel if rival else None)
             kernel = self._install(life, replace, was_named=bool(name))
         except (LaunchError, MemoryError) as error:
-            raise LaunchError(f"cannot launch kernel {label!r}: {error}") from error.__cause__
+            reason = str(error) or "the host is out of memory"
+            raise LaunchError(f"cannot launch kernel {label!r}: {reason}") from error.__cause__
         if checkpoint_every is not None:
             start_autosave(life, checkpoint_every, checkpoint_to)
         if active:

@@ -1,9 +1,9 @@
 """Traces a copy of a PyTorch module, and checks that the trace answers as the module does."""
 
-import contextlib
 import copy
 import inspect
 import operator
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -11,10 +11,13 @@ import torch
 import torch.fx
 
 from .._core.errors import CompileError, MessageError
+from ._compare import compare
 from ._graph import as_floats
 from ._model import flatten
 from ._network import Network
 from ._translator import Translator, about
+
+_CALLS = 3
 
 
 class _Proxy(torch.fx.Proxy):  # type: ignore[misc]
@@ -57,13 +60,19 @@ def trace(module: Any, example: Any) -> Network:
     for name, part in module.named_modules():
         if part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part):
             raise CompileError(f"{about(name, part)} has a forward hook, or a forward of its own")
+    if (
+        torch.nn.modules.module._global_forward_hooks
+        or torch.nn.modules.module._global_forward_pre_hooks
+    ):
+        raise CompileError("a forward hook is registered for all modules: remove it first")
+    if isinstance(example, tuple) and any(hasattr(part, "shape") for part in example):
+        raise MessageError("the example input must be one array, not a tuple of arguments")
     shape, name = as_floats(example, "the example input").shape, type(module).__name__
     if not shape or 0 in shape:
         raise MessageError(f"the example input needs an axis and elements, not {list(shape)}")
     # An example of zeroes could hide a difference between the module and its trace.
-    x = torch.randn(
-        shape, generator=torch.Generator().manual_seed(0), dtype=torch.float32, device="cpu"
-    )
+    generator = torch.Generator().manual_seed(0)
+    xs = torch.randn((_CALLS, *shape), generator=generator, dtype=torch.float32, device="cpu")
     root, reference = _copies(module)
     try:
         traced = torch.fx.GraphModule(root, _Tracer().trace(root))
@@ -73,13 +82,18 @@ def trace(module: Any, example: Any) -> Network:
     keys = frozenset(module.state_dict())
     with torch.no_grad():
         try:
-            output, result = Translator(traced, keys, x, as_one_row=False).translate()
+            output, result = (made := Translator(traced, keys, xs[0], as_one_row=False)).translate()
         except CompileError as error:
             try:  # It may be an image, which is flattened after its first layers.
-                output, result = Translator(traced, keys, x, as_one_row=True).translate()
+                made = Translator(traced, keys, xs[0], as_one_row=True)
+                output, result = made.translate()
             except CompileError:
                 raise error from error.__cause__
-        _check_same(reference, x, result, name)
+        doubts = compare(reference, traced, xs, name) + _doubts(
+            module, example, made, reference.extras
+        )
+    for doubt in doubts:
+        warnings.warn(f"{name} {doubt}", stacklevel=3)
     network = Network.__new__(Network)
     network._set_up(flatten(output)[0], shape, tuple(result.shape), keys)
     return network
@@ -105,17 +119,27 @@ def _copies(module: Any) -> list[_Caller]:
         raise CompileError(f"{type(module).__name__} cannot be copied: {error}") from error
 
 
-def _check_same(reference: _Caller, x: Any, result: Any, name: str) -> None:
-    expected = None
-    # One that must be given hidden state may not take None for it, and then cannot be checked.
-    with contextlib.suppress(*[Exception] * bool(reference.extras)):
-        expected = reference(x.clone(), [None] * reference.extras)
-    while isinstance(expected, tuple | list):
-        expected = expected[0]
-    if expected is not None and not (
-        expected.shape == result.shape and torch.allclose(expected, result, 1e-4, 1e-6, True)
-    ):
-        raise CompileError(
-            f"{name} answers otherwise than its trace: it may draw random numbers, or choose its "
-            "path by something that torch.fx cannot see, such as the type of its input"
-        )
+def _doubts(module: Any, example: Any, made: Translator, extras: int) -> list[str]:
+    """Ways in which the network may not answer as its user expects the module to."""
+    own = [*module.parameters(), *module.buffers()]
+    floats = [each for each in own if each.is_floating_point()] or [example]
+    memory = {each.untyped_storage().data_ptr() for each in own}
+    kept = (each for part in module.modules() for each in vars(part).values())
+    takes_state = len(inspect.signature(module.forward).parameters) > 1
+    doubts = {
+        "has float64 values, and a network works in float32": any(
+            getattr(each, "dtype", None) is torch.float64 for each in floats
+        ),
+        "starts from zeroes at every call, and a network keeps its hidden state from one message "
+        "to the next: if each is a window of its own, call 'reset' before it": made.has_own_start
+        and made.rows > 1,
+        "has several results, and a network replies with the first alone": made.has_more_results
+        and not takes_state,
+        "is given hidden state and returns none; a network keeps each recurrent layer's own, so "
+        "it answers otherwise if the result is to be fed back": extras and not made.returns_state,
+        "keeps a view of a weight in a plain attribute, which `update` will not change": any(
+            torch.is_tensor(each) and each.numel() and each.untyped_storage().data_ptr() in memory
+            for each in kept
+        ),
+    }
+    return [doubt for doubt, applies in doubts.items() if applies]

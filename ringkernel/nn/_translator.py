@@ -62,6 +62,8 @@ class Translator:
         # What each node stands for, unless that is its real value whatever the input is.
         self._symbols: dict[Any, Any] = {}
         self._input = Input((1, x.numel())) if as_one_row else None
+        self.has_own_start = False  # Whether some recurrent layer is not given its state.
+        self.has_more_results = self.returns_state = False
 
     def translate(self) -> tuple[Value, Any]:
         """The output, and the tensor that it is for `x`."""
@@ -166,9 +168,10 @@ class Translator:
             not along_last_axis or shape[-1] == storage.value.width,
             f"its rows are {shape[-1]} wide, and were reshaped from {storage.value.width}",
         )
-        return storage.value, rows.is_last and self._rows() > 1
+        return storage.value, rows.is_last and self.rows > 1
 
-    def _rows(self) -> int:
+    @property
+    def rows(self) -> int:
         assert self._input
         return self._input._shape[0]
 
@@ -262,7 +265,7 @@ class Translator:
             for side, shape in zip(value._inputs, shapes, strict=True)
         )
         require(
-            result.numel() == value.width * (1 if is_last else self._rows())
+            result.numel() == value.width * (1 if is_last else self.rows)
             and (is_plain or (is_by_rows and result.shape[-1] == value.width)),
             f"it broadcasts {list(shapes[0])} with {list(shapes[1])} across rows",
         )
@@ -275,6 +278,7 @@ class Translator:
         given = inspect.signature(module.forward).bind(*node.args, **node.kwargs).arguments
         starts: list[Any] = []
         torch.fx.node.map_arg(given.get("hx"), starts.append)
+        self.has_own_start |= not any(isinstance(self._symbol(each), Hidden) for each in starts)
         for start in starts:
             symbol, real = self._symbol(start), self._real[start]
             is_zero = symbol is None or (isinstance(symbol, Weight) and not symbol.key)
@@ -304,6 +308,8 @@ class Translator:
             all(map(_is_hidden, others)) and isinstance(self._symbol(first), Rows | Stacked),
             "it must be one tensor, and after that only hidden state",
         )
+        self.has_more_results = bool(others)
+        self.returns_state = bool(others) or _is_hidden(symbol)
         return self._value(first, along_last_axis=False)[0], self._real[first]
 
 

@@ -16,7 +16,7 @@ from .._device.queue import Queue
 from .._runtime.runtime import Runtime
 from ._claims import claim
 from ._op import Bound, ready
-from ._routines import ROUTINES, STATIC_BYTES, THREADS, Routine
+from ._routines import ROUTINES, THREADS, Routine
 
 _LAUNCH = struct_for("StepLaunch", "total", "words")
 
@@ -41,9 +41,10 @@ def launch(
     pool = runtime._devices.pool(device, deadline)
     backend = pool.backend
     chain = ready(ops, pool, timeout, "launch")
-    room = backend.limits.shared_bytes - STATIC_BYTES
     for bound in chain:
-        bound.program.check_room(room, "this device")
+        for step in bound.program.steps:
+            room = step.routine.room_in_a_launch(backend.limits.shared_bytes)
+            bound.program.check_room(step.workspace, room, "this device")
     count = sum(step.has_total for bound in chain for step in bound.program.steps)
     totals = pool.scratch.empty((count,), np.dtype("f4"), mapped=True) if count else None
     total = totals._address if totals else 0
@@ -74,13 +75,13 @@ def launch(
 def _enqueue(
     backend: Backend, queue: Queue, chain: list[Bound], total: int, cublas: bool | None
 ) -> None:
-    room = backend.limits.shared_bytes - STATIC_BYTES
     for bound in chain:
         program = bound.program
         wants_blas = program.is_blas_faster if cublas is None else cublas
         if wants_blas and program.by_blas and queue.launch_blas(program.by_blas):
             continue
         for step, words in zip(program.steps, bound.words.arguments, strict=True):
+            room = step.routine.room_in_a_launch(backend.limits.shared_bytes)
             routine = backend.load_routine(_unit(step.routine.tag, room))
             shared = max(step.workspace, min(step.routine.best_bytes, room))
             queue.launch(routine, (step.parts, THREADS, shared), _LAUNCH.pack(total, words))

@@ -11,7 +11,7 @@ import numpy as np
 from .._core.errors import MessageError
 from .._core.layouts import struct_for
 from .._core.types import UNIT, DType
-from .._device.borrow import Borrower
+from .._device.borrow import Borrower, note_write
 from .._device.buffers import Buffer, Pool
 from .._native import dlpack_stream
 from ._program import Operand, Program
@@ -42,6 +42,9 @@ class Op:
         bound = self._bound
         if bound is None or bound.pool is not pool or (bound.foreign and not bound.is_current()):
             bound = self._bound = Bound(self, pool, timeout)
+        if bound.foreign:
+            for name in bound.program.outputs:
+                note_write(self._arrays[name])
         return bound
 
     def __reduce__(self) -> NoReturn:

@@ -95,6 +95,7 @@ class Program:
         self.steps: list[Step] = []
         self.scratch_bytes = 0
         self.written: list[Region] = []
+        self.outputs: set[str] = set()  # The names of the arrays that those are in.
         self.is_exclusive = False  # Whether it is refused while others write what it writes.
         self.by_blas: BlasCall | None = None  # The same, if it is large enough for cuBLAS.
         self.is_blas_faster = True
@@ -117,11 +118,11 @@ class Program:
         at, self.scratch_bytes = self.scratch_bytes, self.scratch_bytes + round_up(size, 256)
         return Scratch(at)
 
-    def check_room(self, room: int, where: str) -> None:
-        if self.workspace > room:
+    def check_room(self, needed: int, room: int, where: str) -> None:
+        if needed > room:
             advice = "; flash_attention needs less" * (self.name == "attention")
             raise MessageError(
-                f"{self.name}: it needs {self.workspace:,} bytes of shared memory, and "
+                f"{self.name}: it needs {needed:,} bytes of shared memory, and "
                 f"{where} has {room:,}{advice}"
             )
 
@@ -156,6 +157,7 @@ class Program:
         for name, other in others.items():
             self.require(not region.overlaps(other), f"`{out.name}` overlaps `{name}`")
         self.written.append(region)
+        self.outputs.add(out.name)
 
 
 def pieces(whole: int, each: int) -> int:

@@ -8,8 +8,8 @@ from .._core.types import DType, cpp_type
 from .._native import WIRE, flash_workspace, gemm_workspace
 
 THREADS = WIRE["kTileThreads"]
-# What the routines and the dispatch loop keep in static shared memory, at the most.
-STATIC_BYTES = 20 << 10
+# What one routine keeps in static shared memory at the most, and what a worker does.
+_OWN_STATIC_BYTES, STATIC_BYTES = 9 << 10, 20 << 10
 
 
 class Routine(NamedTuple):
@@ -20,6 +20,10 @@ class Routine(NamedTuple):
     best_bytes: int
     together: int  # How many blocks a multiprocessor should have the registers for.
     stand_in: "Routine | None"  # What a worker runs in its place, for the same results.
+
+    def room_in_a_launch(self, shared_bytes: int) -> int:
+        """For its workspace. A routine that works on tiles keeps nothing else in shared memory."""
+        return shared_bytes - (0 if self.least_bytes else _OWN_STATIC_BYTES)
 
 
 ROUTINES: list[Routine] = []

@@ -36,7 +36,7 @@ class _Run(Handler):
                 raise MessageError(
                     f"{what}: this worker has {sorted(names)}, and no {program.name}"
                 )
-            program.check_room(room, "a worker")
+            program.check_room(program.workspace, room, "a worker")
 
         def encode(ops: Any, timeout: float | None) -> tuple[bytes, Claim]:
             if type(ops) is Op:

@@ -80,8 +80,34 @@ def test_host_code_in_a_cu_file_is_explained(build, tmp_path, code):
 def test_a_host_header_is_explained():
     with pytest.raises(rk.CompileError, match="looks like host code"):
         rk.compile_ptx("#include <iostream>")
-    with pytest.raises(rk.CompileError, match="built in"):
-        rk.compile_ptx("#include <stdio.h>")
+
+
+STANDARD = ["assert", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string"]
+USES_THE_STANDARD = """
+    int standard(float x) {
+      assert(x < FLT_MAX && UINT64_MAX > LLONG_MAX && INT16_MIN == SHRT_MIN);
+      const uint_least8_t one = 1;
+      NS::uintptr_t two = 2;
+      NS::memcpy(&two, &one, NS::size_t(1));
+      if (x < 0) NS::printf("%d\\n", NS::abs(-1));
+      return int(NS::sqrt(x) * M_SQRT2 * M_SQRT1_2 + NS::fmax(x, 1.0f) + 0.5f) + two + NS::isnan(x);
+    }
+"""
+
+
+@pytest.mark.parametrize(("form", "space"), [("<{}.h>", ""), ("<c{}>", "std")])
+def test_the_headers_of_c_can_be_included(runtime, form, space, capsys):
+    includes = "".join(f"#include {form.format(name)}\n" for name in STANDARD)
+    source = includes + USES_THE_STANDARD.replace("NS", space)
+    actor = actor_of("reply = standard(16); standard(-1);", preamble=source)
+    kernel = runtime.launch(actor)
+    assert kernel.call("go") == 21
+    kernel.terminate()
+    assert capsys.readouterr().out == "1\n"
+    assert nvrtc.compile_cubin(generate(plan_launch(actor)), 89).startswith(b"\x7fELF")
+    source = f"#include <cuda/std/cstdint>\n{source}#include <cuda/std/limits>\n"
+    source = source.replace("int standard", "__device__ int standard")
+    assert ".entry" in rk.compile_ptx(source + "__global__ void k(int* x) { *x = standard(*x); }")
 
 
 @pytest.mark.parametrize(

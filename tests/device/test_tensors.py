@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from actors import MATRIX, ROW, algebra, counter
-from helpers import PATIENCE, eventually, run_python, shared_array, to_numpy
+from helpers import PATIENCE, eventually, import_torch, run_python, shared_array, to_numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -282,3 +282,29 @@ def test_a_forked_child_cannot_use_a_buffer():
         """,
         "cpu",
     )
+
+
+@pytest.mark.skipif(np.__version__ < "2.1", reason="from_dlpack has no `copy` before NumPy 2.1")
+@pytest.mark.parametrize("mapped", [False, True])
+def test_from_dlpack_copies_when_it_is_asked_to(runtime, mapped):
+    buffer = runtime.array([1, 2, 3], "f4", mapped=mapped)
+    copy = np.from_dlpack(buffer, device="cpu", copy=True)
+    buffer.write([4, 5, 6])
+    assert copy.tolist() == [1, 2, 3]
+    if runtime.backend == "cuda":
+        copy = import_torch().from_dlpack(buffer.__dlpack__(copy=True))
+        buffer.write([7, 8, 9])
+        assert (copy.is_cuda, copy.tolist()) == (True, [4, 5, 6])
+
+
+def test_a_read_only_numpy_array_needs_no_dlpack():
+    class AsInNumpy1(np.ndarray):
+        def __dlpack__(self, **_):
+            raise BufferError("Cannot export readonly array")
+
+    (values := np.arange(3, dtype="f4").view(AsInNumpy1)).flags.writeable = False
+    handler = rk.Handler(
+        "reply = request[2];", request=rk.Tensor("f4", 1, readonly=True), reply="f4"
+    )
+    with rk.Runtime("cpu") as runtime:
+        assert runtime.launch(rk.Actor({"last": handler})).call("last", values) == 2

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 from helpers import import_torch, run_python
 from nn_helpers import assert_close
@@ -11,6 +12,7 @@ import ringkernel as rk
 
 torch = import_torch()
 nn, F = torch.nn, torch.nn.functional
+pytestmark = pytest.mark.filterwarnings("ignore:.*starts from zeroes")
 
 
 class Custom(nn.Module):
@@ -247,6 +249,132 @@ REFUSED = [
 def test_what_is_not_supported_is_refused_by_name(make, words):
     with pytest.raises(rk.CompileError, match=words):
         rk.nn.from_torch(make(), torch.ones(4, 4))
+
+
+def smoother(self, x):
+    self.level = 0.5 * self.level + 0.5 * x
+    return self.level
+
+
+def difference(self, x):
+    y, self.seen[0] = x - self.seen[0], x
+    return y
+
+
+def counting(self, x):
+    self.calls += 1
+    return x * min(1, 100 / self.calls)
+
+
+def carrying(self, x):
+    y, self.h = self.gru(x, self.h)
+    self.latest = y
+    return y
+
+
+class FedBack(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell, self.norm = nn.GRUCell(4, 8), nn.LayerNorm(8)
+
+    def forward(self, x, h):
+        return self.norm(self.cell(x, h))
+
+
+def with_a_view():
+    module = Custom(lambda self, x: F.linear(x, self.turned), w=nn.Parameter(torch.ones(4, 4)))
+    module.turned = module.w.detach().t()
+    return module
+
+
+def two_results(self, x):
+    y = self.gru(x)[0]
+    return self.fc(y), y
+
+
+@pytest.mark.parametrize(
+    "module", [Custom(smoother, level=0.0), Custom(difference, seen=[torch.zeros(4)])]
+)
+def test_state_that_the_trace_cannot_see_is_refused(module):
+    with pytest.raises(rk.CompileError, match="from the second call on"):
+        rk.nn.from_torch(module, torch.ones(4))
+
+
+@pytest.mark.parametrize(
+    ("make", "shape", "words"),
+    [
+        (using(lambda self, x: self.fc(self.lstm(x)[0][-1])), (3, 4), "call 'reset'"),
+        (lambda: Custom(counting, calls=0), (4,), "changes `calls`"),
+        (FedBack, (1, 4), "fed back"),
+        (lambda: nn.Linear(4, 4).double(), (4,), "float64"),
+        (using(two_results), (1, 4), "the first alone"),
+        (using(lambda self, x: x * next(self.parameters()).sum().item()), (4,), "`update` misses"),
+        (using(lambda self, x: x + self.state_dict()["fc.bias"]), (4,), "`update` misses"),
+        (with_a_view, (4,), "a view of a weight"),
+    ],
+)
+def test_what_may_answer_otherwise_than_the_module_is_warned_of(make, shape, words):
+    with pytest.warns(UserWarning, match=words) as said:
+        rk.nn.from_torch(make(), torch.ones(shape))
+    assert [each.filename for each in said] == [__file__]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_module_that_keeps_its_hidden_state_in_an_attribute_is_right(runtime):
+    module = randomised(Custom(carrying, gru=nn.GRU(4, 4), h=None))
+    kernel = runtime.launch(rk.nn.from_torch(module, np.zeros((1, 4))))
+    for x in normal(0, (3, 1, 4)):
+        assert_close(kernel.call("forward", x), module(torch.tensor(x)).detach().numpy())
+    for plain, shape in [(Cells(), 6), (nn.GRUCell(4, 4), 4), (everything().eval(), (3, 2, 6))]:
+        rk.nn.from_torch(plain, torch.zeros(shape))
+
+
+def test_a_tuple_of_examples_and_a_hook_on_all_modules_are_refused():
+    with pytest.raises(rk.MessageError, match="not a tuple"):
+        rk.nn.from_torch(nn.Linear(4, 4), (torch.ones(4),))
+    with (
+        nn.modules.module.register_module_forward_hook(lambda *given: 2 * given[2]),
+        pytest.raises(rk.CompileError, match="for all modules"),
+    ):
+        rk.nn.from_torch(nn.Linear(4, 4), torch.ones(4))
+
+
+@pytest.mark.parametrize("way", ["quick", "converted", "op", "launch"])
+def test_autograd_refuses_a_gradient_whose_saved_tensor_has_been_written(runtime, way):
+    body = "for (float& x : request.x) x *= request.by;"
+    handlers = {
+        "scale": rk.Handler(body, request=[("x", rk.Tensor("f4", 1)), ("by", "f4")]),
+        "read": rk.Handler(
+            "reply = request[0];", request=rk.Tensor("f4", 1, readonly=True), reply="f4"
+        ),
+    }
+    kernel = runtime.launch(rk.Actor(handlers))
+    w, x = (torch.full((2,), 3.0, device=runtime.backend, requires_grad=n == 0) for n in range(2))
+    op = rk.ops.add(x, x, x)
+    worker = runtime.launch(rk.ops.Worker(rk.ops.add)) if way == "op" else None
+    write = {
+        "quick": lambda: kernel.call("scale", (x, np.float32(2))),
+        "converted": lambda: kernel.call("scale", [x, 2]),
+        "op": lambda: worker.call("run", op),
+        "launch": lambda: rk.ops.launch(runtime, op),
+    }[way]
+    write()
+    loss = (w * x).sum()
+    assert kernel.call("read", x) == rk.ops.launch(runtime, rk.ops.max(x))[0] == 6
+    loss.backward(retain_graph=True)
+    assert w.grad.tolist() == [6, 6]
+    write()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        kernel.call("scale", (y := torch.ones(2, device=runtime.backend), np.float32(2)))
+    assert y.tolist() == [2, 2]
+
+
+def test_a_parameter_that_handlers_may_write_in_the_state_is_warned_of(runtime):
+    actor = rk.Actor({"go": rk.Handler("")}, state=[("w", rk.Tensor("f4", 1))])
+    with pytest.warns(UserWarning, match="autograd cannot see"):
+        runtime.launch(actor, state={"w": nn.Parameter(torch.ones(2, device=runtime.backend))})
 
 
 def test_an_op_follows_a_tensor_that_has_moved(runtime):

@@ -1,15 +1,20 @@
 """GEMM against float64 NumPy, and attention with its gradients against float64 PyTorch."""
 
+import functools
+
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from ops_helpers import assert_close, bench_fixture, draw, normal, reference
+from ops_helpers import Bench, assert_close, bench_fixture, draw, normal, reference
 
 import ringkernel as rk
+from ringkernel._definitions.definition import DeviceLimits
 
 ops = rk.ops
 bench = bench_fixture(ops.gemm, ops.attention, ops.flash_attention, ops.flash_attention_backward)
+# As docs/ops.md has it, for sizes up to 64 and up to 128.
+BACKWARD_KIB = {"float16": (46, 86), "float32": (86, 166)}
 seeds, dtypes = st.integers(0, 99), st.sampled_from(["f4", "f2"])
 sides = st.one_of(st.integers(0, 20), st.sampled_from([64, 65, 72, 136]))
 
@@ -64,17 +69,19 @@ def check_flash(bench, q, k, v, grad_out, causal, scale=None, slack=1):
     out, *grads = (bench.blank(x.shape, x.dtype) for x in (q, q, k, v))
     options["logsumexp"] = bench.blank(q.shape[:-1])
     named = dict(zip(["grad_q", "grad_k", "grad_v"], grads, strict=True))
-    bench.run(
-        [
-            ops.flash_attention(*inputs, out, **options),
-            ops.flash_attention_backward(
-                *inputs, out, grad_out=bench.put(grad_out), **named, **options
-            ),
-        ]
-    )
-    for found, expected in zip(
-        [out, *grads], reference(q, k, v, grad_out, causal, scale), strict=True
-    ):
+    chain = [
+        ops.flash_attention(*inputs, out, **options),
+        ops.flash_attention_backward(
+            *inputs, out, grad_out=bench.put(grad_out), **named, **options
+        ),
+    ]
+    results = list(zip([out, *grads], reference(q, k, v, grad_out, causal, scale), strict=True))
+    if BACKWARD_KIB[q.dtype.name][q.shape[-1] > 64] << 10 > bench.room:
+        with pytest.raises(rk.MessageError, match="bytes of shared memory"):
+            bench.run(chain)
+        chain, results = chain[:1], results[:1]
+    bench.run(chain)
+    for found, expected in results:
         assert_close(bench.get(found), expected, slack * (1 + np.abs(expected).max()))
 
 
@@ -114,7 +121,8 @@ def test_flash_attention_survives_scores_whose_exponentials_overflow(bench):
 
 
 def test_flash_attention_needs_memory_linear_in_the_sequence(runtime):
-    q, k, v, grad = draw(0, (), 140, 20, 128, "f4")
+    is_roomy = runtime._backend.limits.shared_bytes >= BACKWARD_KIB["float32"][1] << 10
+    q, k, v, grad = draw(0, (), 140, 20, 128 if is_roomy else 64, "f4")
     inputs, (out, *grads) = map(runtime.array, (q, k, v)), map(runtime.array, (q, q, k, v))
     inputs, logsumexp = [*inputs, out], runtime.zeros(140)
     named = dict(zip(["grad_q", "grad_k", "grad_v"], grads, strict=True))
@@ -125,3 +133,12 @@ def test_flash_attention_needs_memory_linear_in_the_sequence(runtime):
     assert runtime._pool.scratch.usage().peak_bytes == 4096  # The smallest allocation.
     for found, expected in zip([out, *grads], reference(q, k, v, grad, False), strict=True):
         assert_close(found.read(), expected, 1 + np.abs(expected).max())
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(128, "f2"), (64, "f4"), (128, "f4")])
+def test_a_launch_of_flash_attention_has_all_of_a_small_cards_shared_memory(
+    runtime, monkeypatch, size, dtype
+):
+    monkeypatch.setattr(runtime._backend, "limits", DeviceLimits(3, 99 << 10))
+    bench = Bench(runtime, functools.partial(ops.launch, runtime), 99 << 10)
+    check_flash(bench, *draw(0, (), 20, 40, size, dtype), False)

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 from actors import BULK, counter, node
-from helpers import PATIENCE, ROOT, eventually, run_python
+from helpers import PATIENCE, ROOT, eventually, finish, run_python, start_python
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -384,3 +384,16 @@ def test_the_pipeline_example_equals_scipy(backend, tmp_path, kind):
         arguments.append(str(tmp_path / "sound.wav"))
     code = f"runpy.run_path('{ROOT}/examples/pipeline.py', run_name='__main__')"
     assert "equal to SciPy" in run_python(f"import runpy; sys.argv = {arguments}; {code}", backend)
+
+
+@pytest.mark.parametrize("damage", ["cut", "unfinished"])
+def test_the_pipeline_example_names_what_is_wrong_with_a_recording(tmp_path, damage):
+    from scipy.io import wavfile
+
+    wavfile.write(path := tmp_path / "sound.wav", 8000, np.zeros(1000, "i2"))
+    data = path.read_bytes()
+    unfinished = data[:4] + bytes(4) + data[8:40] + bytes(4) + data[44:]
+    path.write_bytes(data[:30] if damage == "cut" else unfinished)
+    code = f"runpy.run_path('{ROOT}/examples/pipeline.py', run_name='__main__')"
+    process = start_python(f"import runpy, sys; sys.argv = ['pipeline', '{path}']; {code}")
+    assert "cut short, or its recorder never filled in" in finish(process, returncode=2)[1]

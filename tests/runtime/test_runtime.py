@@ -1,5 +1,4 @@
 import contextlib
-import dataclasses
 import gc
 import time
 import weakref
@@ -10,10 +9,7 @@ from actors import amplifier, counter
 from helpers import eventually, run_python
 
 import ringkernel as rk
-from ringkernel._compiler.plan import plan_launch
 from ringkernel._device.cuda import driver
-from ringkernel._device.cuda.properties import Device
-from ringkernel._device.load_spec import LoadSpec
 from ringkernel._runtime.registry import Registry
 
 
@@ -143,28 +139,6 @@ def test_blocks_that_other_kernels_leave_no_room_for_are_refused():
         with pytest.raises(rk.LaunchError, match=r"multiprocessors, and \d other kernels keep"):
             _ = [runtime.launch(big, threads=1024, blocks=half) for _ in range(3)]
         assert first.call("go") == 1
-
-
-DESKTOP = Device("a GPU", 89, 24, 99 << 10, True, True, display_watchdog=True, wsl2=False)
-
-
-def test_auto_picks_event_mode_where_persistence_is_not_supported():
-    assert DESKTOP.automatic_mode()[0] == "persistent"
-    for change, reason in (
-        ({"wsl2": True}, "WSL2"),
-        ({"cooperative_launch": False}, "cooperative"),
-    ):
-        mode, why = dataclasses.replace(DESKTOP, **change).automatic_mode()
-        assert (mode, reason in why) == ("event", True)
-
-
-def test_what_a_device_cannot_keep_resident_is_refused():
-    with pytest.raises(rk.LaunchError, match="display watchdog"):
-        DESKTOP.check(LoadSpec.of(plan_launch(counter, lease=None, idle=None)))
-    with pytest.raises(rk.LaunchError, match="mode='event'"):
-        dataclasses.replace(DESKTOP, cooperative_launch=False).check(
-            LoadSpec.of(plan_launch(counter))
-        )
 
 
 def test_without_a_gpu_auto_warns_and_cuda_refuses():

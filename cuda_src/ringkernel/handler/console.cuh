@@ -67,3 +67,7 @@ template <class... Arguments>
 RK_DEVICE int rk_printf(const char* format, Arguments... arguments) {
   return rk::print(format, arguments...);
 }
+
+namespace std {
+using ::rk_printf;
+}

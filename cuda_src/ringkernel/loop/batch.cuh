@@ -95,6 +95,7 @@ struct Batch {
     RK_DEVICE void in_order(const Ctx& ctx, Rest&... rest) {
       for (u32 first = u32(ctx.resumed_at()); first < order.count;) {
         first += run_tile(first, least(most_messages, order.count - first), rest...);
+        if (ctx.leader()) report(first < order.count ? first : 0);
         if (first < order.count && ctx.give_way(first)) return;
       }
     }
@@ -113,8 +114,16 @@ struct Batch {
           const u32 first = tile.first;
           if (!(is_done = first >= all)) run_tile(first, least(each, all - first), rest...);
         }
-        if (ctx.all_reduce(bit_or, is_done) || ctx.give_way(1)) return;
+        is_done = ctx.all_reduce(bit_or, is_done);
+        if (ctx.leader()) report(is_done ? 0 : load_volatile(&result.claimed));
+        if (is_done || ctx.give_way(1)) return;
       }
+    }
+
+    // Tells the host how far an unfinished batch has come, in case the kernel is terminated.
+    RK_DEVICE void report(u32 handled) const {
+      const u64 failed = handled ? load_volatile(&result.failed) : 0;
+      store_relaxed(&((wire::Control*)crew.launch.region)->batch, failed << 32 | handled);
     }
 
     // A barrier, so that all threads agree.
@@ -198,7 +207,7 @@ struct Batch {
         if (threadIdx.x == 0) {
           do {
             RK_NO_UNROLL
-            for (const u32 end = least(count, 4 * k + 2); k < end; ++k) handle(k);
+            for (const u32 end = least(count, 4 * k + 1); k < end; ++k) handle(k);
           } while (k < count && cycles() - began < kWindowCycles / 4);
           tile.handled = k;
         }

@@ -161,6 +161,7 @@ struct Control {
   u64 dropped;               // Values that found their ring full, or were sent with no route.
   u64 clock;                 // The stamp of the latest message, if the kernel keeps a clock.
   u64 heartbeat;  // When it last showed that it could leave, with a message not finished.
+  u64 batch;      // Of an unfinished batch, the messages handled and above those the failed ones.
 };
 
 // What one generation hands to the next, in device memory. Starts zeroed; only the kernel uses it.

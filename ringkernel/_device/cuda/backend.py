@@ -1,6 +1,7 @@
 """The CUDA backend. It shares the device's primary context with PyTorch, CuPy and JAX."""
 
 import contextlib
+import ctypes
 import dataclasses
 import hashlib
 import mmap
@@ -49,7 +50,9 @@ class CudaBackend(CudaContext):
         super().__init__(ordinal)
         device = self.device
         self.multiprocessors = device.multiprocessors
-        self.limits = DeviceLimits(device.grid_blocks(), device.max_shared_bytes)
+        self.limits = DeviceLimits(
+            self.leaving_room(device.multiprocessors), device.max_shared_bytes
+        )
         self.automatic_sync = device.automatic_sync()
         self.dlpack_device = (2, ordinal)
         self._peers: set[Backend] = set()
@@ -169,9 +172,9 @@ class CudaBackend(CudaContext):
         elif isinstance(source, str):
             image = source.encode() + b"\0"
         elif spec.link:
-            image = link([source, *spec.link], device.architecture)[0].data
+            image = link([source, *spec.link], device.architecture, acts_as=device.acts_as)[0].data
         else:
-            image = nvrtc.compile_cubin(source, device.architecture)
+            image = self._compile(source)
         spec.images[target] = image
         key = hashlib.sha256(image).digest()
         variables = [] if isinstance(source, str) else own_variables(image)
@@ -186,17 +189,35 @@ class CudaBackend(CudaContext):
         shape = spec.shape
         cooperative = spec.sync == "cooperative" and (spec.persistent or spec.blocks > 1)
         native = _native.cuda_stream(
-            self._functions, int(self._context), stream.handle, code.handle, shape, cooperative
+            self._functions,
+            int(self._context),
+            stream.handle,
+            code.handle,
+            shape,
+            cooperative,
+            device.wsl2,
         )
         return LoadedCode(native, blocks_per_multiprocessor, spec)
+
+    def _compile(self, unit: Unit) -> bytes:
+        if not self.device.acts_as:
+            return nvrtc.compile_cubin(unit, self.device.architecture)
+        ptx = nvrtc.compile_for_jit(unit, self.device.acts_as)
+        with self.driver():
+            state = call("cuLinkCreate", 0, [], [])
+            try:
+                kind = api().CUjitInputType.CU_JIT_INPUT_PTX
+                call("cuLinkAddData", state, kind, ptx, len(ptx), b"actor", 0, [], [])
+                address, size = call("cuLinkComplete", state)
+                return ctypes.string_at(int(address), size)
+            finally:
+                call("cuLinkDestroy", state)
 
     def load_image(self, parts: Sequence[Code | Binary], debug: bool) -> CudaImage:
         return CudaImage(self, parts, debug)
 
     def _load_routine(self, unit: Unit) -> int:
-        handle = self._new_function(
-            nvrtc.compile_cubin(unit, self.device.architecture), None
-        ).handle
+        handle = self._new_function(self._compile(unit), None).handle
         with self.driver():
             self.allow_all_shared(api().CUfunction(handle))
         return handle
@@ -228,6 +249,7 @@ class CudaBackend(CudaContext):
         call("cuFuncSetAttribute", function, which, spec.shared_bytes)
         occupancy = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
         each = int(call(occupancy, function, spec.threads, spec.shared_bytes))
+        each = self.device.blocks_that_fit(each, spec.threads, shared)
         if (1 if spec.sync == "launches" else spec.blocks) > each * self.multiprocessors:
             registers = function_attribute(function, "NUM_REGS")
             raise TooManyBlocksError(

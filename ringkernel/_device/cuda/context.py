@@ -31,7 +31,7 @@ _NATIVE_FUNCTIONS = (
     "cuThreadExchangeStreamCaptureMode",
 )
 # The errors after which no context of the process works again.
-_FATAL = frozenset({214, 700, 702, 710, 714, 715, 716, 717, 718, 719})
+_FATAL = frozenset({214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911})
 
 
 class CudaContext(Backend):
@@ -56,7 +56,7 @@ class CudaContext(Backend):
             raise BackendUnavailableError(f"GPU {ordinal} does not work: {error}") from error
         self.spare_events: list[Any] = []
         self._asker = _native.cuda_stream(
-            self._functions, int(self._context), 0, 0, (0, 0, 0), False
+            self._functions, int(self._context), 0, 0, (0, 0, 0), False, False
         )
 
     def explain_fault(self, error: int) -> str:

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..._compiler.link import core, link, object_code
 from ..._core.code import Binary, Code
-from ..._core.errors import CompileError, LaunchError
+from ..._core.errors import BackendUnavailableError, CompileError, LaunchError
 from ..._definitions.launch_config import LaunchConfig
 from ..image import Entry, Image
 from ..queue import Queue
@@ -32,7 +32,9 @@ class CudaImage(Image):
         self._backend = backend
         binary = parts[0]
         if len(parts) > 1 or not isinstance(binary, Binary) or binary.kind in ("ptx", "object"):
-            binary, self.log = link(parts, backend.device.architecture, debug=debug)
+            binary, self.log = link(
+                parts, backend.device.architecture, debug=debug, acts_as=backend.device.acts_as
+            )
         # cuda.core unloads the code with the last of these objects, which also needs an idle GPU.
         self._objects: dict[str | None, Any] = {None: object_code(binary)}
         spent = Resource(None, 0, len(binary.data), self._objects.clear)
@@ -53,7 +55,7 @@ class CudaImage(Image):
             self._backend.make_room_for_stacks(function)
             room = self._backend.allow_all_shared(function)
             limits = function_attribute(function, "MAX_THREADS_PER_BLOCK"), room
-            sizes = [parameter.size for parameter in self._objects[name].arguments_info]
+            sizes = _parameter_sizes(self._objects[name])
         return Entry(sizes, functools.partial(self._start, name, *limits))
 
     def variable(self, name: str) -> tuple[int, int, bool] | None:
@@ -88,6 +90,16 @@ class CudaImage(Image):
             except Exception as error:
                 backend.is_done("cuStreamQuery", queue.stream)  # Raises if CUDA has faulted.
                 raise LaunchError(str(error)) from None
+
+
+def _parameter_sizes(kernel: Any) -> list[int]:
+    try:
+        return [parameter.size for parameter in kernel.arguments_info]
+    except NotImplementedError:
+        raise BackendUnavailableError(
+            "a function's arguments are checked before it is launched, and only a driver for "
+            "CUDA 12.4 or later can tell their sizes: update the NVIDIA driver"
+        ) from None
 
 
 def _shelve(backend: CudaContext, resource: Resource, process: int) -> None:

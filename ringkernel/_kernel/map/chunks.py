@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._compiler.batch_handlers import SPREAD
 from ..._core.convert import Array, to_batch
-from ..._core.errors import DeviceFaultError, KernelTimeoutError, MessageError
+from ..._core.errors import DeviceFaultError, KernelTimeoutError, MessageError, RingKernelError
 from ..._core.types import UNIT, DType, round_up
 from ..._device.borrow import Borrower
 from ..._device.buffers import Buffer, Pool
@@ -153,6 +153,16 @@ class Streamer:
         self.first_failure: tuple[int, int] | None = None  # Its index and code.
 
     def run(self, report: Report) -> None:
+        try:
+            self._run(report)
+        except RingKernelError as error:  # The ring knows only that it was a batch.
+            batch, own = (
+                self._life.about(self._life.plan.tag_of(n)) for n in (self._runner, self._name)
+            )
+            error.args = (str(error).replace(batch, own, 1),)
+            raise
+
+    def _run(self, report: Report) -> None:
         helpers = [
             threading.Thread(target=self._help, args=(number,), daemon=True)
             for number in range(1, self._threads)

@@ -7,7 +7,7 @@ from ..._core.convert import Array, to_array
 from ..._core.deadline import Deadline
 from ..._core.errors import HandlerError, MessageError
 from ..._core.types import is_plain
-from ..._device.borrow import Borrower
+from ..._device.borrow import Borrower, note_write
 from ..._device.buffers import Pool
 from ..._native import Port
 from .. import arguments
@@ -82,6 +82,7 @@ class Mapper:
         side = Side(self._pool, dtype, out, what, self._timeout)
         if side.count != count or side.readonly:
             raise arguments.unfit_replies(self._about, dtype, count)
+        note_write(out)
         return side
 
     def _check_requests(self, side: Side, count: int) -> None:

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import errno
+import functools
 import json
 import os
 import select
@@ -47,11 +48,12 @@ class Server:
         idle_ns = nanoseconds(seconds_or_none(idle, "idle", 0))
         self._forwarder = Forwarder(life.channel, plan.geometry, plan.instances, table, idle_ns)
         self._clients: set[socket.socket] = set()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._is_closing = False
         self._listener = _listen(self._path)
-        self._inode = os.stat(self._path).st_ino
+        self._inode: int | None = os.stat(self._path).st_ino
         _servers.add(self)
+        life.at_end(functools.partial(_free_if_ended, self._path))
         self._forwarding = self._start(self._forwarder.run)
         self._accepting = self._start(self._run)
 
@@ -139,8 +141,9 @@ class Server:
             client.close()
 
     def _unlink(self) -> None:
-        with contextlib.suppress(OSError):
-            if os.stat(self._path).st_ino == self._inode:
+        with self._lock, contextlib.suppress(OSError):
+            inode, self._inode = self._inode, None
+            if os.stat(self._path).st_ino == inode:
                 os.unlink(self._path)
 
     def __enter__(self) -> Self:
@@ -154,7 +157,15 @@ class Server:
         return f"<Server of kernel {self._life.name!r} at {self._path}, {state}>"
 
 
+def _free_if_ended(path: str) -> None:
+    """A server's own thread takes a moment to notice that its kernel has ended."""
+    for server in list(_servers):
+        if server._path == path and server._life.channel.ended:
+            server._unlink()
+
+
 def _listen(path: str) -> socket.socket:
+    _free_if_ended(path)
     if os.path.lexists(path):
         if not stat.S_ISSOCK(os.lstat(path).st_mode):
             raise LaunchError(f"cannot serve at {path}: a file that is no socket is there")

@@ -343,6 +343,7 @@ PyGetSetDef getters[] = {
     RK_GETTER("resident", PyBool_FromLong, !channel.ended() && channel.residency.resident()),
     RK_GETTER("is_half_done", PyBool_FromLong, channel.residency.half_done()),
     RK_GETTER("has_emitted", PyBool_FromLong, channel.emits.has_any()),
+    RK_GETTER("batch_progress", PyLong_FromUnsignedLongLong, channel.ring.batch_progress()),
     RK_GETTER("stalled_for", PyFloat_FromDouble, channel.residency.stalled_ns() * 1e-9),
     RK_GETTER("entered", PyLong_FromUnsignedLongLong, channel.residency.entered()),
     RK_GETTER("accepted", PyLong_FromUnsignedLongLong, channel.ring.accepted()),

@@ -67,10 +67,10 @@ bool Tensor::is_contiguous() const {
 PyObject* export_array(PyObject*, PyObject* args) {
   PyObject *owner, *shape;
   Tensor tensor{};
-  int versioned;
-  if (!PyArg_ParseTuple(args, "OK(ii)(bb)O!p", &owner, &tensor.data, &tensor.device_type,
+  int versioned, is_copied;
+  if (!PyArg_ParseTuple(args, "OK(ii)(bb)O!pp", &owner, &tensor.data, &tensor.device_type,
                         &tensor.device_id, &tensor.code, &tensor.bits, &PyTuple_Type, &shape,
-                        &versioned))
+                        &versioned, &is_copied))
     return nullptr;
   tensor.lanes = 1;
   tensor.ndim = int(PyTuple_GET_SIZE(shape));
@@ -81,7 +81,11 @@ PyObject* export_array(PyObject*, PyObject* args) {
     extents[tensor.ndim + axis] = stride;
   }
   if (PyErr_Occurred()) return nullptr;
-  return (versioned ? export_as<Versioned> : export_as<Unversioned>)(owner, tensor, extents);
+  if (!versioned) return export_as<Unversioned>(owner, tensor, extents);
+  PyObject* const capsule = export_as<Versioned>(owner, tensor, extents);
+  if (capsule && is_copied)
+    ((Versioned*)PyCapsule_GetPointer(capsule, Versioned::kName))->flags |= Versioned::kIsCopied;
+  return capsule;
 }
 
 PyObject* read_capsule(PyObject*, PyObject* capsule) {

@@ -30,7 +30,7 @@ struct Unversioned {
 
 struct Versioned {
   static constexpr const char* kName = "dltensor_versioned";
-  static constexpr u64 kReadOnly = 1;
+  static constexpr u64 kReadOnly = 1, kIsCopied = 2;
   u32 major = 1, minor = 0;
   void* context;
   void (*deleter)(Versioned*);

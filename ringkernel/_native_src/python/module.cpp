@@ -44,14 +44,14 @@ PyObject* cuda_stream(PyObject*, PyObject* args) {
   CudaDriver d;
   void *context, *stream, *function;
   Shape shape;
-  int cooperative;
+  int cooperative, must_flush;
   static_assert(sizeof(void*) == sizeof(u64));
-  if (!PyArg_ParseTuple(args, "(KKKKKKK)KKK(III)p", &d.launch, &d.launch_cooperative, &d.copy,
+  if (!PyArg_ParseTuple(args, "(KKKKKKK)KKK(III)pp", &d.launch, &d.launch_cooperative, &d.copy,
                         &d.query, &d.push_context, &d.pop_context, &d.exchange_capture_mode,
                         &context, &stream, &function, &shape.blocks, &shape.threads,
-                        &shape.shared_bytes, &cooperative))
+                        &shape.shared_bytes, &cooperative, &must_flush))
     return nullptr;
-  return wrap(make_cuda_stream(d, context, stream, function, shape, cooperative));
+  return wrap(make_cuda_stream(d, context, stream, function, shape, cooperative, must_flush));
 }
 
 PyObject* cpu_stream(PyObject*, PyObject* args) {

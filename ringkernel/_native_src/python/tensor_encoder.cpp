@@ -19,10 +19,12 @@ Ref attribute(PyObject* object, const char* name) {
 }  // namespace
 
 bool TensorEncoder::init(PyObject* shortcut) {
-  PyObject *fields, *buffer_type;
-  if (!PyArg_ParseTuple(shortcut, "O!IO", &PyList_Type, &fields, &bytes_, &buffer_type))
+  PyObject *fields, *buffer_type, *note_write;
+  if (!PyArg_ParseTuple(shortcut, "O!IOO", &PyList_Type, &fields, &bytes_, &buffer_type,
+                        &note_write))
     return false;
   buffer_type_ = Ref::borrow(buffer_type);
+  note_write_ = Ref::borrow(note_write);
   for (Py_ssize_t i = 0; i < PyList_GET_SIZE(fields); ++i) {
     Field& field = fields_.emplace_back();
     PyObject *name, *codec;
@@ -92,6 +94,7 @@ Ref TensorEncoder::put_foreign(const Field& field, PyObject* array, u8* to,
       tensor.lanes != 1 || address % element_bytes || !tensor.is_contiguous() ||
       (managed->flags & dlpack::Versioned::kReadOnly && !field.readonly))
     return Ref();
+  if (!field.readonly && !Ref(PyObject_CallOneArg(note_write_.get(), array))) return Ref();
   std::memcpy(to, &address, sizeof address);
   std::memcpy(to + sizeof address, tensor.shape, tensor.ndim * sizeof *tensor.shape);
   if (std::find(streams.begin(), streams.end(), stream) == streams.end()) streams.push_back(stream);

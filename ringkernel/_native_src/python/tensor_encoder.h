@@ -32,7 +32,7 @@ class TensorEncoder {
 
   std::vector<Field> fields_;
   u32 bytes_ = 0;
-  Ref buffer_type_;
+  Ref buffer_type_, note_write_;
 };
 
 }  // namespace rk::python

@@ -1,0 +1,1 @@
+// For NVRTC, which has assert built in.

@@ -1,0 +1,4 @@
+// For NVRTC.
+#pragma once
+
+#include "../ringkernel/prelude.cuh"

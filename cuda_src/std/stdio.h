@@ -1,0 +1,4 @@
+// For NVRTC, which has printf built in.
+#pragma once
+
+#include "stddef.h"

@@ -1,0 +1,4 @@
+// For NVRTC, which has abs, malloc and free built in.
+#pragma once
+
+#include "stddef.h"

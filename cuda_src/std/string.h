@@ -1,0 +1,4 @@
+// For NVRTC, which has memcpy and memset built in.
+#pragma once
+
+#include "stddef.h"
