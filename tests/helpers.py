@@ -120,3 +120,8 @@ def kill(runtime, kernel):
 
 def is_running(pid):
     return state_letter(pid) != "Z"
+
+
+def longest_lease(runtime):
+    """None, unless a display watchdog forbids that."""
+    return 1.0 if runtime._backend.describe().get("display_watchdog") else None

@@ -90,17 +90,25 @@ T& used_part(T& place) {
   return place;
 }
 template <class T, u32 N>
+const u32& used_part(const Vector<T, N>& vector) {
+  return vector.length_;
+}
+template <class T, u32 N>
 u32& used_part(Vector<T, N>& vector) {
   return vector.length_;
 }
 
-// Naming an array or a record reads nothing, unless it is copied `whole`.
+// What a use reads. Naming an array or a record reads nothing, unless it is copied.
+enum Extent { kNumber, kRecord, kAnything };
+
 template <class T>
-T&& use(u32 location, Kind kind, bool whole, T&& place) {
-  if constexpr (std::is_lvalue_reference_v<T> && !std::is_const_v<std::remove_reference_t<T>>) {
+T&& use(u32 location, Kind kind, Extent extent, T&& place) {
+  if constexpr (std::is_lvalue_reference_v<T>) {
     auto& part = used_part(place);
     using Part = std::remove_reference_t<decltype(part)>;
-    if (whole || std::is_arithmetic_v<Part>)
+    if (extent >= (std::is_arithmetic_v<Part> ? kNumber
+                   : std::is_class_v<Part>    ? kRecord
+                                              : kAnything))
       for (u64 at = 0; at < sizeof(Part); at += alignof(Part))
         note((const u8*)&part + at, location, kind);
   }

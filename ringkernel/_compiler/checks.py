@@ -22,9 +22,15 @@ _CLOSERS = {"[": "]", "(": ")"}
 
 _IN_SHARED = re.compile(r"__shared__\b[^;]*")
 _DECLARATOR = re.compile(r"(\w+)\s*(?:\[[^\]]*\]\s*)*(?:,|$)")
-_REFERENCE = re.compile(r"\b(?:auto|float|double|int|unsigned|long)\s*[&*]\s*(?:const\s+)?(\w+)")
+_TEMPLATE_ARGUMENTS = re.compile(r"<[^;]*>")
+_REFERENCE = re.compile(r"(?:^|[;{}(])\s*\w[\w: ]*[&*]\s*(?:const\s+)?(\w+)\s*(?:=(?!=)|:)")
+# What is known to take its arguments by value.
+_BY_VALUE = re.compile(
+    r"if|while|switch|return|float|double|int|printf|__\w+|atomic\w+|\w*reduce"
+    r"|f?(min|max|abs)f?|(r?sqrt|exp|log|pow|sin|cos|tanh|fma|floor|ceil)f?"
+)
 _UPDATES = {"++", "--", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>="}
-_BEFORE_AN_OPERAND = {*"=+-/<>?|^!~%", "&&", "==", "!=", "<=", ">=", "return", *_UPDATES}
+_OPERATIONS = {"=", "+", "-", "/", "return", *_UPDATES}
 _OF_A_VECTOR = {"size": "kRead", "empty": "kRead", "push_back": "kUpdate"}
 _OF_A_VECTOR |= {"resize": "kWrite", "clear": "kWrite"}
 
@@ -63,8 +69,9 @@ class _Checker:
         self._tokens = [token[0] for token in self._found] + [""] * 4
         self._lines = _lines_of(label, code)
         self._line_starts = [0, *(found.end() for found in re.finditer("\n", code.text))]
-        declarations = _IN_SHARED.findall(text)
+        declarations = (_TEMPLATE_ARGUMENTS.sub("", each) for each in _IN_SHARED.findall(text))
         self._shared_names = {name for each in declarations for name in _DECLARATOR.findall(each)}
+        self._words = " ".join(self._tokens)
         self._shared_names |= {*_REFERENCE.findall(text), *_NAMES} - {"local"}
 
     def checked_text(self) -> str:
@@ -143,7 +150,13 @@ class _Checker:
     def _race_check(self, chain: _Chain) -> tuple[str, int] | None:
         """What opens it, and the token that it closes before."""
         tokens, (start, end, _) = self._tokens, chain
-        is_whole = False
+        extent = "kNumber"
+        if (
+            tokens[start + 1] == "("
+            and tokens[start] not in _NAMES
+            and not self._code.is_translated
+        ):
+            return None
         if tokens[end] == "(":
             kind, end = _OF_A_VECTOR.get(tokens[end - 1]), end - 2
             kind = kind if end > start else None
@@ -151,33 +164,38 @@ class _Checker:
             "copy",
             "swap",
         ):
-            kind, is_whole = "kWrite" if tokens[start - 1] == "(" else "kRead", True
+            kind, extent = "kWrite" if tokens[start - 1] == "(" else "kRead", "kAnything"
         else:
             kind = self._kind_of_use(chain)
+            extent = "kRecord" if (tokens[start - 1], tokens[end]) == ("=", ";") else extent
         if not kind or (location := self._location(start)) >= _RACE_LOCATIONS:
             return None
         if kind == "kWrite":
             return f"RK_WRITE({location}, ", end
-        return f"RK_USE({location}, {kind}, {int(is_whole)}, ", end
+        return f"RK_USE({location}, {kind}, {extent}, ", end
 
     def _kind_of_use(self, chain: _Chain) -> str | None:
         """None where it may be anything else than a use of the value."""
         tokens, (start, end, _) = self._tokens, chain
         before, earlier, after = tokens[start - 1], tokens[start - 2], tokens[end]
+        first, is_bare = self._start_of_list(start), end == start + 1
+        opener, callee, head = tokens[first - 1], tokens[first - 2], tokens[first:start]
         follows_operand = earlier.isidentifier() or earlier[:1].isdigit() or earlier == "]"
-        if before == "&" and not follows_operand:
-            return (
-                "kAtomic" if tokens[self._start_of_list(start) - 2].startswith("atomic") else None
-            )
-        if before in ("*", "&") and (end == start + 1 or after == "=" or after in _UPDATES):
+        if (before == "&" and not follows_operand) or (earlier, before, after) == ("&", "(", ")"):
+            return "kAtomic" if before == "&" and callee.startswith("atomic") else None
+        is_written = after == "=" or after in _UPDATES
+        if before in ("*", "&") and (is_written or (is_bare and _OPERATIONS.isdisjoint(head))):
             return None  # A pointer or a reference is declared, or one is followed.
-        if after == "=":
-            return "kWrite"
-        if after in _UPDATES or before in ("++", "--"):
-            return "kUpdate"
-        is_bound = before == "=" and tokens[start - 3] in ("&", "&&")
-        is_unsure = end == start + 1 and before not in _BEFORE_AN_OPERAND
-        if is_bound or is_unsure or earlier == "decltype" or self._spares_an_atomic(chain):
+        if is_bare and (before in ("[", ",") or (before == ">" and after in ("=", ";"))):
+            return None  # It may be captured or declared.
+        if is_written or before in ("++", "--"):
+            return "kWrite" if after == "=" else "kUpdate"
+        is_bound = "=" in head[2:] and head[head.index("=") - 2] in ("&", "&&")
+        is_argument = opener == "(" and before in ("(", ",") and after in (")", ",")
+        is_by_value = (
+            not callee.isidentifier() or _BY_VALUE.fullmatch(callee) or self._code.is_translated
+        )
+        if is_bound or (is_argument and not is_by_value) or self._spares_an_atomic(chain):
             return None
         return "kRead"
 
@@ -185,7 +203,8 @@ class _Checker:
         """As in `if (x > state.top) atomicMax(&state.top, x);`, where an old value does no harm."""
         own = " ".join(self._tokens[chain.start : chain.end])
         rest = " ".join(self._tokens[chain.end : chain.end + 60]).partition(";")[0]
-        return "atomic" in rest and f"& {own} ," in rest
+        is_retried = "CAS" in self._code.text and f"atomicCAS ( & {own} ," in self._words
+        return is_retried or ("atomic" in rest and f"& {own} ," in rest)
 
     def _location(self, token: int) -> int:
         line = self._lines[bisect.bisect_right(self._line_starts, self._found[token].start()) - 1]

@@ -18,6 +18,8 @@ RACES = {
     "cache": f"{EACH} shared.a[i] = i + 9;\n{EACH} reply[i] = shared.a[63 - i];",
     "atomics": f"{EACH} atomicAdd(&state.n, 1);\nif (ctx.leader()) reply[0] = state.n;",
     "reference": f"auto& row = state.a; {EACH} row[i / 2] += 1;",
+    "typed": f"rk::State& s = state; {EACH} s.n += 1;",
+    "scalar": "__shared__ int m; if (ctx.leader()) m = state.n + 77;\nif (m) reply[0] = max(m, 0);",
     "append": f"{EACH} state.log.push_back(i);",
     "tensor": f"{EACH} state.t[i / 2] -= 1;",
     "reduce": f"{EACH} state.a[i] -= 1; ctx.reduce(rk::sum, 1);\n"
@@ -38,6 +40,24 @@ SOUND = {
         __threadfence();
         if (atomicAdd(&reply[1], 1) == ctx.size() - 1) reply[0] = state.a[0] + state.a[1];
     """,
+    "by_reference": """
+        auto add = [](int& c) { atomicAdd(&c, 1); };
+        add(state.n), atomicAdd(&(state.n), 1), atomicAdd(&state.n, 1);
+        int& mine = ctx.rank() ? state.a[1] : state.a[2];
+        if (ctx.leader()) mine += 1;
+    """,
+    "retry": """
+        int old = state.n, seen;
+        while ((seen = atomicCAS(&state.n, old, old + 1)) != old) old = seen;
+    """,
+    "declarations": """
+        __shared__ rk::Vector<int, 32> list;
+        struct View { const int* p; View(const int* q) : p(q) {} };
+        const int* p = state.a;
+        const int* v = [p = p + 1] { return p; }();
+        int& j = state.a[5];
+        for (int i = 0, j = 3; i < j; ++i) { rk::Vector<float, 4> v = {}; }
+    """,
     "spellings": """
         auto both = [&state, &reply](int* at, int& n) { return *at & state.n && n; };
         decltype(state.n) x = sizeof(state.a), *p = &x, list[2] = {x, state.n};
@@ -53,7 +73,9 @@ def kernel():
     actor = rk.Actor(
         {
             name: rk.Handler(
-                body, reply=("i4", 64), scope="block" if name in ("array", "cache") else "grid"
+                body,
+                reply=("i4", 64),
+                scope="block" if name in ("array", "cache", "scalar") else "grid",
             )
             for name, body in bodies.items()
         },
@@ -94,6 +116,13 @@ def test_a_race_in_python_names_its_lines():
         actor = rk.Actor({"go": rk.Handler(body, reply=("f4", 8), scope="block")})
         with pytest.raises(rk.HandlerError, match=r"one at <cell \d+>:3\n.*at <cell \d+>:3$"):
             runtime.launch(actor, checked=True).call("go")
+
+
+def test_code_that_cannot_be_watched_runs_and_says_so():
+    body = "struct F { int a : 3; }; __shared__ F f[32]; reply = f[ctx.rank()].a = 3;"
+    actor = rk.Actor({"go": rk.Handler(body, reply="i4", scope="block")})
+    with rk.Runtime("cpu") as runtime, pytest.warns(UserWarning, match="cannot look for races"):
+        assert runtime.launch(actor, checked=True, threads=32).call("go") == 3
 
 
 def test_jobs_and_stencils_have_no_races():

@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 from actors import counter
-from helpers import PATIENCE, ROOT, eventually, run_python, shared_array, to_numpy
+from helpers import PATIENCE, ROOT, eventually, longest_lease, run_python, shared_array, to_numpy
 
 import ringkernel as rk
 from ringkernel._compiler import elf
@@ -52,7 +52,7 @@ ONE = rk.LaunchConfig(1, 1)
 @pytest.fixture
 def module(runtime):
     """With a kernel beside it that never leaves by itself."""
-    kernel = runtime.launch(counter, lease=None, idle=None)
+    kernel = runtime.launch(counter, lease=longest_lease(runtime), idle=None)
     yield runtime.load([KERNELS, LIBRARY])
     assert kernel.call("add", 5, timeout=PATIENCE) == 5
 

@@ -42,8 +42,8 @@ def test_ctrl_c_interrupts_every_wait_and_leaves_the_kernel_usable(backend):
 
 BUSY = """
     import sys, threading
-    runtime = rk.Runtime()
-    kernels = [runtime.launch(counter), runtime.launch(counter, lease=None, idle=None)]
+    lease = longest_lease(runtime := rk.Runtime())
+    kernels = [runtime.launch(counter), runtime.launch(counter, lease=lease, idle=None)]
     asleep = runtime.launch(counter, active=False)
 
     def quietly(work):

@@ -26,6 +26,11 @@ def bump(state):
     return state.n
 def reset(state, request):
     state.a = request
+def poke(row):
+    row[0] = 1
+def renew(state, request):
+    state.a = request
+    return 0
 def twice(x):
     return 2 * x
 """
@@ -42,6 +47,9 @@ def actor_of(*texts):
 
 
 REFERENCES = [
+    "for k in range(2):;  t = np.zeros(4, np.int64);  t[0] = state.c[1];  state.c = t; return 0",
+    "t = np.zeros(4, np.int64); state.c = t; state.c[0] = 5; return state.c",
+    "return state.a[0] + renew(state, request)",
     "state.a, state.b = state.b, state.a; return state.b",
     "state.a, state.b, state.c = state.b, state.c, state.a; return state.c",
     "old = state.a; state.a = request; return old",
@@ -123,10 +131,18 @@ def test_what_cannot_keep_its_meaning_is_refused(text, problem):
         "state.a[0] += 1; state.b = state.a; return 0",
         "own = np.zeros(4, np.int64); state.a = own; own[0] = 1; return 0",
         "for x in state.a: state.a = request; return 0",
+        "t = np.zeros(4, np.int64); for k in range(2):;  t[0] = state.a[1];  state.a = t; return 0",
+        "t = np.zeros(4, np.int64); state.a = t; state.a[0] = 5; return t",
+        "state.a = state.b = np.zeros(4, np.int64); state.a[0] = 1; return 0",
+        "state.b = state.a; poke(state.a); return 0",
+        "state.b = state.a; if request[0]: state.b = request; state.a[0] += 1; return 0",
+        "x = state.a; state.a, state.b = state.b, state.a; state.b[0] += 1; return x",
+        "return state.a[renew(state, request)]",
+        "state.a[0] += renew(state, request); return 0",
     ],
 )
 def test_one_array_under_two_names_is_warned_of(text):
-    with pytest.warns(UserWarning, match="Python"):
+    with pytest.warns(UserWarning, match="Python|already named"):
         actor_of(text)
 
 
@@ -183,11 +199,12 @@ def body(request):
     for i in range(2):
         best = max(best, float(x.f8))
     signs = min(x.i8, x.u8) + 1, max(x.u8, x.i8) % 1000
-    return {", ".join(calls)}, best, max(x.f4, 0.1) * x.f4, signs[0] % 1000, signs[1]
+    return {", ".join(calls)}, best, \\
+        min(x.u1, 1000) * x.u1, max(x.f4, 0.1) * x.f4, signs[0] % 1000, signs[1]
 """)
     codes = ["f2", "f4", "f8", "i1", "u1", "i4", "i8", "u8"]
     dtype = np.dtype([(code, code) for code in codes], align=True)
-    handler = rk.Handler(function, request=dtype, reply=("f8", len(calls) + 4))
+    handler = rk.Handler(function, request=dtype, reply=("f8", len(calls) + 5))
     kernel = runtime.launch(rk.Actor({"go": handler}))
     rows = [
         (1.5, 0.03, 0.7, -3, 200, 2**24 + 1, -(2**62) - 3, 2**63 + 5),

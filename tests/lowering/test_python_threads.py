@@ -36,9 +36,18 @@ def find(row, ctx):
 class OneThread:
     range = range
 
+    def __init__(self, state):
+        self.state = state  # Atomics are all on its `n`.
+
     def __getattr__(self, name):
         constants = {"leader": True, "rank": 0, "size": 1, "sync": None}
         return lambda *given: constants[name] if name in constants else given[1]
+
+    def atomic_add(self, place, value):
+        self.state.n = place + value
+
+    def atomic_exchange(self, place, value):
+        self.state.n = np.int64(value)
 
     def shared_array(self, shape, dtype):
         return np.zeros(shape, dtype)
@@ -63,7 +72,7 @@ def check_as_one_thread(runtime, functions, actor, checked):
     for n, function in enumerate(functions):
         for request in REQUESTS:
             reply = np.zeros(N, "i8")
-            if (returned := function(request, reply, state, OneThread())) is not None:
+            if (returned := function(request, reply, state, OneThread(state))) is not None:
                 reply[:] = returned
             assert kernel.call(f"f{n}", request).tolist() == reply.tolist(), n
     for name, value in kernel.snapshot().items():
@@ -72,6 +81,8 @@ def check_as_one_thread(runtime, functions, actor, checked):
 
 EACH = "for i in ctx.range(N):"
 NEED_A_BARRIER = [
+    f"if ctx.leader(): ctx.atomic_exchange(state.n, 0); {EACH} ctx.atomic_add(state.n, request[i])",
+    "for t in range(3):;  for i in ctx.range(32): reply[t + i] += request[i]",
     f"{EACH} state.a[i] += request[i]; return state.a",
     f"{EACH} state.b[i] = request[i]; {EACH} reply[i] = state.b[N - 1 - i]",
     f"{EACH} reply[i] = state.b[request[i]]; {EACH} state.b[i] = request[i] + i",
@@ -90,6 +101,9 @@ NEED_A_BARRIER = [
     "return state.a",
 ]
 NEED_NONE = [
+    f"if ctx.rank() >= N: return; {EACH} reply[i] = request[i]",
+    f"{EACH};  if request[i] < 0: return ctx.fail(1);  reply[i] = request[i]",
+    f"{EACH};  if i >= request[0]: break;  reply[i] = 1",
     f"{EACH} state.a[i] += request[i]; {EACH} reply[i] = state.a[i]",
     f"{EACH} state.a[i] = i; ctx.sync(); {EACH} reply[i] = state.a[request[i]]",
     f"{EACH} state.m[i // 12, i % 12] += request[i]",
@@ -177,6 +191,18 @@ REFUSED = {
     f"if ctx.leader():;  {EACH} reply[i] = 1": "only its share",
 }
 DOUBTFUL = {
+    f"{EACH};  if i < 2: continue;  state.n += request[i]": "writes are lost",
+    f"{EACH} state.a[i] = state.a[(i + 1) % N]": "another thread reads",
+    "for i in ctx.range(8):;  for j in range(8): state.m[i, j] = state.m[j, i]": "another thread",
+    f"x = 0; if ctx.leader(): x = state.n; {EACH} reply[i] = x": "only the leader",
+    f"x = np.zeros(2); if ctx.leader(): x[0] = 1; {EACH} reply[i] = x[0]": "only the leader",
+    f"h = np.zeros(8); {EACH} h[request[i] % 8] += 1; {EACH} reply[i] = h[i % 8]": "only its part",
+    f"t = np.zeros(N); {EACH} t[i] = i; {EACH} reply[i] = t[request[i]]": "only its part",
+    f"t = np.zeros(N); {EACH} t[i] = i; t[0] = 0; return t[1]": "one thread's part",
+    f"x = 0; {EACH} x = max(x, request[i]); if x and ctx.leader(): state.n += 1": "a test of only",
+    f"{EACH} x = request[i]; return x": "one thread's part",
+    f"{EACH};  if request[i] == 0: break;  reply[i] = 1": "stops only its own thread",
+    f"x = state.n; {EACH} x += i; return ctx.all_reduce('sum', x)": "counted once for each",
     f"{EACH} reply[i // 12] += request[i]": "writes are lost",
     f"{EACH} state.a[i % 8] += request[i]": "writes are lost",
     f"{EACH} state.a[request[i] % 8] = state.a[request[i] % 8] + 1": "writes are lost",
@@ -238,3 +264,12 @@ def test_appending_from_several_threads_is_warned_of():
     handler = rk.Handler(define(text), request=ROW, reply=rk.Vector("i8", 9), scope="block")
     with pytest.warns(UserWarning, match="writes are lost"):
         rk.Actor({"go": handler})
+
+
+@pytest.mark.parametrize("change", ["state.v.resize(3)", "state.v[-1] = 1"])
+def test_an_index_from_the_end_of_a_vector_waits_for_the_leader(change):
+    text = f"def body(reply, state, ctx):\n if ctx.leader(): {change}\n"
+    text += f" for i in ctx.range(9): reply[i] = state.v[{3 if '-' in change else -1}]\n"
+    handler = rk.Handler(define(text), reply=ROW, scope="block")
+    actor = rk.Actor({"go": handler}, state=[("v", rk.Vector("i8", 4))])
+    assert "ctx.sync()" in actor.handlers["go"].body

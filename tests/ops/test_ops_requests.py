@@ -128,6 +128,8 @@ ROWS, SIZE = 5, 12
 
 @pytest.mark.parametrize(("scope", "threads"), [("grid", 256), ("block", 96)])
 def test_every_op_works_inside_a_handler(runtime, scope, threads):
+    if threads == 256 and runtime._backend.limits.shared_bytes < 103 << 10:
+        pytest.skip("flash attention's backward pass, in a handler, needs 103 KiB of shared memory")
     values, weights = draw(0, (), ROWS, SIZE, SIZE, "f4")[0], normal(9, (SIZE, SIZE))
     kernel = runtime.launch(every_op(scope, threads == 256), threads=threads)
     out = shared_array(runtime, np.zeros((18, ROWS * SIZE), "f4"))

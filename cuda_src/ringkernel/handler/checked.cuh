@@ -80,14 +80,14 @@ RK_DEVICE decltype(auto) checked(T&& indexed, int code) {
 }  // namespace rk
 
 // Only the CPU backend looks for races.
-#ifdef RINGKERNEL_CPU
+#if defined(RINGKERNEL_CPU) && !defined(RK_WITHOUT_RACES)
 #include "cpu/races.h"
 #define RK_FIND_RACES(is_grid) const ::rk::races::Scope rk_races(ctx, is_grid);
-#define RK_USE(location, kind, whole, ...) \
-  (::rk::races::use(location, ::rk::races::kind, whole, __VA_ARGS__))
+#define RK_USE(location, kind, extent, ...) \
+  (::rk::races::use(location, ::rk::races::kind, ::rk::races::extent, __VA_ARGS__))
 #define RK_WRITE(location, ...) (::rk::races::Write(location)(__VA_ARGS__))
 #else
 #define RK_FIND_RACES(is_grid)
-#define RK_USE(location, kind, whole, ...) __VA_ARGS__
+#define RK_USE(location, kind, extent, ...) __VA_ARGS__
 #define RK_WRITE(location, ...) __VA_ARGS__
 #endif

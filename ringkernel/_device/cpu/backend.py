@@ -3,7 +3,9 @@
 import ctypes
 import mmap
 import os
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from ..._compiler import host
 from ..._compiler.generate import ENTRY, Unit
 from ..._core.code import Binary, Code
 from ..._core.convert import Array
-from ..._core.errors import BackendUnavailableError, LaunchError
+from ..._core.errors import BackendUnavailableError, CompileError, LaunchError
 from ..._definitions.definition import DeviceLimits
 from ..backend import CPU_DEVICE, MAX_KERNELS, Backend, LoadedCode, TooManyBlocksError
 from ..load_spec import LoadSpec
@@ -84,7 +86,7 @@ class CpuBackend(Backend):
             )
         loader.check_shared(spec.shared_bytes)
         if not (image := spec.images.get("cpu")):
-            image = host.compile_library(spec.code, *host.units_of(spec.link))
+            image = _compile(spec.code, host.units_of(spec.link))
             spec.images["cpu"] = image
         library, resource = loader.open_library(image)
         resources.append(resource)
@@ -99,3 +101,16 @@ class CpuBackend(Backend):
 
     def queue(self) -> CpuQueue:
         return CpuQueue()
+
+
+def _compile(unit: Unit, linked: list[Unit]) -> bytes:
+    """Checks for races are put in by the look of the code, which can mislead."""
+    try:
+        return host.compile_library(unit, *linked)
+    except CompileError as error:
+        if not unit.check_locations:
+            raise
+        plainer = replace(unit, options=(*unit.options, "-DRK_WITHOUT_RACES"))
+        image = host.compile_library(plainer, *linked)
+        warnings.warn(f"checked mode cannot look for races in this actor:\n{error}", stacklevel=2)
+        return image

@@ -47,8 +47,8 @@ class _Connection(Recipient):
         is_a_check = self.handshake.get("checked") and int(code) in CHECK_CODES
         if is_a_check and not explain_check(code, self.check_locations()):
             return HandlerError(
-                f"{self.about(handler)}: an index is out of bounds, or two threads race, in code "
-                "that was reloaded after this client connected; connect again to be told the line"
+                f"{self.about(handler)}: an index is out of bounds in code that was reloaded after "
+                "this client connected, or two threads race there; connect again for the line"
             )
         return super().handler_error(handler, code)
 

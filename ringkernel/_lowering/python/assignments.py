@@ -7,7 +7,6 @@ the old array is moved to a copy of it first.
 import abc
 import ast
 import functools
-from collections.abc import Iterable
 from typing import Any
 
 from ..._core.code import require
@@ -15,12 +14,11 @@ from ..._core.types import DType, cpp_type
 from . import places
 from .body import Body, Deferred, Unusable
 from .calls import MAX_ARRAY_BYTES, Calls
-from .lines import Finding, Where
+from .doubles import Fields, is_in
+from .lines import Indented
 from .source import Source
 from .spread import Guard
 from .values import NEW_ARRAY, UNKNOWN, Expr, Items, constant
-
-Fields = tuple[str, ...]
 
 
 class Assignments(Calls):
@@ -28,9 +26,6 @@ class Assignments(Calls):
         super().__init__(source, body, guard)
         self.declared: dict[tuple[str, DType], str] = {}
         self.loop_depth = 0
-        # Arrays that Python would now have under two names, with the line that made it so.
-        self._doubled: dict[Fields, Where] = {}
-        self._written: set[Fields] = set()  # In place, and not replaced since.
 
     @property
     @abc.abstractmethod
@@ -47,6 +42,7 @@ class Assignments(Calls):
         name = self.body.fresh("value")
         if value.root == NEW_ARRAY:
             self.lines.append(value.code.format(name))
+            self.body.arrays.append(name)
             self.team.new_array(name, is_shared=not value.varying)
             return value.but(code=name, root="array" if value.varying else "shared", path=(name,))
         self.lines.append(
@@ -91,8 +87,7 @@ class Assignments(Calls):
     def write(self, place: Expr, value: Expr, *, is_increment: bool = False) -> None:
         """In place."""
         self._store(place, value, is_increment)
-        self.check_doubled([place.path])
-        self._written.add(place.path)
+        self.add(self.body.doubles.write(place.path))
 
     def _store(self, place: Expr, value: Expr, is_increment: bool = False) -> None:
         self.check_write(place)
@@ -142,6 +137,7 @@ class Assignments(Calls):
         if isinstance(node.target, ast.Name):
             self.bind(node.target.id, self.operate(node.op, place, self.value(node.value)))
             return
+        self.in_hand.append(place.but(dtype=None))  # It is written after the value is worked out.
         value = self.value(node.value)
         if place.effects or value.effects:
             self.lines.append(f"auto& {(name := self.body.fresh('place'))} = {place.code};")
@@ -154,30 +150,10 @@ class Assignments(Calls):
             return
         value = self.detach(place, value)
         self.body.replaced.append(place.path)
-        if where := self._doubled.pop(place.path, None):  # The other name is now the only one.
-            self._doubled = {path: other for path, other in self._doubled.items() if other != where}
-        self._written.discard(place.path)
         self._store(place, value)
-        lasts = value.root in ("state", "shared", "local")
-        if lasts or (value.root == "array" and not value.readonly and not self.loop_depth):
-            self._doubled |= dict.fromkeys([value.path, *[place.path] * lasts], self.where())
-
-    def check_doubled(self, paths: Iterable[Fields]) -> None:
-        for path in paths:
-            if where := next(
-                (w for other, w in self._doubled.items() if _is_in(path, other)), None
-            ):
-                problem = (
-                    "in Python this would give one array two names, and a write to it would show "
-                    "under both; here it is copied, so say that with `[:] =`"
-                )
-                self.add(Finding(where, problem))
-
-    def finish(self) -> None:
-        """What was written before it was doubled is written again by the next message."""
-        self.check_doubled(
-            path for path in self._written if path[0] in ("state", "shared", "local")
-        )
+        source = value.path if value.root and not value.readonly else None
+        is_sure = not isinstance(self.lines, Indented)
+        self.body.doubles.replace(place.path, source, self.where(), self.lines, is_sure=is_sure)
 
     def detach(self, place: Expr, value: Expr) -> Expr:
         """Before a field is replaced by `value`. Returns that, since it too may refer to it."""
@@ -246,13 +222,9 @@ def refers_to(value: Expr, path: Fields) -> bool:
     return (
         bool(value.root)
         and not value.is_number
-        and _is_in(value.path, path)
+        and is_in(value.path, path)
         and value.code not in path[:1]
     )
-
-
-def _is_in(part: Fields, whole: Fields) -> bool:
-    return part[: len(whole)] == whole
 
 
 def _names_a_field(target: ast.expr) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..._core.types import DType
 from ..._core.uses import Uses
+from .doubles import Doubles
 from .team import OwnArrays
 from .values import Expr
 
@@ -41,6 +42,9 @@ class Body:
     is_in_share: bool = False  # Whether a loop that several threads share out is being translated.
     uses: Uses = Uses.NOTHING
     own_arrays: OwnArrays = field(default_factory=OwnArrays)
+    arrays: list[str] = field(default_factory=list)  # The local ones, as they are made.
+    doubles: Doubles = field(default_factory=Doubles)
+    may_fail: bool = False  # Whether ctx.fail has been called.
     acts: int = 0  # Counts the writes and the calls that change something.
     replaced: list[tuple[str, ...]] = field(default_factory=list)  # The paths of such fields.
     _names: collections.Counter[str] = field(default_factory=collections.Counter)

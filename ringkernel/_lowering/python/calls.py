@@ -120,6 +120,7 @@ class Calls(Expressions):
         # An atomic's first argument is a place, which must not be copied.
         if is_atomic and first:
             self.team.atomic(parts[0])
+            self.add(self.body.doubles.write(parts[0].path))
             return self.in_order(parts[1:], functools.partial(build, parts[0]))
         return self.in_order(parts, build)
 
@@ -180,6 +181,7 @@ class Calls(Expressions):
         methods = self._methods_of_ctx()
         require(method in methods, f"`ctx` has no {method!r} here; it has {', '.join(methods)}")
         self.body.uses |= (uses := _USES.get(method, Uses.NOTHING))
+        self.body.may_fail |= method == "fail"
         if Uses.BARRIER in uses:
             self.team.meet(method)
         return methods[method]
@@ -195,7 +197,7 @@ class Calls(Expressions):
             "range": _range_outside_a_loop,
             "sync": lambda: _action("ctx.sync()"),
             "shared_array": lambda shape, dtype=_DOUBLE: _array(shape, dtype, "__shared__ "),
-            **{name: functools.partial(_reduce, name, self.body.scope) for name in _REDUCTIONS},
+            **{name: functools.partial(self._reduce, name) for name in _REDUCTIONS},
             **{name: functools.partial(_atomic, name) for name in _ATOMICS},
         }
         if self.body.has_message:
@@ -209,6 +211,10 @@ class Calls(Expressions):
                 ),
             }
         return methods
+
+    def _reduce(self, method: str, op: Expr, x: Expr) -> Expr:
+        self.team.reduce(op.known, x)
+        return _reduce(method, self.body.scope, op, x)
 
     def _holding(self, declared: str, dtype: DType, value: Expr, use: str) -> Expr:
         """Calls `use` on a variable that has been set to the value."""
@@ -237,6 +243,7 @@ class Calls(Expressions):
             len(arguments) == (method != "clear"),
             f"{method} takes {int(method != 'clear')} arguments",
         )
+        self.add(self.body.doubles.write(vector.path))
         if method == "append":
             self.check_write(vector)
             self.team.read(places.size_of(vector))

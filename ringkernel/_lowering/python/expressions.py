@@ -69,6 +69,7 @@ class Expressions(abc.ABC):
         self.variables: dict[str, Expr] = {}
         self.lines: list[Any] = []
         self.is_guarded = False  # Whether some threads may not be here.
+        self.in_hand: list[Expr] = []  # The arrays that it has named, and has yet to use.
         self.statement: ast.stmt = source.tree  # The one that is being translated.
         self.team = Team(body.scope, guard, body.own_arrays, self.add, self.where)
 
@@ -83,7 +84,8 @@ class Expressions(abc.ABC):
 
     def value(self, node: ast.expr) -> Expr:
         """A number in memory is read. An array is only referred to."""
-        found = self.place(node)
+        first, found = len(self.in_hand), self.place(node)
+        del self.in_hand[first if found.is_number else len(self.in_hand) :]
         if not isinstance(node, ast.Name | ast.Attribute | ast.Subscript) or found.dtype is None:
             return found
         if vector_of(found.dtype):
@@ -92,6 +94,11 @@ class Expressions(abc.ABC):
 
     def place(self, node: ast.expr) -> Expr:
         """Likewise, but what it names is not read."""
+        if (found := self._find_place(node)).root and not found.is_number:
+            self.in_hand.append(found)
+        return found
+
+    def _find_place(self, node: ast.expr) -> Expr:
         with self.source.blaming(node):
             match node:
                 case ast.Constant():
@@ -241,8 +248,9 @@ class Expressions(abc.ABC):
         require(name in self.variables, f"{name!r} is read before it is assigned")
         if isinstance(unusable := (value := self.variables[name]).known, Unusable):
             raise RefusalError(f"{name!r} {unusable.reason}")
-        if isinstance(value.known, Deferred):
-            return value.known.take()
+        value = value.known.take() if isinstance(value.known, Deferred) else value
+        if not value.is_number:
+            self.add(self.body.doubles.read(value.path))
         # By the time that this is used, the variable may have changed.
         return constant(value.known) if value.is_number and value.known is not UNKNOWN else value
 
@@ -294,6 +302,8 @@ class Expressions(abc.ABC):
         given = self.value(index)
         if whole.dtype is not None:
             indices = given.known if isinstance(given.known, Items) else [given]
+            if vector_of(whole.dtype) and indices and not indices[0].natural:
+                self.team.read(places.size_of(whole))  # It may count from the end.
             return self.in_order(
                 [whole, *indices], lambda array, *at: places.element(array, list(at))
             )

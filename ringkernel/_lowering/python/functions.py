@@ -15,6 +15,7 @@ from ..._core.uses import Uses, uses_in
 from .assignments import refers_to
 from .body import Body, Unusable
 from .calls import WRITE_IT_OUT
+from .doubles import is_in
 from .hazards import settle_hazards
 from .lines import Access, Barrier, Call, Finding, Indented, Point, leaves, text_of
 from .places import store
@@ -72,6 +73,17 @@ class _Function(Statements):
                 field, helper = ".".join(path), function.__name__
                 reason = f"refers to `{field}`, which {helper} has replaced; copy it first"
                 self.variables[name] = Expr(known=Unusable(reason))
+        held = (
+            each
+            for each in self.in_hand
+            if each.path[1:]
+            and not any(
+                (each.path, each.indices) == (one.path, one.indices) for one in given.values()
+            )
+        )
+        if any(is_in(each.path, path) for each in held for path in made.replaced):
+            problem = f"{function.__name__} replaces an array that this line has already named"
+            self.add(Finding(self.where(), f"{problem}; call it on a line of its own"))
         passed = ", ".join(value.code for value in given.values() if _is_passed(value))
         return made.result.but(code=f"{made.result.code}({passed})")
 
@@ -165,7 +177,6 @@ class _Helper(_Function):
             self.variables[name] = value
         if self.run(self.source.tree.body):
             self.give_back(None)
-        self.finish()
         with self.source.blaming(self.source.tree):
             result = self._result()
         name, returns = (
@@ -227,7 +238,7 @@ class _Entry(_Function):
                 self.variables[name] = _parameter(name, setting)
         self._can_reply = "reply" in self.variables
         self.run(self.source.tree.body)
-        self.finish()
+        self.add(self.body.doubles.written_by_the_next_message())
         with self.source.blaming(self.source.tree):
             require(
                 self._reply is None or self._can_reply,

@@ -15,6 +15,7 @@ from .spread import DIFFERS, LEADER, Guard, Line, Trait, union
 Since = tuple[Access, Point | None, int]
 Pending = dict[Since, None]
 
+_MOST_PENDING = 128  # Past this a barrier is cheaper than comparing each access with all before.
 _SAMPLE = 256  # Indices from each end of a shared loop, in which to look for two that meet.
 _NEAR = 9  # As many, if its length is not known.
 
@@ -70,6 +71,9 @@ class _Walk:
 
     def _pass(self, point: Point, pending: Pending) -> Pending:
         depth = len(self._loops)
+        if len(pending) > _MOST_PENDING:
+            point.has_barrier = True
+            return {}
         return {
             (access, *((point, depth) if not known or depth <= deep else (known, deep))): None
             for access, known, deep in pending
@@ -84,7 +88,11 @@ class _Walk:
                 point.has_barrier = True
             elif finding := _evident(earlier, later):
                 self.findings.append(finding)
-        return pending | {(later, None, 0): None}
+        recent = dict.fromkeys(list(pending)[-2 * _MOST_PENDING :])
+        for _, point, _ in pending.keys() - recent.keys():
+            if point:
+                point.has_barrier = True
+        return recent | {(later, None, 0): None}
 
 
 def _may_meet(a: Access, b: Access) -> bool:
@@ -171,11 +179,18 @@ def is_one_place(indices: tuple[Index, ...], guard: Guard) -> bool:
 
 def _are_neighbours(write: Access, read: Access, pairs: list[tuple[Index, Index]]) -> bool:
     """Whether one turn of a shared loop reads what another writes."""
-    differing = [(x.spread.line, y.spread.line) for x, y in pairs if x.code != y.code]
-    to, source = differing[0]
-    if len(differing) > 1 or not (to and source and to.step):
+    differing = [(x.spread, y.spread) for x, y in pairs if x.code != y.code]
+    if any(x.code == y.code and Trait.APART in x.spread.traits for x, y in pairs):
         return False
-    if write.guard.is_tested or read.guard.is_tested:
+    is_untested = not (write.guard.is_tested or read.guard.is_tested)
+    if len(differing) > 1:  # As in m[i, j] = m[j, i].
+        return is_untested and {x.code for x, _ in pairs} == {y.code for _, y in pairs}
+    to, source = (spread.line for spread in differing[0])
+    if not (to and to.step):
+        return False
+    if not source:  # As in a[(i + 1) % n] or a[order[i]].
+        return is_untested and bool(differing[0][1].traits & (Trait.REMAINDER | Trait.DATA))
+    if not is_untested:
         is_sparse = (write.guard.traits | read.guard.traits) & (Trait.REMAINDER | Trait.QUOTIENT)
         is_next = to.step == source.step and abs(to.start - source.start) == abs(to.step)
         return is_next and not is_sparse and not (write.guard.sole or read.guard.sole)

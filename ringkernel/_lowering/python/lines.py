@@ -40,7 +40,7 @@ class Index(NamedTuple):
 class Access:
     """To memory that threads share."""
 
-    kind: str  # "read", "write" or "atomic".
+    kind: str  # "read", "write", or for an atomic its line: those of one line may go in any order.
     path: tuple[str, ...]
     indices: tuple[Index, ...]
     guard: Guard

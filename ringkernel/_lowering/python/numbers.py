@@ -87,7 +87,17 @@ def _spelled(name: str, by_python: bool) -> str:
 
 def extreme(name: str, a: Expr, b: Expr) -> Expr:
     """Python's `min` or `max` of two, as "least" or "most", in a type that holds whichever wins."""
-    common = _common(number(a), number(b))
+    for python, numpy in ((number(a), number(b)), (b, a)):
+        if (
+            python.dtype == INT
+            and python.weak
+            and python.known is not UNKNOWN
+            and numpy.type.kind in "iu"
+        ):
+            limits = np.iinfo(numpy.type)
+            if python.known > limits.max if name == "least" else python.known < limits.min:
+                return derived(numpy.code, numpy.type, numpy, weak=numpy.weak)  # It always wins.
+    common = _common(a, b)
     signed, unsigned = (b, a) if a.type == _UNSIGNED else (a, b)
     if unsigned.type == _UNSIGNED and signed.type.kind == "i" and not join(a, b):
         common = Expr("", INT if name == "least" else _UNSIGNED)

@@ -8,20 +8,28 @@ import numpy as np
 from ..._core.code import RefusalError, require
 from ..._core.types import DType, fields_of, is_plain, tensor_of, vector_of
 from .lines import Index
-from .spread import OF_THE_INDEX, Spread
+from .spread import OF_THE_INDEX, Spread, Trait
 from .values import INT, UNKNOWN, Expr, Items, Special, constant, convert, count, derived, number
 
 
 def part_of(whole: Expr, code: str, dtype: DType, *indices: Expr, field: str = "") -> Expr:
     part = derived(code, dtype, whole, *indices, root=whole.root, readonly=whole.readonly)
+    traits = part.spread.traits  # What is at an index is not the index.
     part = part.but(
         path=(*whole.path, field) if field else whole.path,
-        indices=(*whole.indices, *(Index(index.code, index.threads) for index in indices)),
-        spread=Spread(part.spread.traits & ~OF_THE_INDEX),  # What is there is not the index.
+        indices=(*whole.indices, *(Index(index.code, _spread_of(index)) for index in indices)),
+        spread=Spread(
+            traits & ~OF_THE_INDEX | (Trait.DATA if Trait.APART in traits else Trait.NONE)
+        ),
     )
     if tensor := tensor_of(dtype):  # Its elements are not in whatever refers to them.
         return part.but(root="tensor", readonly=tensor.readonly)
     return part
+
+
+def _spread_of(index: Expr) -> Spread:
+    """A constant that counts from the end of a Vector or a Tensor could be any."""
+    return Spread() if index.known is not UNKNOWN and index.known < 0 else index.threads
 
 
 def size_of(vector: Expr) -> Expr:

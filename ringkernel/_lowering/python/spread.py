@@ -22,6 +22,8 @@ class Trait(enum.Flag):
     PARTIAL = enum.auto()
     SUM = enum.auto()  # Likewise, and surely not the whole.
     FOR_LEADER = enum.auto()  # It is right on the leader alone.
+    SEEDED = enum.auto()  # A part of a sum, which on every thread began at the same amount.
+    DATA = enum.auto()  # It was read from where a thread's own index led.
 
 
 DIFFERS = Trait.UNSURE | Trait.APART
@@ -43,7 +45,7 @@ class Line(NamedTuple):
 class Spread:
     traits: Trait = Trait.NONE
     line: Line | None = None
-    is_counter: bool = False  # It goes up in ones, alike on all threads.
+    is_counter: bool = False  # It goes up in ones inside a shared loop, alike on all threads.
     # A truth value that it has for one thread at the most, and which thread that is.
     sole: tuple[bool, str] | None = None
 
@@ -81,7 +83,9 @@ def of_operation(name: str, operands: list[Spread], traits: Trait, count: int | 
     """`name` is NumPy's, `traits` all that the operands have, and `count` the shared loop's."""
     left, right = operands[0], operands[-1]
     if name in ("equal", "not_equal"):
-        return Spread(traits, sole=_sole_if_equal(left, right, name == "equal"))
+        return Spread(traits & ~Trait.WHOLE, sole=_sole_if_equal(left, right, name == "equal"))
+    if name.startswith(("less", "greater")):
+        traits &= ~Trait.WHOLE
     if left.line == OWN_INDEX.line and right.line and not right.line.step:
         bounds = {"less": (1, True), "less_equal": (0, True), "greater": (0, False)}
         bound, outcome = (bounds | {"greater_equal": (1, False)}).get(name, (None, False))
@@ -104,9 +108,8 @@ def of_operation(name: str, operands: list[Spread], traits: Trait, count: int | 
 
 
 def truth_of(value: Spread) -> Spread:
-    return Spread(
-        value.traits, sole=value.sole or _sole_if_equal(value, Spread(line=Line(0, 0)), False)
-    )
+    sole = (False, LEADER) if value.line == OWN_INDEX.line else value.sole
+    return Spread(value.traits & ~Trait.WHOLE, sole=sole)
 
 
 def negation_of(test: Spread) -> Spread:
@@ -120,7 +123,9 @@ def _sole_if_equal(left: Spread, right: Spread, outcome: bool) -> tuple[bool, st
         if own.line == OWN_INDEX.line and other.line == Line(0, 0):
             return outcome, LEADER
         # The second is the thread whose part has turned out to be the best.
-        if own.traits & OF_THE_INDEX == Trait.WHOLE or Trait.PARTIAL in own.traits:
+        if own.traits & OF_THE_INDEX == Trait.WHOLE or (
+            Trait.PARTIAL in own.traits and other.traits == Trait.NONE and not other.line
+        ):
             return outcome, "one"
     return None
 

@@ -16,7 +16,7 @@ from .assignments import Assignments
 from .body import Body, Deferred, Unusable
 from .lines import Arms, Exit, Finding, Indented, Repeated, text_of
 from .source import Source
-from .spread import DIFFERS, OWN_INDEX, Guard, Spread, Trait, union
+from .spread import DIFFERS, LEADER, OWN_INDEX, Guard, Spread, Trait, union
 from .unsupported import unsupported
 from .values import (
     INT,
@@ -44,6 +44,7 @@ class Statements(Assignments):
     def __init__(self, source: Source, body: Body, guard: Guard, *, is_guarded: bool) -> None:
         super().__init__(source, body, guard)
         self.calls = {}
+        self._is_directly_in_share = False
         self.is_guarded = is_guarded
         # Whether some threads may have returned, or skipped the rest of a loop that this is in.
         self._has_returned = self._has_skipped = False
@@ -63,7 +64,7 @@ class Statements(Assignments):
         for node in statements:
             self.team.point()
             self._begin(node)
-            self.calls, first = {}, len(self.lines)
+            self.calls, self.in_hand, first = {}, [], len(self.lines)
             with self.source.blaming(node):
                 goes_on = self._statement(node)
             self._check_calls_remain(self.lines[first:])
@@ -120,13 +121,19 @@ class Statements(Assignments):
                 self._exits[-1].append(self._leave())
                 self.lines.append("break;" if isinstance(node, ast.Break) else "continue;")
                 self._has_skipped |= self.is_guarded
-                self.team.leave(is_return=False)
+                self.team.leave(
+                    is_return=False,
+                    stops=isinstance(node, ast.Break) and self._is_directly_in_share,
+                )
                 self.add(Exit("loop"))
                 return False
             case ast.Return():
                 self.give_back(self.value(node.value) if node.value else None)
                 self._has_returned |= self.may_differ
-                self.team.leave(is_return=True, ends_body=len(self.body.callers) == 1)
+                is_entry = len(self.body.callers) == 1
+                self.team.leave(
+                    is_return=True, ends_body=is_entry, stops=is_entry and not self.body.may_fail
+                )
                 self.add(Exit("function"))
                 return False
             case _:
@@ -220,10 +227,14 @@ class Statements(Assignments):
         self._convert(paths, self.variables)
         arms += [*["} else {"] * (bool(rest) or bool(text_of(last))), last, "}"]
         if len(paths) > 1:
-            self._mark(
-                [name for name, v in self.variables.items() if v is not before.get(name)],
-                traits & _BY_CHOICE,
-            )
+            changed = [name for name, v in self.variables.items() if v is not before.get(name)]
+            self._mark(changed, traits & _BY_CHOICE)
+            # What the leader sets, and the others leave as it was.
+            ways = list(zip(guards, paths, strict=True))
+            others = [path.variables for guard, path in ways if guard.sole != LEADER]
+            if 0 < len(others) < len(ways):
+                left = (n for n in changed if all(each.get(n) is before.get(n) for each in others))
+                self._mark(left, Trait.FOR_LEADER)
         elif guards:  # What follows is the rest of the one arm that goes on.
             self.team.scoped = guards[0]
         return bool(paths)
@@ -244,10 +255,20 @@ class Statements(Assignments):
             for name, value in before.items()
             if name in assigned and value.is_number and value.code
         }
-        if guard.share != team.scoped.share and (guard.count is None or guard.count > 1):
-            sums = (n.target for n in ast.walk(node) if isinstance(n, ast.AugAssign))
+        is_share = guard.share != team.scoped.share and (guard.count is None or guard.count > 1)
+        if is_share:
+            targets = (n.target for n in ast.walk(node) if isinstance(n, ast.AugAssign))
+            sums = {n.id for n in targets if isinstance(n, ast.Name)} & before.keys()
+            seeded = (
+                n
+                for n in sums
+                if before[n].known != 0
+                and not before[n].spread.traits
+                and (before[n].known is not UNKNOWN or not self.loop_depth)
+            )
+            self._mark(seeded, Trait.SEEDED)
             self._mark(assigned, Trait.APART | Trait.PARTIAL)
-            self._mark((n.id for n in sums if isinstance(n, ast.Name) and guard.count), Trait.SUM)
+            self._mark(sums if guard.count else (), Trait.SUM)
         head, first_line, traits = self.variables, "", Trait.NONE
         had_skipped, skipped_before = self._has_skipped, team.skipped
 
@@ -258,6 +279,8 @@ class Statements(Assignments):
             return self.run(node.body)
 
         self.loop_depth += 1
+        was_in_share, self._is_directly_in_share = self._is_directly_in_share, is_share
+        written, made = len(self.body.doubles.written), len(self.body.arrays)
         while True:
             self.variables, left = head, (team.returned, team.skipped)
             self._exits.append([])
@@ -270,11 +293,14 @@ class Statements(Assignments):
                 break
             head = met
         self.loop_depth -= 1
+        self._is_directly_in_share = was_in_share
+        self.add(self.body.doubles.written_again(written, set(self.body.arrays[made:])))
         self._convert([entry, *paths], head)
         self.lines += [f"{first_line} {{", block, "}"]
         # Threads that have gone round a different number of times.
         self.variables = dict(head)
         self._mark(assigned, (traits | team.skipped) & ~team.scoped.traits & DIFFERS)
+        self._mark(assigned if is_share else (), Trait.PARTIAL)
         self._has_skipped, team.skipped = had_skipped, skipped_before
 
     def _while(self, node: ast.While) -> bool:
@@ -343,7 +369,8 @@ class Statements(Assignments):
         traits = union(bound.threads.traits for bound in bounds)
         first = bounds[0].threads if len(bounds) > 1 else Spread()
         spread = Spread(
-            first.traits | step.threads.traits, is_counter=not traits and step.known == 1
+            first.traits | step.threads.traits,
+            is_counter=bool(guard.share) and not traits and step.known == 1,
         )
         if first == OWN_INDEX and given[-1].code == count("ctx.size()").code:  # ctx.range, by hand.
             spread, guard = OWN_INDEX, self._in_share(bounds[1], over)
@@ -365,7 +392,7 @@ class Statements(Assignments):
         )
         if not has_team:
             return line, count(k), self.team.scoped
-        if self.team.scoped.sole:
+        if self.team.scoped.sole == LEADER:
             problem = (
                 "one thread alone comes here, and ctx.range gives it only its share of the indices"
             )

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from .hazards import is_one_place, traits_in
 from .lines import Access, Barrier, Finding, Index, Point, Where
 from .spread import DIFFERS, LEADER, Guard, Line, Trait, union
 from .values import Expr, Items
 
+_A_PART = "one thread's part of what a loop over ctx.range has worked out"
 _COMBINE = "combine the parts with ctx.all_reduce"
 _SHARE_IT = "use `reply`, `state` or ctx.shared_array for an array that threads fill together"
 
@@ -18,8 +19,15 @@ class OwnArrays:
     """Those of which each thread has its own, as a body and its helpers have left them."""
 
     scratch: set[str] = field(default_factory=set)  # Made inside a shared loop.
-    # Those that a shared loop has written: the lines of the indices, and the loop's length.
-    in_parts: dict[tuple[str, ...], tuple[set[Line], int | None]] = field(default_factory=dict)
+    in_parts: dict[tuple[str, ...], "_Parts"] = field(default_factory=dict)
+    of_the_leader: set[tuple[str, ...]] = field(default_factory=set)  # It alone has written these.
+
+
+class _Parts(NamedTuple):
+    """Of an array that a shared loop has written."""
+
+    lines: set[Line]  # Of the indices that were a thread's own.
+    guard: Guard
 
 
 class Team:
@@ -34,6 +42,7 @@ class Team:
         self.is_several, self._is_grid = scope != "thread", scope == "grid"
         self.scoped = guard  # As the enclosing statements have it.
         self.returned = self.skipped = Trait.NONE  # Of the tests by which some threads have left.
+        self._stops_early = ""  # A shared loop that a thread may leave for what it has read.
         self._return_in_share: tuple[str, int] | None = None  # The loop, and the line.
         self._arrays, self._add, self._where = arrays, add, where
 
@@ -89,17 +98,19 @@ class Team:
         return value.with_traits(Trait.UNSURE if is_the_blocks else Trait.NONE)
 
     def _read_own(self, value: Expr) -> Expr:
-        if value.path not in self._arrays.in_parts:
+        if value.path in self._arrays.of_the_leader:
+            value = value.with_traits(Trait.APART | Trait.FOR_LEADER)
+        if not (parts := self._arrays.in_parts.get(value.path)):
             return value
-        lines, count = self._arrays.in_parts[value.path]
-        if lines & _own_lines(value.indices):
-            return value.with_traits(Trait.APART)
-        if not self.guard.share:
-            is_sure = lines and (count or 0) > 1 and not value.indices
+        is_own_part = parts.lines & _own_lines(value.indices)
+        if not is_own_part and not self.guard.share:
+            is_sure = parts.lines and (parts.guard.count or 0) > 1 and not value.indices
             return value.with_traits(
                 Trait.APART | Trait.PARTIAL | (Trait.SUM if is_sure else Trait.NONE)
             )
-        if lines and all(index.spread.line or not index.spread.traits for index in value.indices):
+        # The rest is scratch for one turn, or a[i // ctx.size()].
+        is_others = parts.lines or parts.guard.share != self.guard.share
+        if is_others and not is_own_part and Trait.QUOTIENT not in traits_in(value.indices):
             self._find(
                 f"each thread has its own of this array, with only its part filled; {_SHARE_IT}"
             )
@@ -107,23 +118,34 @@ class Team:
 
     def atomic(self, place: Expr) -> None:
         if self.is_several:
-            self._access("atomic", place)
+            self._access(str(self._where().line), place)
 
     def write(self, place: Expr, value: Expr, *, is_increment: bool = False) -> None:
         if not self.is_several:
             return
         guard, traits = self.guard, _traits_of(value)
         if _is_own(place):
-            self._write_own(place, traits)
+            self._write_own(place, value)
             return
         self._access("write", place, is_increment=is_increment)
         at = traits_in(place.indices)
         # A test, or an index that is taken from the data, may well keep the threads apart.
         is_plainly_one_place = (
-            is_one_place(place.indices, guard) and not guard.is_tested and at != Trait.APART
+            is_one_place(place.indices, guard)
+            and not guard.is_tested
+            and (Trait.DATA not in at and at != Trait.APART)
         )
         if guard.share or Trait.WHOLE not in at:  # Or else each thread puts its part in its place.
-            self._check_is_whole(value)
+            self._check_is_whole(value.with_traits(at & Trait.FOR_LEADER))
+        if Trait.PARTIAL in guard.traits and (
+            guard.sole == LEADER or (guard.share and Trait.APART in traits and not guard.sole)
+        ):
+            self._find(f"this depends on a test of only {_A_PART}; {_COMBINE}")
+        if self._stops_early == guard.share != "" and Trait.WHOLE in at:
+            self._find(
+                "a `break` or a `return` stops only its own thread, and the others go on to later "
+                "indices and this write; find where to stop first, with ctx.all_reduce('min', ...)"
+            )
         if Trait.PARTIAL in at and Trait.WHOLE not in at and guard.share:
             self._find("each thread counts this index for itself; take it from ctx.atomic_add")
         elif Trait.APART in traits and is_plainly_one_place and not is_increment:
@@ -139,13 +161,26 @@ class Team:
                 "the others go on to this write; agree on it first, with ctx.all_reduce"
             )
 
-    def _write_own(self, place: Expr, traits: Trait) -> None:
-        in_parts, guard = self._arrays.in_parts, self.guard
-        if guard.share and place.path[0] not in self._arrays.scratch:
-            lines, _ = in_parts.get(place.path, (set(), None))
-            in_parts[place.path] = lines | _own_lines(place.indices), guard.count
-        elif Trait.PARTIAL not in traits:
-            in_parts.pop(place.path, None)
+    def _write_own(self, place: Expr, value: Expr) -> None:
+        arrays, guard = self._arrays, self.guard
+        if guard.share and place.path[0] not in arrays.scratch:
+            earlier = arrays.in_parts.get(place.path, _Parts(set(), guard))
+            arrays.in_parts[place.path] = _Parts(earlier.lines | _own_lines(place.indices), guard)
+        elif guard.sole == LEADER:
+            arrays.of_the_leader.add(place.path)
+        elif Trait.PARTIAL not in _traits_of(value) and (
+            value.effects or not any(index.spread.line for index in place.indices)
+        ):
+            # All of it is being written afresh, or its parts are being reduced.
+            arrays.in_parts.pop(place.path, None)
+            arrays.of_the_leader.discard(place.path)
+
+    def reduce(self, operation: object, value: Expr) -> None:
+        if operation == "sum" and Trait.SEEDED in value.spread.traits:
+            self._find(
+                "every thread began this sum at the same amount, which is now counted once "
+                "for each; begin at 0, and add that afterwards"
+            )
 
     def post(self, value: Expr) -> None:
         """For an emit or a send."""
@@ -174,7 +209,10 @@ class Team:
             )
         self.scoped = outer
 
-    def leave(self, *, is_return: bool, ends_body: bool = False) -> None:
+    def leave(self, *, is_return: bool, ends_body: bool = False, stops: bool = False) -> None:
+        """With `stops` it is meant to end the shared loop that it is in, if any."""
+        if stops and Trait.DATA in self.scoped.traits:
+            self._stops_early = self.scoped.share
         traits = self.scoped.traits & DIFFERS
         if is_return:
             self.returned |= traits
@@ -186,12 +224,14 @@ class Team:
     def _check_is_whole(self, value: Expr, *, is_final: bool = False) -> None:
         guard, traits = self.guard, _traits_of(value)
         if Trait.FOR_LEADER in traits and guard.sole != LEADER:
-            self._find("on a grid only the leader has the result of ctx.reduce; use ctx.all_reduce")
-        if Trait.PARTIAL in traits and Trait.PARTIAL not in guard.traits:
+            self._find(
+                "only the leader has this value; pass it on through `state` or "
+                "ctx.shared_array, or use ctx.all_reduce"
+            )
+        if Trait.PARTIAL in traits and not (Trait.PARTIAL in guard.traits and guard.sole == "one"):
             is_array = not value.is_number and value.dtype is not None
             self._find(
-                "this is only one thread's part of what a loop over ctx.range has worked out; "
-                + (_SHARE_IT if is_array else _COMBINE),
+                f"this is only {_A_PART}; {_SHARE_IT if is_array else _COMBINE}",
                 is_fatal=is_final and Trait.SUM in traits,
             )
 
