@@ -118,15 +118,17 @@ def graphs(model: Model) -> dict[str, Case]:
     """The copies from and to pinned memory are part of the graph."""
     cases: dict[str, Case] = {}
     for name, (step, hidden) in _steps(model.module).items():
-        call, spin, reset = _graph(model, step, hidden)
+        call, spin, reset = graph_of(model, step, hidden, torch.cuda.Stream())
         cases[f"PyTorch graph{name}"] = functools.partial(measure, model, call, reset)
         cases[f"PyTorch spinning graph{name}"] = functools.partial(measure, model, spin, reset)
     return cases
 
 
-def _graph(model: Model, step: Callable[[Any], Any], hidden: list[Any]) -> tuple[Any, Any, Any]:
+def graph_of(
+    model: Model, step: Callable[[Any], Any], hidden: list[Any], stream: Any
+) -> tuple[Any, Any, Any]:
     given, answer = (torch.zeros(a.shape[1:]).pin_memory() for a in (model.inputs, model.expected))
-    x, y, graph, stream = given.numpy(), answer.numpy(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    x, y, graph = given.numpy(), answer.numpy(), torch.cuda.CUDAGraph()
     for context in (torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream)):
         torch.cuda.synchronize()
         with context:

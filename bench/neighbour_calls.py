@@ -5,16 +5,19 @@ beside some kernels, and prints the times as JSON.
 """
 
 import ctypes
+import itertools
 import json
 import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import ringkernel as rk
+
+Call = tuple[str, Callable[[], Any]]
 
 # Counts its messages, and keeps the longest time between two leases by the GPU's clock.
 witness = rk.Actor(
@@ -31,7 +34,7 @@ witness = rk.Actor(
 )
 
 
-def neighbour_calls() -> dict[str, Callable[[], Any]]:
+def neighbour_calls() -> Iterator[Call]:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     import cupy
     import jax
@@ -40,7 +43,6 @@ def neighbour_calls() -> dict[str, Callable[[], Any]]:
     x = torch.rand(1 << 16, device="cuda")
     big = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
     (big @ big).sum().item()
-    y = jax.numpy.ones(1000).block_until_ready()
     streams = [torch.cuda.Stream() for _ in range(32)]
     runtime, holding_the_gil = cupy.cuda.runtime, ctypes.PyDLL("libcuda.so.1")
 
@@ -79,7 +81,12 @@ def neighbour_calls() -> dict[str, Callable[[], Any]]:
     def synchronise_holding_the_gil() -> None:
         assert holding_the_gil.cuCtxSynchronize() == 0
 
-    return {
+    def of_jax() -> Iterator[Call]:
+        """It starts last. Beside it a capture fails every 5 s or so, with or without kernels."""
+        y = jax.numpy.ones(1000).block_until_ready()
+        yield "JAX: first use of a function", lambda: float(jax.jit(lambda v: (v * v).sum())(y))
+
+    calls: dict[str, Callable[[], Any]] = {
         "nothing, for 0.2 s": lambda: time.sleep(0.2),
         "PyTorch: first use of an op": lambda: x.cumsum(0).sum().item(),
         "PyTorch: synchronize": torch.cuda.synchronize,
@@ -92,12 +99,12 @@ def neighbour_calls() -> dict[str, Callable[[], Any]]:
         "CuPy: load a module": load_module,
         "CuPy: free device memory": lambda: runtime.free(runtime.malloc(1 << 24)),
         "CuPy: free pinned memory": lambda: runtime.freeHost(runtime.hostAlloc(1 << 20, 0)),
-        "JAX: first use of a function": lambda: float(jax.jit(lambda v: (v * v).sum())(y)),
         "driver: synchronise with the GIL held": synchronise_holding_the_gil,
     }
+    return itertools.chain(calls.items(), of_jax())
 
 
-def measure(calls: dict[str, Callable[[], Any]], count: int, busy: bool) -> dict[str, Any]:
+def measure(calls: Iterator[Call], count: int, busy: bool) -> dict[str, Any]:
     """For each call: its milliseconds, and the longest that a busy kernel was away meanwhile."""
     results, stop = {}, threading.Event()
     with rk.Runtime("cuda") as runtime, ThreadPoolExecutor(1) as pool:
@@ -114,7 +121,7 @@ def measure(calls: dict[str, Callable[[], Any]], count: int, busy: bool) -> dict
 
         checked = pool.submit(traffic)
         try:
-            for name, call in calls.items():
+            for name, call in calls:
                 longest_away_ms()  # An idle kernel is resident again, for its default 0.1 s.
                 began = time.perf_counter()
                 call()

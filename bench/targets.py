@@ -21,4 +21,4 @@ def verdict(what: str, value: float, *, at_least: float = 0, at_most: float = ma
 
 def line_for(target: dict[str, Any]) -> str:
     outcome = "met" if target["met"] else "MISSED"
-    return f"{outcome:6} {target['what']}: {target['value']:.3g} ({target['limit']})"
+    return f"{outcome:6} {target['what']}: {target['value']:.4g} ({target['limit']})"

@@ -17,7 +17,7 @@
  * Switches that must each break it:
  *   NO_UNFINISHED_CHECK  Residency::still is Residency::gone
  *   EXACT_GENERATION     Residency::left_unfinished overlooks a later generation
- *   NO_LEFT_RELEASE      sign_off() stores `left` relaxed
+ *   NO_LEFT_RELEASE      hand_over() stores `left` relaxed
  *   NO_FINISHING_LAUNCH  Residency::advance launches nothing during any hold
  *   NO_FINISH_ONLY       lead() stays after the message that it was launched to finish
  *   NO_WATCH             Residency::watch lets the keeper sleep on a half-done message

@@ -17,7 +17,8 @@
  *
  * Checked. The properties named above `check`, and that nobody waits for ever.
  *
- * Left out. Slots and cells, which are in ring.pml: here a request or a reply is one store. A full
+ * Left out. Slots and cells, which are in ring.pml: here a request or a reply is one store. Leases
+ * that overlap, which are in handover.pml: here each is launched in turn. A full
  * ring, reply buffers, emits, driver errors, copies, further blocks, a second sender or owner, and the
  * timeout of a drain. Time: a visit that the keeper has planned happens, but at any moment.
  *
@@ -27,7 +28,7 @@
  *   NO_RELEASE_FENCE  in Channel::release
  *   NO_LAST_LOOK      Poller::wait leaves straight after announcing
  *   NO_UNPARK         a kernel that is evicted in its last look leaves `parked` set
- *   NO_LEFT_RELEASE   serve() stores `left` relaxed
+ *   NO_LEFT_RELEASE   hand_over() stores `left` relaxed
  *   NO_QUEUED_CHECK   Residency::advance does not wait for `entered`
  *   NO_HOLD_CHECK     Residency::advance ignores the holds
  */

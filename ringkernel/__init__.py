@@ -34,6 +34,7 @@ from ._device.modules import Module
 from ._kernel.kernel import Instance, Kernel
 from ._kernel.serving import Client, Server, connect
 from ._kernel.status import Status
+from ._kernel.timers import Periodic
 from ._runtime.links import DeadLetter
 from ._runtime.profile import Profile, Timer
 from ._runtime.runtime import Runtime
@@ -64,6 +65,7 @@ __all__ = [
     "MemoryUsage",
     "MessageError",
     "Module",
+    "Periodic",
     "Phase",
     "Profile",
     "QueueFullError",

@@ -35,7 +35,7 @@ def lay_out(
 def cuda_stream(
     driver: Sequence[int],
     context: int,
-    stream: int,
+    streams: tuple[int, int],
     function: int,
     shape: tuple[int, int, int],
     cooperative: bool,
@@ -105,6 +105,9 @@ class Channel:
     is_half_done: bool  # It has left in the middle of a message.
     has_emitted: bool
     stalled_for: float
+    longest_away: float
+    overlaps: bool
+    timers: int
     entered: int
     accepted: int
     finished: int
@@ -167,6 +170,12 @@ class Channel:
 
     def trace_device(self, address: int, /) -> None:
         """A wire::Trace for the launches from now on, or 0."""
+
+    def arrange(self, overlaps: bool, is_crowded: bool, /) -> None:
+        """For the launches from now on: whether it hands over to successors, and has company."""
+
+    def set_timers(self, timers: int, /) -> None:
+        """Likewise: a bit for each that is running."""
 
     def mark_calls(self, ranges: tuple[tuple[Any, Any], ...] | None, /) -> None:
         """For each handler, the functions to run before and after a `call`."""

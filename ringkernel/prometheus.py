@@ -2,9 +2,11 @@
 
 import typing as _typing
 import weakref as _weakref
+from collections.abc import Callable as _Callable
 from collections.abc import Iterator as _Iterator
 
 from ._kernel.status import State as _State
+from ._kernel.status import Status as _Status
 from ._runtime.runtime import Runtime as _Runtime
 
 try:
@@ -28,6 +30,16 @@ _GAUGES = {
     "queued": "Messages accepted and not finished.",
     "resident": "Whether the kernel is on its device.",
     "device": "The number of the kernel's device.",
+}
+_HANDOVERS: dict[str, tuple[str, _Callable[[_Status], float]]] = {
+    "longest_away_seconds": (
+        "The longest time between two leases, by the device's clock.",
+        lambda status: status.longest_away,
+    ),
+    "overlapped": (
+        "Whether each lease is placed before the last one ends.",
+        lambda status: status.handover == "overlapped",
+    ),
 }
 _MEMORY = ("device", "mapped", "spare")
 
@@ -53,6 +65,12 @@ class Collector(_registry.Collector):
                 for name, status in statuses.items():
                     family.add_metric([name], getattr(status, field))
                 yield family
+
+        for name, (meaning, read) in _HANDOVERS.items():
+            family = _core.GaugeMetricFamily(f"{prefix}_kernel_{name}", meaning, labels=["kernel"])
+            for kernel, status in statuses.items():
+                family.add_metric([kernel], read(status))
+            yield family
 
         states = _core.GaugeMetricFamily(
             f"{prefix}_kernel_state", "1 for the state that it is in.", labels=["kernel", "state"]

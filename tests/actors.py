@@ -749,3 +749,52 @@ algebra = rk.Actor(
         ),
     },
 )
+
+# `gate` is mapped: a handler waits while its first word is set, and sets its second on arrival.
+# Each block checks that it has its own count to itself, from `resume` to `suspend`.
+tenant = rk.Actor(
+    state=[
+        ("gate", rk.Tensor("u8", 1)),
+        ("counts", "i8", 4),
+        ("inside", "i4"),
+        ("intruded", "i4"),
+        ("scale", "i8"),
+    ],
+    sends={"out": "i8"},
+    shared=[("count", "i8"), ("scale", "i8")],
+    resume="""
+        if (ctx.leader()) {
+          if (atomicOr(&state.inside, 1 << blockIdx.x) >> blockIdx.x & 1) state.intruded = 1;
+          shared.count = state.counts[blockIdx.x];
+          shared.scale = state.scale;
+        }
+    """,
+    suspend="""
+        if (ctx.leader()) {
+          state.counts[blockIdx.x] = shared.count;
+          atomicAnd(&state.inside, ~(1 << blockIdx.x));
+        }
+    """,
+    handlers={
+        "count": rk.Handler(
+            """
+            const auto total = ctx.reduce(rk::sum, threadIdx.x ? 0 : ++shared.count);
+            if (ctx.leader()) send.out(reply = total * shared.scale / gridDim.x);
+            """,
+            reply="i8",
+            scope="grid",
+        ),
+        "wait": rk.Handler(
+            """
+            rk::store_release(&state.gate[1], 1);
+            while (rk::load_acquire(&state.gate[0])) __nanosleep(1000);
+            if (request) __trap();
+            """,
+            request="i4",
+        ),
+    },
+)
+
+adder = rk.Actor(
+    {"take": rk.Handler("state.total += request;", request="i8")}, state=[("total", "i8")]
+)

@@ -22,7 +22,7 @@ struct Exchange {
   // false, on all threads alike, if `is_over` says that they will never come.
   template <u32 kCells, class Take, class IsOver>
   RK_DEVICE bool gather(Take take, IsOver is_over) const {
-    constexpr u32 kThreads = rk_shape::kThreads, kPollsBeforeDoubt = 16;
+    constexpr u32 kThreads = rk_shape::kThreads;
     constexpr u32 kAtOnce = least(8u, (kCells + kThreads - 1) / kThreads);
     RK_NO_UNROLL
     for (u32 first = 0; first < kCells; first += kAtOnce * kThreads) {
@@ -33,11 +33,13 @@ struct Exchange {
         for (u32 k = 0; k < kAtOnce; ++k)
           found[k] =
               load_relaxed_device(cells + least(first + k * kThreads + threadIdx.x, kCells - 1));
+        // In flight with the cells, so that it delays no step. A handover waits for this answer.
+        const bool gives_up = polls % 2 == 0 && is_over();
         bool has_all = true;
         RK_UNROLL
         for (u32 k = 0; k < kAtOnce; ++k) has_all &= stamp_of(found[k]) == stamp;
         if (has_all) break;
-        if (polls % kPollsBeforeDoubt == 0 && is_over()) return false;
+        if (gives_up) return false;
       }
       RK_UNROLL
       for (u32 k = 0; k < kAtOnce; ++k) {

@@ -9,14 +9,17 @@ namespace rk::nn {
 
 constexpr int kNobody = -1;
 
-RK_DEVICE void resume(const State& state, Shared& shared, Local& local, const rk_team& ctx) {
+RK_DEVICE void preload(const State& state, Shared& shared, Local& local, const rk_team& ctx) {
   if (ctx.leader()) shared.weights = u64(state.weights.data());
   for (u32 i : ctx.range(RK_VECTORS_ON_CHIP)) shared.vectors[i] = state.weights[i];
+  ctx.sync();
+  Model::fetch(shared, local);
+}
+
+RK_DEVICE void resume(Local& local, const rk_team& ctx) {
   // Block 0 posts nothing before every block has come back from here.
   local.stamp = stamp_of(load_relaxed_device(ctx.rk_scratch()));
   local.instance = kNobody;
-  ctx.sync();
-  Model::fetch(shared, local);
 }
 
 RK_DEVICE void assist(Shared& shared, Local& local, const rk_team& ctx) {

@@ -15,6 +15,12 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _rate(text: str) -> float:
+    if not 1e-3 <= float(text) <= 1e9:
+        raise argparse.ArgumentTypeError(f"must be from 0.001 to 1e9 a second, not {text!r}")
+    return float(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="ringkernel", description="Persistent CUDA kernels.")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -28,6 +34,9 @@ def _parser() -> argparse.ArgumentParser:
             command.add_argument("--mode", choices=["auto", "persistent", "event"], default="auto")
             command.add_argument("--count", type=_positive, default=10_000, help="round trips")
             command.add_argument("--size", type=_positive, default=64, help="bytes each way")
+            command.add_argument(
+                "--rate", type=_rate, help="round trips a second, each timed from when it is due"
+            )
     return parser
 
 

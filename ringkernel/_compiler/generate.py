@@ -184,9 +184,7 @@ def _filled_template(plan: Plan) -> str:
         "has_reply_buffers": int(plan.has_reply_buffers),
         "has_emits": int(bool(definition.emits or definition.sends)),
         "scratch_at": plan.scratch_at,
-        "has_assist": int(definition.assist is not None),
-        "has_resume": int(definition.resume is not None),
-        "has_suspend": int(definition.suspend is not None),
+        **{f"has_{hook}": int(body is not None) for hook, body in definition.hooks().items()},
     }
     return template("actor.cu.in").substitute(values, records="\n".join(types.definitions))
 
@@ -232,12 +230,7 @@ def generate(plan: Plan) -> Unit:
             lines.append(f"RK_DEVICE bool rk_until_{n}_{p}(RK_UNTIL_PARAMETERS({n})) {{ return (")
             add(f"{label}, until", phase._until or Code("true"))
             lines.append("); }")
-    hooks = {
-        "resume": definition.resume,
-        "assist": definition.assist,
-        "suspend": definition.suspend,
-    }
-    for hook, body in hooks.items():
+    for hook, body in definition.hooks().items():
         add_function(f"rk_{hook}(RK_SURROUNDINGS, const rk_team& ctx)", hook, body)
 
     return Unit(

@@ -53,6 +53,7 @@ class Plan:
     sync: Sync
     lease: float | None
     idle: float | None
+    overlap: bool
     inline_request_bytes: int
     inline_reply_bytes: int
     has_reply_buffers: bool
@@ -89,6 +90,17 @@ class Plan:
         return None if Uses.GIVE_WAY in self.usage.by_handler[name] else self.runners.get(name)
 
     @property
+    def why_in_turn(self) -> str | None:
+        """Why no lease of it may overlap the last, however much room there is."""
+        reasons = {
+            "overlap=False was asked for": not self.overlap,
+            "it is event-driven": not self.persistent,
+            "with lease=None it has nothing to hand over": self.lease is None,
+            "it is written in PTX": bool(self.ptx),
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
+
+    @property
     def shared_bytes(self) -> int:
         return 0 if self.definition.shared is None else self.definition.shared.itemsize
 
@@ -117,6 +129,7 @@ def plan_launch(
     checked: bool = False,
     lease: float | None = DEFAULT_LEASE,
     idle: float | None = DEFAULT_IDLE,
+    overlap: bool = True,
 ) -> Plan:
     if threads is not None and (threads := _whole(threads, "threads", WARP, MAX_THREADS)) % WARP:
         raise LaunchError(f"threads must be a multiple of {WARP}, not {threads}")
@@ -218,6 +231,7 @@ def plan_launch(
         sync=sync,
         lease=0 if sync == "launches" else lease,
         idle=idle if persistent else 0,
+        overlap=bool(overlap),
         inline_request_bytes=inline_request,
         inline_reply_bytes=inline_reply,
         has_reply_buffers=has_reply_buffers,

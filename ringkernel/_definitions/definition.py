@@ -78,6 +78,9 @@ class Definition:
     # Only the library's own actors set the rest.
     threads: int | None = None  # What the code is written for.
     blocks: int | None = None
+    # Fills caches before `resume`, while the last lease may still be at work. So it reads only what
+    # no body writes, and writes only `shared` and `local`.
+    preload: Code | None = None
     assist: Code | None = None  # What the blocks after the first run, until `ctx.rk_has_order()`.
     scratch_bytes: int = 0  # Memory that is not state, at `ctx.rk_scratch()`. It starts zeroed.
     facts: tuple[tuple[str, str], ...] = ()  # What `reload` must keep, besides names and types.
@@ -105,7 +108,10 @@ class Definition:
     def pieces(self) -> list[Code]:
         """Its preamble and bodies, in the order that they are compiled."""
         bodies = [body for _, handler in self.handlers for body in handler._bodies()]
-        return [*self.preamble, *bodies, *filter(None, (self.resume, self.assist, self.suspend))]
+        return [*self.preamble, *bodies, *filter(None, self.hooks().values())]
+
+    def hooks(self) -> dict[str, Code | None]:
+        return {name: getattr(self, name) for name in ("preload", "resume", "assist", "suspend")}
 
     def folders(self) -> tuple[Path, ...]:
         """Where its includes are looked for, besides what its options say."""

@@ -24,11 +24,11 @@ from .activity import Activity, Work
 from .image import Image
 from .load_spec import LoadSpec
 from .queue import Queue
-from .residents import Resident, Residents
+from .residents import Residents
 from .resource_cache import Resource, ResourceCache
+from .room import MAX_KERNELS, Occupancy, Resident
 from .stopwatch import Stopwatch
 
-MAX_KERNELS = 128  # As many as a GPU runs at once; one more would wait for ever.
 STALL_SECONDS = 1.0
 CPU_DEVICE = (1, 0)  # As DLPack numbers it.
 
@@ -255,8 +255,31 @@ class Backend(abc.ABC):
         leaves_room: bool = False,
     ) -> None:
         """Raises unless there is room for the kernel beside all but the one that it replaces."""
-        resident = replace(_resident(name, channel, plan, loaded), leaves_room=leaves_room)
-        self.residents.add(resident, lambda others: self._admit(resident, others, replacing))
+        blocks, each = _blocks_that_stay(plan, channel), loaded.blocks_per_multiprocessor
+        self._add(Resident(name, channel, blocks, each, plan.why_in_turn, leaves_room), replacing)
+
+    def check_may_stay(self, plan: Plan) -> None:
+        """Raises if a kernel that never parks would hang whoever launches it."""
+        if plan.lease is None and self.describe().get("launches_block"):
+            raise LaunchError("with CUDA_LAUNCH_BLOCKING and lease=None it would never return")
+
+    def readmit(self, channel: Channel, plan: Plan) -> None:
+        """For a kernel that is to stay for its timers, or no longer is."""
+        for resident in self.residents.all():
+            blocks = _blocks_that_stay(plan, channel)
+            if resident.channel is channel and resident.blocks != blocks:
+                self._add(replace(resident, blocks=blocks, leaves_room=False), channel)
+
+    def _add(self, resident: Resident, replacing: Channel | None) -> None:
+        residents = self.residents
+        was_crowded = residents.arrangement.is_crowded
+        residents.add(
+            resident, self.multiprocessors, lambda others: self._admit(resident, others, replacing)
+        )
+        if residents.arrangement.is_crowded and not was_crowded:
+            # Only an empty multiprocessor can find more shared memory, for a second kernel.
+            with contextlib.suppress(KernelTimeoutError), residents.paused(STALL_SECONDS):
+                pass
 
     def swap(
         self, placement: Placement, name: str, plan: Plan, loaded: LoadedCode, code: list[Resource]
@@ -286,16 +309,8 @@ class Backend(abc.ABC):
                 f"{len(others)} persistent kernels are on this device, and no more than "
                 f"{MAX_KERNELS} can be resident together: terminate one, or use mode='event'"
             )
-        # The GPU spreads blocks out, so a small one can spoil a whole place for a large one.
-        everyone = [*others, resident]
-        own, rooms = resident.blocks_per_multiprocessor, []
-        for each in {member.blocks_per_multiprocessor for member in everyone}:
-            kept = sum(t.blocks * math.ceil(each / t.blocks_per_multiprocessor) for t in others)
-            places = math.ceil(each / own)
-            rooms.append(
-                ((each * self.multiprocessors - kept) // places, kept / each, places / each)
-            )
-        room, share, of_a_block = min(rooms)
+        own = resident.blocks_per_multiprocessor
+        room, share, of_a_block = Occupancy(self.multiprocessors, others).room_for(resident)
         if resident.blocks + resident.leaves_room * own > room:
             raise NoRoomError(
                 f"its blocks need {resident.blocks * of_a_block:.3g} of the device's "
@@ -352,7 +367,8 @@ def attach(placement: Placement, loaded: LoadedCode) -> None:
     placement.spec = loaded.spec
 
 
-def _resident(name: str, channel: Channel, plan: Plan, loaded: LoadedCode) -> Resident:
+def _blocks_that_stay(plan: Plan, channel: Channel) -> int:
+    has_timers = bool(channel.timers) and plan.sync != "launches"
     # Two grids that were not launched cooperatively could each get half of their blocks.
-    needs_room = plan.persistent or (plan.sync == "software" and plan.blocks > 1)
-    return Resident(name, channel, plan.blocks * needs_room, loaded.blocks_per_multiprocessor)
+    needs_room = plan.persistent or has_timers or (plan.sync == "software" and plan.blocks > 1)
+    return plan.blocks * needs_room

@@ -18,13 +18,15 @@ class LoadSpec:
     persistent: bool
     sync: Sync
     lease: float | None
+    may_overlap: bool
     # By target. A kernel that moves keeps its code, whatever has become of the files it included.
     images: dict[str, bytes] = field(default_factory=dict)
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
         code, shape = plan.ptx or generate(plan), (plan.threads, plan.blocks, plan.shared_bytes)
-        return cls(code, plan.definition.link, *shape, plan.persistent, plan.sync, plan.lease)
+        leases = plan.lease, plan.why_in_turn is None
+        return cls(code, plan.definition.link, *shape, plan.persistent, plan.sync, *leases)
 
     @property
     def shape(self) -> tuple[int, int, int]:

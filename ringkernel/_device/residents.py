@@ -5,20 +5,11 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from .._core.deadline import Deadline
 from .._core.errors import KernelTimeoutError
 from .._native import Channel, Holds
-
-
-@dataclass(frozen=True)
-class Resident:
-    name: str
-    channel: Channel
-    blocks: int  # Those that need a place of their own: none, if it may as well wait its turn.
-    blocks_per_multiprocessor: int
-    leaves_room: bool = False
+from .room import Arrangement, Resident, arrange
 
 
 def wait_until_away(channel: Channel, deadline: Deadline) -> bool:
@@ -41,29 +32,37 @@ class Residents:
         self._residents: list[Resident] = []
         self._channels: list[Channel] = []  # Shared with the pauses.
         self._pauses: weakref.WeakSet[Pause] = weakref.WeakSet()
+        self._multiprocessors = 0
+        self.arrangement = Arrangement({}, False)
 
     def all(self) -> list[Resident]:
         return list(self._residents)
 
-    def add(self, resident: Resident, admit: Callable[[list[Resident]], None]) -> None:
+    def add(
+        self, resident: Resident, multiprocessors: int, admit: Callable[[list[Resident]], None]
+    ) -> None:
         """`admit` sees the present residents, and raises to refuse the new one.
 
         It takes the place of any with the same channel.
         """
         with self._lock:
             admit(self._residents)
-            others = [other for other in self._residents if other.channel is not resident.channel]
-            self._residents = [*others, resident]
-            self._channels[:] = [other.channel for other in self._residents]
+            self._multiprocessors = multiprocessors
+            by_channel = {each.channel: each for each in (*self._residents, resident)}
+            self._keep(list(by_channel.values()))
             for pause in self._pauses:
                 pause.catch_up()
 
     def remove(self, channel: Channel) -> None:
         with self._lock:
-            self._residents = [
-                resident for resident in self._residents if resident.channel is not channel
-            ]
-            self._channels[:] = [resident.channel for resident in self._residents]
+            self._keep([each for each in self._residents if each.channel is not channel])
+
+    def _keep(self, residents: list[Resident]) -> None:
+        self._residents = residents
+        self._channels[:] = [resident.channel for resident in residents]
+        self.arrangement = arrangement = arrange(residents, self._multiprocessors)
+        for channel, reason in arrangement.why_in_turn.items():
+            channel.arrange(reason is None, arrangement.is_crowded)
 
     def paused(self, timeout: float | None, *, by_user: bool = False) -> Pause:
         """No kernel is on the device inside this, including any that is launched meanwhile."""

@@ -44,7 +44,7 @@ def start_autosave(life: Lifecycle, every: float, to: str | os.PathLike[str] | N
         saved = None
         while not Deadline(every).poll(lambda: life.channel.ended):
             counts = life.counts()
-            now = counts.queued, counts.handled, life.memory.updates
+            now = counts.queued, counts.handled, life.changes()
             # Others may write the arrays in a state, so only one without any is known to be still.
             if now == saved and not life.memory.has_arrays:
                 continue

@@ -77,13 +77,13 @@ class CallbackThread:
             channel.await_bell(min(awaited, default=None), bool(self._readers))
             self._release_borrowed()
             self._deliver()
-            self.report_failures()
+            life.report_failures()
             if self._dropped:
                 life.terminate(drain=True, timeout=DRAIN_PATIENCE)
         with self._lock:
             self._listening = False
         self._deliver()
-        self.report_failures()
+        life.report_failures()
         if channel.error or life.fault():
             log.error("%s", life.refusal())
         if not life.vacate(Deadline(DRAIN_PATIENCE)):
@@ -118,13 +118,6 @@ class CallbackThread:
                 return self._readers.pop(0)
         return None
 
-    def report_failures(self) -> None:
-        count, failures = self._life.channel.take_failures()
-        for failure in failures:
-            log.error("a message that nobody waits for failed: %s", self._life.failure(*failure))
-        if count > len(failures):
-            log.error("%s: %d more such messages failed", self._life.about(), count - len(failures))
-
 
 def _at_once(deliver: Callable[[], None]) -> Callable[[], None]:
     deliver()
@@ -144,7 +137,7 @@ def _stop_all() -> None:
         for thread, channel in zip(threads, channels, strict=True):
             channel.wait_gone(deadline.remaining())
             thread._life.end_at_exit()
-            thread.report_failures()
+            thread._life.report_failures()
 
 
 os.register_at_fork(after_in_child=_threads.clear)

@@ -10,7 +10,7 @@ from .._core.deadline import Deadline
 from .._core.errors import KernelTimeoutError, MessageError, QueueFullError, RingKernelError
 from .._device.buffers import Pool
 from .._native import Port
-from . import aio, arguments, state
+from . import aio, arguments, state, timers
 from .callback_thread import CallbackThread
 from .codec import Kind, codec_for, shortcut_for
 from .future import Future
@@ -134,6 +134,16 @@ class Endpoint(Sender):
         On an active kernel this comes after every message that has been accepted.
         """
         state.update(self._life, self._index, values, timeout)
+
+    def every(
+        self, seconds: float, handler: str, *, timeout: float | None = None
+    ) -> timers.Periodic:
+        """Run a handler that takes no request every so many seconds, by the device's clock.
+
+        On an active kernel it starts after every message that has been accepted, and first runs one
+        period later. The kernel does not park while it has a timer.
+        """
+        return timers.every(self, self._life, self._index, seconds, handler, timeout)
 
     async def asnapshot(
         self, fields: Iterable[str] | None = None, *, timeout: float | None = None

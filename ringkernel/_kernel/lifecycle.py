@@ -22,8 +22,9 @@ from .checkpoint_file import Checkpoint
 from .link_ends import LinkEnds
 from .memory import KernelMemory
 from .recipient import SLICE, Recipient, log
-from .restarts import Restarts
+from .restarts import Changes, Restarts
 from .status import Counts, State, Status
+from .timer_table import TimerTable
 
 BRIEF_PAUSE = 1.0  # Seconds. Another thread's is waited out, if it is no longer than this.
 
@@ -36,12 +37,13 @@ class Trace(Protocol):
 
 
 class Lifecycle(Recipient):
-    """Its `memory`, `links` and `restarts` each change only through their own methods."""
+    """Its `memory`, `links`, `timers` and `restarts` each change only through their own methods."""
 
     def __init__(self, name: str, plan: Plan, mode_reason: str, memory: KernelMemory) -> None:
         super().__init__(name, plan, memory.placement.channel)
         self.memory = memory
         self.links = LinkEnds(self._lock)
+        self.timers = TimerTable(self._lock, memory)
         self.restarts = Restarts()
         self.trace: Trace | None = None
         self._mode_reason = mode_reason
@@ -64,20 +66,23 @@ class Lifecycle(Recipient):
         self.backend.swap(self.memory.placement, self.name, plan, loaded, code)
         self.plan = plan
 
+    def changes(self) -> Changes:
+        return Changes(self.memory.updates, self.timers.runs())
+
     def supervise(self, fallback: Checkpoint) -> None:
-        self.restarts.supervise(fallback, self.memory.updates)
+        self.restarts.supervise(fallback, self.changes())
         self.channel.supervise()
 
     def remember(self, checkpoint: Checkpoint) -> None:
         with self._lock:
             if self.restarts.is_supervised and not self.backend.loss:
-                self.restarts.remember(checkpoint, self.memory.updates)
+                self.restarts.remember(checkpoint, self.changes())
 
     def lose(self, cause: str) -> None:
         """Fails what is in flight, and counts what its fallback lacks."""
         with self._lock:
             self.channel.lose(len(self.restarts.causes))
-            self.restarts.add(cause, self.counts().handled, self.memory.updates)
+            self.restarts.add(cause, self.counts().handled, self.changes())
         log.error("%s: %s", self.about(), self.restarts.causes[-1])
 
     def give_up(self, cause: str) -> None:
@@ -160,7 +165,27 @@ class Lifecycle(Recipient):
         with self._lock:
             counts, losses = self.counts(), (len(self.restarts.causes), self.restarts.lost)
         how, where = (mode, self._mode_reason, channel.resident), (self.plan.sync, self.pool.device)
-        return Status(state, *how, *counts, *where, *losses)
+        counts = counts._replace(failed=counts.failed + self.timers.failed())
+        return Status(
+            state, *how, *counts, *where, *losses, *self._handover(), channel.longest_away
+        )
+
+    def _handover(self) -> tuple[Literal["overlapped", "in turn"], str]:
+        if self.channel.overlaps:
+            return "overlapped", "two copies of it fit on the device"
+        reason = self.backend.residents.arrangement.why_in_turn.get(self.channel)
+        return "in turn", reason or self.plan.why_in_turn or "two copies of it did not fit"
+
+    def report_failures(self) -> None:
+        super().report_failures()
+        for timer, counts in self.timers.take_failures():
+            error = self.unpack_failure(counts.failure)
+            often = f"{counts.failed:,} of the runs every {timer.seconds:g} s"
+            log.error("%s failed, the latest so: %s", often, error)
+
+    def unpack_failure(self, failure: int) -> RingKernelError:
+        """From a word as in wire::Tally."""
+        return self.failure(failure >> 32 & 255, failure >> 40, (failure + 2**31) % 2**32 - 2**31)
 
     def counts(self) -> Counts:
         own, linked = super().counts(), self.links.counts()
@@ -234,6 +259,7 @@ class Lifecycle(Recipient):
                     trace.finish(True)
                 self.channel.connect([], False)
                 self.links.let_go()
+                self.timers.let_go()
                 self.restarts.let_go()
                 memory.vacate()
         return True

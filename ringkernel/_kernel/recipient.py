@@ -96,6 +96,18 @@ class Recipient(abc.ABC):
             return DeviceFaultError(f"{about}: no reply, because {fault}")
         return KernelTerminatedError(f"{about}: the kernel was terminated before it replied")
 
+    def report_failures(self) -> None:
+        """Logs those that have no sender to tell."""
+        count, failures = self.channel.take_failures()
+        for failure in failures:
+            log.error("a message that nobody waits for failed: %s", self.failure(*failure))
+        if count > len(failures):
+            log.error("%s: %d more such messages failed", self.about(), count - len(failures))
+
+    @property
+    def is_closing(self) -> bool:
+        return bool(self._closers)
+
     def check_usable(self) -> None:
         if not self.channel.is_local or self.channel.ended or self._closers:
             raise self.refusal()

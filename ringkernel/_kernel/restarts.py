@@ -2,6 +2,7 @@
 
 import collections
 import math
+import operator
 import time
 from typing import NamedTuple
 
@@ -30,6 +31,13 @@ class Policy(NamedTuple):
         return len(times) <= self.max_restarts
 
 
+class Changes(NamedTuple):
+    """What has changed a kernel's state since its launch, besides messages."""
+
+    updates: int = 0
+    runs: int = 0  # Of timers.
+
+
 class Restarts:
     """One kernel's. Its Lifecycle's lock guards this."""
 
@@ -39,11 +47,11 @@ class Restarts:
         self.fallback: Checkpoint | None = None  # What it goes back to.
         self.causes: list[str] = []  # Of each restart, with what that cost.
         self.lost = 0
-        # The counts of messages and updates that are in the fallback, or known to be lost.
-        self._handled = self._updates = 0
+        # What is in the fallback, or known to be lost.
+        self._handled, self._changes = 0, Changes()
 
-    def supervise(self, fallback: Checkpoint, updates: int) -> None:
-        self.remember(fallback, updates)
+    def supervise(self, fallback: Checkpoint, changes: Changes) -> None:
+        self.remember(fallback, changes)
         self.is_supervised = True
 
     def give_up(self, cause: str) -> None:
@@ -53,16 +61,17 @@ class Restarts:
         """For a kernel that has ended."""
         self.fallback = None
 
-    def remember(self, checkpoint: Checkpoint, updates: int) -> None:
-        self.fallback, self._handled, self._updates = checkpoint, checkpoint.handled, updates
+    def remember(self, checkpoint: Checkpoint, changes: Changes) -> None:
+        self.fallback, self._handled, self._changes = checkpoint, checkpoint.handled, changes
 
-    def add(self, cause: str, handled: int, updates: int) -> None:
-        """`handled` and `updates` are the kernel's counts since its launch."""
-        lost, undone = handled - self._handled, updates - self._updates
-        self._handled, self._updates = handled, updates
+    def add(self, cause: str, handled: int, changes: Changes) -> None:
+        """`handled` is the kernel's count since its launch."""
+        lost, (updates, runs) = handled - self._handled, map(operator.sub, changes, self._changes)
+        self._handled, self._changes = handled, changes
         self.lost += lost
         lacks = f"{lost:,} handled message{'s' * (lost != 1)}"
-        lacks += f" and {undone:,} update{'s' * (undone != 1)}" * bool(undone)
+        lacks += f" and {updates:,} update{'s' * (updates != 1)}" * bool(updates)
+        lacks += f" and {runs:,} run{'s' * (runs != 1)} of timers" * bool(runs)
         self.causes.append(
             f"{cause}; the kernel is being restarted, and its checkpoint lacks {lacks}"
         )

@@ -1,6 +1,6 @@
 """What a kernel reports of itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from .._compiler.plan import Sync
@@ -25,6 +25,10 @@ class Status:
     device: int
     restarts: int  # Times that it has lost its device, and gone back to a checkpoint.
     lost: int  # Handled messages that those checkpoints lacked.
+    # Programs make a Status of the fields above to compare with, so these take no part in that.
+    handover: Literal["overlapped", "in turn"] = field(default="in turn", compare=False)
+    handover_reason: str = field(default="", compare=False)
+    longest_away: float = field(default=0.0, compare=False)  # Between two leases, in seconds.
 
 
 class Counts(NamedTuple):

@@ -9,7 +9,6 @@ Channel::Channel(u8* region, const wire::Launch& launch, Format format, Keeper& 
       emits(region, launch.geometry),
       residency(*(wire::Control*)region, launch),
       keeper_(keeper),
-      lease_ns_(launch.lease_ns),
       idle_ns_(launch.idle_ns),
       has_reply_buffers_(launch.geometry.reply_buffer_count) {}
 
@@ -21,7 +20,7 @@ void Channel::advance(bool has_work) {
     end();
   } else if (launched) {
     constexpr u64 kLatestVisitNs = 100'000'000;
-    keeper_.visit_within(sends_.load() ? 0 : std::min(lease_ns_ - lease_ns_ / 10, kLatestVisitNs));
+    keeper_.visit_within(sends_.load() ? 0 : std::min(residency.renewal_ns(), kLatestVisitNs));
   }
 }
 
@@ -95,6 +94,7 @@ u64 Channel::tend() {
   const bool launched = residency.advance(has_work);
   const u64 next = residency.watch(has_work, ring.finished() + mail.taken);
   if (is_doomed()) end();
+  if (residency.timers() && residency.has_timer_failed()) ring_bell();
   if (launched && sends) return now_ns();  // Its receivers may have had their visit in this round.
   if (!(mail.is_expected || mail.is_waiting || (sends && (has_work || !was_gone))) ||
       residency.is_held())

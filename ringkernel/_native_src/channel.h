@@ -79,7 +79,7 @@ class Channel {
   Mail survey();
 
   Keeper& keeper_;
-  const u64 lease_ns_, idle_ns_;
+  const u64 idle_ns_;
   const bool has_reply_buffers_;
   std::atomic<bool> ended_{false}, supervised_{false};
   u64 finished_at_last_visit_ = 0;

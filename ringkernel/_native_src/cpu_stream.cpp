@@ -1,4 +1,5 @@
-// The CPU backend's stream. Each block has a host thread, and all work through the queue in step.
+// The CPU backend's stream. Each block has a host thread, and all work through a queue in step.
+// Successors take turns on two such queues.
 #include <pthread.h>
 
 #include <condition_variable>
@@ -26,10 +27,14 @@ struct Queue {
   u64 jobs_done = 0;
   u32 blocks_done = 0;
   bool closed = false;
-  std::atomic<int> fault{0};
 };
 
-void work(Queue& queue, CpuBlock& block, u32 index, u32 blocks) {
+struct Queues {
+  Queue both[2];
+  std::atomic<int> fault{0};  // One for both, so that a successor never waits for a dead launch.
+};
+
+void work(Queue& queue, const std::atomic<int>& fault, CpuBlock& block, u32 index, u32 blocks) {
   pthread_setname_np(pthread_self(), "rk-block");
   std::unique_lock lock(queue.mutex);
   for (u64 next = 0;; ++next) {
@@ -39,7 +44,7 @@ void work(Queue& queue, CpuBlock& block, u32 index, u32 blocks) {
     }
     const Job job = queue.jobs.front();
     lock.unlock();
-    if (!queue.fault.load()) {
+    if (!fault.load()) {
       if (job.launch) {
         block.run(index, &*job.launch);
       } else if (index == 0) {
@@ -57,45 +62,65 @@ void work(Queue& queue, CpuBlock& block, u32 index, u32 blocks) {
 
 class CpuStream final : public Stream {
  public:
-  CpuStream(cpu::Entry entry, Shape shape, u64 seed) {
-    try {
-      for (u32 index = 0; index < shape.blocks; ++index) {
-        auto block = std::make_unique<CpuBlock>(entry, shape, seed + index, queue_->fault);
-        std::thread([queue = queue_, block = std::move(block), index, shape] {
-          work(*queue, *block, index, shape.blocks);
-        }).detach();
-      }
-    } catch (const std::exception&) {
-      queue_->fault.store(cpu::kNoResources);
-    }
+  CpuStream(cpu::Entry entry, Shape shape, u64 seed) : entry_(entry), shape_(shape), seed_(seed) {
+    start_threads(0);
   }
 
   ~CpuStream() override {
-    std::lock_guard lock(queue_->mutex);
-    queue_->closed = true;
-    queue_->changed.notify_all();
+    for (Queue& queue : queues_->both) {
+      std::lock_guard lock(queue.mutex);
+      queue.closed = true;
+      queue.changed.notify_all();
+    }
   }
 
-  int launch(const wire::Launch& launch) override { return push({launch}); }
+  int launch(const wire::Launch& launch) override {
+    if (launch.is_successor) {
+      if (!has_overlapped_.exchange(true)) start_threads(1);
+      turn_ ^= 1;
+    }
+    return push({launch});
+  }
   int copy(u64 to, u64 from, u64 bytes) override { return push({std::nullopt, to, from, bytes}); }
 
   int query() override {
-    std::lock_guard lock(queue_->mutex);
-    return queue_->jobs.empty() ? queue_->fault.load() : kBusy;
+    for (Queue& queue : queues_->both) {
+      std::lock_guard lock(queue.mutex);
+      if (!queue.jobs.empty()) return kBusy;
+    }
+    return queues_->fault.load();
   }
 
   bool is_idle(void*) override { return true; }
 
  private:
+  void start_threads(u32 turn) try {
+    for (u32 index = 0; index < shape_.blocks; ++index) {
+      auto block = std::make_unique<CpuBlock>(entry_, shape_, seed_ + turn * shape_.blocks + index,
+                                              queues_->fault);
+      std::thread([queues = queues_, turn, block = std::move(block), index, shape = shape_] {
+        work(queues->both[turn], queues->fault, *block, index, shape.blocks);
+      }).detach();
+    }
+  } catch (const std::exception&) {
+    queues_->fault.store(cpu::kNoResources);
+  }
+
   int push(const Job& job) {
-    std::lock_guard lock(queue_->mutex);
-    if (const int fault = queue_->fault.load()) return fault;
-    queue_->jobs.push_back(job);
-    queue_->changed.notify_all();
+    Queue& queue = queues_->both[turn_.load()];
+    std::lock_guard lock(queue.mutex);
+    if (const int fault = queues_->fault.load()) return fault;
+    queue.jobs.push_back(job);
+    queue.changed.notify_all();
     return 0;
   }
 
-  const std::shared_ptr<Queue> queue_ = std::make_shared<Queue>();
+  const cpu::Entry entry_;
+  const Shape shape_;
+  const u64 seed_;
+  const std::shared_ptr<Queues> queues_ = std::make_shared<Queues>();
+  std::atomic<u32> turn_{0};
+  std::atomic<bool> has_overlapped_{false};
 };
 
 }  // namespace

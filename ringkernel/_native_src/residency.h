@@ -3,14 +3,16 @@
 // The kernel reports three generations: `entered`, `parked` and `left`. With the latest generation
 // launched, they say where it is:
 //
-//   entered < launched    queued      nothing more is launched, so at most one successor waits
+//   entered < launched    queued      nothing more is launched, so at most one launch waits
 //   parked == launched    parked      launched again as soon as there is a message
 //   left == launched      away        evicted, or its lease ran out: launched again at once
-//   otherwise             resident    shortly before its lease ends, a successor is queued
+//   otherwise             resident    before its lease ends, the next generation is launched
 //
-// Every launch evicts its predecessor, so a successor waits for microseconds and does not hold up
-// other streams. The kernel's own clock ends the lease only when no successor can be launched,
-// which is when a neighbour holds the driver and waits for the GPU to be idle.
+// A resident kernel that overlaps gets a successor halfway through its lease, and serves until that
+// has been placed beside it. Any other launch is in turn: it queues behind the last and evicts
+// that, so it waits for microseconds and does not hold up other streams. The kernel's own clock
+// ends the lease if nothing else has, as when a neighbour holds the driver and waits for an idle
+// GPU.
 //
 // While there is a hold the kernel is evicted and nothing is launched, with one exception: unless a
 // hold is urgent, a kernel that left in the middle of a message is launched to finish just that.
@@ -57,8 +59,13 @@ class Residency {
   void reset();
   // For the launches from the next one on.
   void trace(u64 address);
+  // These two likewise. A kernel with a timer does not park.
+  void arrange(bool overlaps, bool is_crowded);
+  void set_timers(u32 timers);
+  // The time until the next launch does not count as time away.
+  void excuse_absence();
 
-  // True if no generation is running or queued. Pairs with the release at the end of serve().
+  // True if no generation is running or queued. Pairs with the release in hand_over().
   bool gone() const { return load_acquire(&control_.left) == launched(); }
   // The same, and it left between two messages.
   bool still() const {
@@ -76,13 +83,20 @@ class Residency {
   int error() const { return error_.load(); }
   // How long the kernel has owed a reply, or its leaving, without any sign of life.
   u64 stalled_ns() const { return stalled_ns_.load(); }
+  u64 longest_away_ns();
+  bool overlaps() const { return overlaps_.load(); }
+  u32 timers() const { return timers_.load(); }
+  // From a launch to the next, for a kernel that stays.
+  u64 renewal_ns() const;
+  // For the keeper: whether one has since it last asked.
+  bool has_timer_failed();
 
  private:
   // Also true if a later generation has.
   bool left_unfinished(u64 generation) const {
     return generation && load_relaxed(&control_.unfinished) >= generation;
   }
-  u64 renewal_ns() const;
+  void note_time_away();
   void evict(u64 generation);
   template <class Call>
   int call_stream(std::unique_lock<std::mutex>& lock, Call call);
@@ -98,11 +112,16 @@ class Residency {
   std::atomic<int> error_{0};
   bool ended_ = false;
   u32 calls_in_flight_ = 0;
-  u64 evicted_ = 0;
+  std::atomic<bool> overlaps_{false};
+  std::atomic<u32> timers_{0};
+  bool hands_over_ = false;  // What the latest launch was told.
+  bool is_excused_ = true;
+  u64 longest_away_ = 0;
+  u64 evicted_ = 0, to_evict_ = 0;  // The latter is what a launch in turn waits behind.
   u64 launched_at_ = 0, renew_at_ = kNever;
 
   // Written by the keeper alone.
-  u64 queried_at_ = 0, progress_ = 0, progress_at_ = 0;
+  u64 queried_at_ = 0, progress_ = 0, progress_at_ = 0, timer_failed_at_ = 0;
   std::atomic<u64> stalled_ns_{0};
 };
 

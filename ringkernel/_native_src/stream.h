@@ -1,6 +1,8 @@
 // All that the native code asks of a backend: a queue of launches and copies that run in order.
+// Only a successor runs beside the launch before it, and what comes after follows the successor.
 #pragma once
 
+#include <array>
 #include <memory>
 
 #include "cpu/abi.h"
@@ -35,11 +37,13 @@ struct CudaDriver {
   int (*push_context)(void*);
   int (*pop_context)(void**);
   int (*exchange_capture_mode)(int*);
+  int (*set_attribute)(void*, int, int);
 };
 
-std::unique_ptr<Stream> make_cuda_stream(const CudaDriver& driver, void* context, void* stream,
-                                         void* function, Shape shape, bool cooperative,
-                                         bool must_flush);
+// Successors take turns on `streams`. If there are to be none, the two may be the same.
+std::unique_ptr<Stream> make_cuda_stream(const CudaDriver& driver, void* context,
+                                         std::array<void*, 2> streams, void* function, Shape shape,
+                                         bool cooperative, bool must_flush);
 
 std::unique_ptr<Stream> make_cpu_stream(cpu::Entry entry, Shape shape, u64 seed);
 

@@ -23,6 +23,7 @@ _ROW_CELLS, _ROW_HEAD = WIRE["kRowCells"], WIRE["kRowHead"]
 _ROW_WORDS = _ROW_CELLS - _ROW_HEAD
 _TALLY = LAYOUTS["Tally"]
 _MAX_DEPTH, _QUEUE_BYTES = 256, 512 << 10
+_NUMBERS = range(1 + WIRE["kMaxTimers"], 2**24)  # Those below are the host's and the timers'.
 
 _numbers = itertools.count()
 
@@ -58,7 +59,7 @@ class Link:
         self._row_cells = min(_ROW_HEAD + words, _ROW_CELLS)
         self._slot_bytes = round_up(8 * self._row_cells + 4 * max(0, words - _ROW_WORDS), 128)
         self.depth = min(_MAX_DEPTH, 1 << (_QUEUE_BYTES // self._slot_bytes).bit_length() - 1)
-        self._number = 1 + next(_numbers) % (2**24 - 1)
+        self._number = _NUMBERS[next(_numbers) % len(_NUMBERS)]
         self.queue = self.new_queue(sender.pool, receiver.pool)
         self._open_tally(sender.pool, 0)
 

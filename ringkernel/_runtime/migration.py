@@ -75,6 +75,7 @@ def _migrate(life: Lifecycle, devices: Devices, pool: Pool, deadline: Deadline) 
         # All that comes before the state says where the kernel is in its rings.
         resume_state = life.memory.read(0, plan.offsets["state"])
         backend.write(addresses["resume_state"], np.frombuffer(resume_state, "u1"))
+        life.timers.copy_to(backend, addresses["resume_state"])
         state, borrowed = checkpoints.carry(life, pool)
         backend.write(addresses["state"], state)
         switch_links = stack.enter_context(devices.router.moving_links(life, pool))
@@ -132,6 +133,7 @@ def revive(life: Lifecycle, devices: Devices, pool: Pool) -> None:
         with life.memory.lock:
             if channel.ended:
                 return
+            life.timers.copy_to(backend, addresses["resume_state"])
             region = backend.adopt(life.memory.placement.resources[1])
             placement = Placement(channel, addresses, [resources.pop(), region], code[:])
             code.clear()

@@ -308,9 +308,7 @@ class Router:
 def _log_failures(link: Link) -> None:
     if count := link.count("failed") - link.reported:
         link.reported += count
-        failure = link.count("failure")
-        code = (failure + 2**31) % 2**32 - 2**31
-        error = link.receiver.failure(failure >> 32 & 255, failure >> 40, code)
+        error = link.receiver.unpack_failure(link.count("failure"))
         log.error(
             "%d messages from %s failed, the latest so: %s", count, link.sender.about(), error
         )

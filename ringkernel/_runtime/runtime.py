@@ -121,16 +121,17 @@ class Runtime:
         capacity: int | None = None,
         lease: float | None = DEFAULT_LEASE,
         idle: float | None = DEFAULT_IDLE,
+        overlap: bool = True,
     ) -> Kernel:
         """Compile an actor, or a built-in one given by name, and start it.
 
         State fields that `state` leaves out start at zero. A `name` in use is refused, unless
         `replace` says to terminate its kernel. `capacity` is how many messages the ring holds. The
         kernel steps aside for other users of the GPU every `lease` seconds, and parks after `idle`
-        seconds without a message; None turns either off. `sync` is how the blocks of a grid wait
-        for each other. `instances` is how many copies of the state it has. With `clock`, its
-        messages carry a hybrid logical clock. With `checked`, an index that is out of bounds
-        fails its message.
+        seconds without a message; None turns either off. With `overlap`, each lease is placed
+        before the last one ends. `sync` is how the blocks of a grid wait for each other.
+        `instances` is how many copies of the state it has. With `clock`, its messages carry a
+        hybrid logical clock. With `checked`, an index that is out of bounds fails its message.
 
         `restore` is a checkpoint to start from. One is taken every `checkpoint_every` seconds, for
         a restart to go back to, and written to `checkpoint_to`. The default `device` is the least
@@ -153,6 +154,7 @@ class Runtime:
                 checked=checked,
                 lease=lease,
                 idle=idle,
+                overlap=overlap,
             )
             # The kernel that is replaced goes last, so that a launch that fails leaves it running.
             life = launcher.place(self._devices, device, rival._life.channel if rival else None)

@@ -20,7 +20,8 @@ from ._weights import Weights
 
 _FORWARD = "rk::nn::forward((const float*)&request, (float*)&reply, state, shared, local, ctx);"
 _RESET = "rk::nn::reset(state, local);"
-_RESUME = "rk::nn::resume(state, shared, local, ctx);"
+_PRELOAD = "rk::nn::preload(state, shared, local, ctx);"
+_RESUME = "rk::nn::resume(local, ctx);"
 _ASSIST = "rk::nn::assist(shared, local, ctx);"
 _ONCE_PICKLED = ("_answers_each_row", "_shape", "_cells", "_vectors_on_chip", "_is_spread")
 
@@ -106,6 +107,7 @@ class Network(LibraryActor):
             local=resolve(local, "local"),
             threads=layout.threads,
             blocks=layout.blocks,
+            preload=Code(_PRELOAD),
             assist=Code(_ASSIST) if written.is_spread else None,
             scratch_bytes=8 * written.cells,
             facts=(

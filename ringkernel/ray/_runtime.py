@@ -103,6 +103,7 @@ class Runtime:
         capacity: int | None = None,
         lease: float | None = DEFAULT_LEASE,
         idle: float | None = DEFAULT_IDLE,
+        overlap: bool = True,
     ) -> Kernel:
         """As the local `launch`, with the instances shared out among the workers.
 
@@ -119,7 +120,7 @@ class Runtime:
         options = {"name": label, "mode": mode, "sync": sync, "threads": threads, "blocks": blocks}
         options |= {"clock": clock, "checked": checked, "capacity": capacity}
         values = dict(state) if isinstance(state, Mapping) else state
-        launch = (actor, values, {**options, "lease": lease, "idle": idle})
+        launch = (actor, values, {**options, "lease": lease, "idle": idle, "overlap": overlap})
         data = pickled(launch, f"kernel {label!r}: its actor, state or options")
         spread = Spread(self._crew, label, origin.actor, data, checkpoint_every)
         try:

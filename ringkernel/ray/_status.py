@@ -35,6 +35,7 @@ def status_of(spread: Spread, patience: float = _PATIENCE) -> Status:
             state = "restarting"
         elif silent or any(each.state != "active" for each in seen):
             state = "stalled"
+        slowest = min(seen or [spread.first_status], key=lambda s: s.handover == "overlapped")
         return dataclasses.replace(
             spread.first_status,
             state=state,
@@ -46,6 +47,9 @@ def status_of(spread: Spread, patience: float = _PATIENCE) -> Status:
             launches=sum(s.launches for s in seen) + sum(s.earlier_launches for s in shards),
             restarts=sum(shard.restarts for shard in shards),
             lost=sum(shard.lost for shard in shards),
+            handover=slowest.handover,
+            handover_reason=slowest.handover_reason,
+            longest_away=max((each.longest_away for each in seen), default=0.0),
         )
 
 

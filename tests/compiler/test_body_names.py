@@ -28,6 +28,7 @@ IN_EVERY_BODY = """
     IS(ctx.rank(), int);
     IS(ctx.size(), int);
     IS(ctx.leader(), bool);
+    IS(ctx.now(), long long);
     for (auto i : ctx.range(3)) { IS(i, int); }
     for (auto i : ctx.range(3ll)) { IS(i, long long); }
     IS(ctx.block_reduce(rk::sum, 1.f), float);
@@ -174,7 +175,7 @@ def test_a_cpp_body_has_its_documented_names(name, compiler):
 PARAMETERS = {"state", "shared", "local", "emit", "ctx"}
 PARAMETERS_WITH_A_MESSAGE = {"request", "reply", "send"}
 CTX = {
-    *("rank", "size", "leader", "range", "sync", "shared_array"),
+    *("rank", "size", "leader", "now", "range", "sync", "shared_array"),
     *("reduce", "all_reduce", "block_reduce"),
     *("atomic_add", "atomic_min", "atomic_max", "atomic_and", "atomic_or", "atomic_xor"),
     *("atomic_exchange", "atomic_cas"),

@@ -33,7 +33,7 @@ EXTRAS = {
 # The library makes these, so their constructors are its own.
 HANDED_OUT = {
     *("Buffer", "Client", "DeadLetter", "Instance", "Kernel", "MemoryUsage", "Module", "Op"),
-    *("Profile", "Server", "Status", "Timer", "Value"),
+    *("Periodic", "Profile", "Server", "Status", "Timer", "Value"),
 }
 # Likewise, and they are not exported. Each goes by the expression that gives one.
 UNNAMED = {

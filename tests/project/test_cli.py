@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 from helpers import ROOT, run_python
@@ -41,6 +42,24 @@ def test_ping_gives_percentiles_and_a_histogram(backend, mode, capsys):
     assert (report["mode"], sum(row["count"] for row in report["histogram"])) == (mode, 200)
     assert main(command) == 0
     assert "#" in capsys.readouterr().out
+
+
+def test_ping_keeps_to_a_rate(backend, capsys):
+    command, began = ["ping", "--backend", backend, "--count", "21", "--rate"], time.monotonic()
+    assert main([*command, "100", "--json"]) == 0
+    assert time.monotonic() - began >= 0.2
+    report = json.loads(capsys.readouterr().out)
+    assert (report["rate"], sum(row["count"] for row in report["histogram"])) == (100, 21)
+    assert report["longest_away_us"] > 0 or report["mode"] == "event"
+    # At a rate that it cannot keep, each request waits for all those before it.
+    assert main([*command, "1e9", "--json"]) == 0
+    figures = json.loads(capsys.readouterr().out)["microseconds"]
+    assert figures["min"] < figures["p50"] < figures["max"]
+    assert main([*command, "2500"]) == 0
+    assert "2,500 a second" in capsys.readouterr().out
+    for bad in ("0", "nan", "fast"):
+        with pytest.raises(SystemExit):
+            main([*command, bad])
 
 
 def test_bad_arguments_get_a_message_and_no_traceback(capsys):

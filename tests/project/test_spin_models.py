@@ -175,3 +175,28 @@ def test_a_holder_sees_no_half_done_message_and_never_waits_for_ever(verify):
 )
 def test_holds_break_without_a_safeguard(verify, switches, violated):
     assert_violates(verify("holds.pml", switches, optimize="-O0"), violated)
+
+
+@pytest.mark.parametrize("meanwhile", ["UPDATE", "PAUSE", "TIMER", "NEIGHBOUR"])
+def test_one_launch_at_a_time_has_the_state_though_leases_overlap(verify, meanwhile):
+    assert_proven(verify("handover.pml", f"ARRANGE {meanwhile}", optimize="-O0"))
+
+
+@pytest.mark.parametrize(
+    ("switches", "violated"),
+    [
+        ("NO_WAIT", "one_launch_owns_the_state"),
+        ("NO_RELEASE", "successor_sees_the_state"),
+        ("LEFT_LAST", "left_only_grows"),
+        ("NO_COUNT", "only_a_whole_successor_relieves"),
+        ("NO_COUNT_WAIT", "only_a_whole_successor_relieves"),
+        ("NO_STAYS_CHECK UPDATE", "preloaded_weights_are_current"),
+        ("NO_OFFER_CHECK ARRANGE", "nobody_waits_for_ever"),
+        ("EARLY_EVICTION", "only_a_hold_evicts_the_relieved"),
+        ("NO_TIMER_CHECK TIMER", "a_timer_keeps_it_resident"),
+        ("NO_OWN_CLOCK NEIGHBOUR", "nobody_waits_for_ever"),
+        ("ONE_QUERY PAUSE", "nothing_runs_while_quiet"),
+    ],
+)
+def test_a_handover_breaks_without_a_safeguard(verify, switches, violated):
+    assert_violates(verify("handover.pml", switches, optimize="-O0"), violated)

@@ -356,17 +356,29 @@ def test_prometheus_scrapes_the_status(runtime):
     from ringkernel.prometheus import Collector
 
     (registry := client.CollectorRegistry()).register(Collector(runtime))
-    kernel, buffer = runtime.launch(counter, name='a "name"'), runtime.zeros(1024)
+    kernel, buffer = (
+        runtime.launch(counter, name='a "name"', mode="persistent"),
+        runtime.zeros(1024),
+    )
     kernel.call("add", 1)
     kernel.submit("fail", 1).exception(PATIENCE)
+    eventually(lambda: kernel.call("sleep", 0) or kernel.status().longest_away)
     kernel.deactivate()
     kernel.send("add", 1)
+    status = kernel.status()
 
     def value(name, **labels):
         return registry.get_sample_value(f"ringkernel_{name}", labels)
 
     names = ["handled_total", "failed_total", "queued", "resident"]
-    assert [value(f"kernel_{name}", kernel=kernel.name) for name in names] == [2, 1, 1, 0]
+    assert [value(f"kernel_{name}", kernel=kernel.name) for name in names] == [
+        status.handled,
+        1,
+        1,
+        0,
+    ]
+    assert value("kernel_longest_away_seconds", kernel=kernel.name) == status.longest_away
+    assert value("kernel_overlapped", kernel=kernel.name) == 1
     assert value("kernel_state", kernel=kernel.name, state="deactivated") == 1
     assert value("buffer_bytes", device="0", kind="device") == buffer.nbytes
     kernel.terminate()

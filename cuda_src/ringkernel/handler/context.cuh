@@ -37,7 +37,8 @@ struct Watch {
     looked_at = now;
     wire::Control& control = *(wire::Control*)launch.region;
     store_relaxed(&control.heartbeat, now);
-    return load_relaxed(&control.evict) >= launch.generation;
+    const u64 relieved = load_relaxed_device(&resume_state_of(launch).relieved);
+    return most(relieved, load_relaxed(&control.evict)) >= launch.generation;
   }
 };
 
@@ -88,6 +89,7 @@ class Share {
     return kScope == Scope::kThread ? 1 : int(Shape::kThreads);
   }
   RK_DEVICE bool leader() const { return rank() == 0; }
+  static RK_DEVICE long long now() { return (long long)clock_ns(); }
   template <class Count>
   RK_DEVICE auto range(Count count) const {
     using Index = decltype(count + 0);

@@ -47,12 +47,15 @@ class Grid {
  public:
   static constexpr u32 kLeave = wire::kMaxHandlers;  // In place of a tag.
 
-  // `resume` is an order that goes without saying.
   RK_DEVICE Grid(const wire::Launch& launch, Outcome& outcome)
-      : launch_(launch),
-        outcome_(outcome),
-        order_(kBlocks > 1 ? resume_state_of(launch).order + 1 : 0),
-        round_(kBlocks > 1 ? resume_state_of(launch).round : 0) {}
+      : launch_(launch), outcome_(outcome) {}
+
+  // Goes on from the last launch. `resume` is an order that goes without saying.
+  RK_DEVICE void load() {
+    if (kBlocks == 1) return;
+    order_ = resume_state_of(launch_).order + 1;
+    round_ = resume_state_of(launch_).round;
+  }
 
   RK_DEVICE void save() const {
     if (kBlocks == 1) return;
@@ -223,7 +226,7 @@ class Grid {
 
   const wire::Launch& launch_;
   Outcome& outcome_;
-  u32 order_, round_;
+  u32 order_ = 0, round_ = 0;
   bool loose_ = false;
 };
 

@@ -25,7 +25,8 @@ class Tracer {
     entered_ = clock_ns();
     began_ = 0;
     limit_ = ((const wire::Trace*)launch.trace)->limit;
-    // No launch overlaps another, and one block of each leads, so this stays the latest count.
+    // One launch at a time gets this far, and one block of it leads, so this count stays the
+    // latest.
     count_ = ((const wire::Trace*)launch.trace)->count;
   }
 

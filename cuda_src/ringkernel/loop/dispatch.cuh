@@ -1,10 +1,11 @@
-// One lease of a kernel: resume, handle messages until the poller says leave, suspend.
+// One lease of a kernel: take over, resume, handle messages until the poller says leave, suspend.
 //
 // Block 0 leads. The other blocks run `resume` and `suspend` with it, and follow its orders
 // between.
 #pragma once
 
 #include "batch.cuh"
+#include "handover.cuh"
 #include "job.cuh"
 #include "message.cuh"
 #include "poll.cuh"
@@ -51,7 +52,11 @@ RK_DEVICE bool lead(const wire::Launch& launch, MessageScratch<Actor::kInlineRep
   LinkPoller<Actor> links(launch, inbox, around.crew.outbox);
   if (threadIdx.x < kWarp) links.open(source);
   Poller<kCells, Actor> poller(launch, resume_state, window, links);
-  if (threadIdx.x == 0) around.crew.watch = {poller.entered_at(), poller.entered_at()};
+  if (threadIdx.x == 0) {
+    around.crew.watch = {poller.entered_at(), poller.entered_at()};
+    // The launch of a phase has spent the time on that.
+    if (!(Shape::kLaunchesEachPhase && unfinished)) count_time_away(launch, poller.entered_at());
+  }
   if (unfinished) {
     copy_units<kThreads, 1>(&scratch, &saved_outcome_of(launch), sizeof scratch);
     __syncthreads();
@@ -71,7 +76,9 @@ RK_DEVICE bool lead(const wire::Launch& launch, MessageScratch<Actor::kInlineRep
     const u32 stamp = next.stamp();
     Tail<kCells, kThreads> tail(window, slot, stamp, last_cells);
     if (threadIdx.x < kWarp) {
-      const bool wide = next.is_back && last_cells <= kWarp && !LinkPoller<Actor>::kSends;
+      // A message that has taken more than a lease brings no others in ahead of the inbox.
+      const bool wide =
+          next.is_back && last_cells <= kWarp && !LinkPoller<Actor>::kSends && !unfinished;
       const u32 count = poller.wait(next, slot, tail, wide, reply_buffers_taken, just_handled,
                                     unfinished, source);
       if (threadIdx.x == 0) {
@@ -107,11 +114,12 @@ RK_DEVICE bool lead(const wire::Launch& launch, MessageScratch<Actor::kInlineRep
                                               : wire::Event::kHandled;
         around.crew.tracer.note_message(launch, kind, header.tag(),
                                         from_host ? 0 : inbox.link_number(source),
-                                        from_host ? next.sequence : inbox.sequence(source));
+                                        from_host ? next.sequence : inbox.sequence(launch, source));
       }
       if (!unfinished && from_host)
         next.advance(launch.geometry, header.has(wire::Header::kBacklog));
-      if (!unfinished && !from_host && threadIdx.x == 0) inbox.finish(source, message.failure());
+      if (!unfinished && !from_host && threadIdx.x == 0)
+        inbox.finish(launch, source, message.failure());
       staying = !unfinished && !launch.finish_only;
       if (++k == count || !staying) break;
       // Slow handlers must not keep the kernel from its orders, or past its lease.
@@ -123,8 +131,9 @@ RK_DEVICE bool lead(const wire::Launch& launch, MessageScratch<Actor::kInlineRep
     }
   }
 
-  if (threadIdx.x < kWarp) links.publish();
+  if (threadIdx.x < kWarp) links.leave(source != Inbox::kHost);
   if (threadIdx.x == 0) {
+    resume_state.left_at = clock_ns();
     resume_state.next = next;
     resume_state.source = source;
     resume_state.active_at = poller.active_at();
@@ -156,16 +165,17 @@ RK_DEVICE void sign_off(const wire::Launch& launch,
   wire::Control& control = *(wire::Control*)launch.region;
   wire::ResumeState& resume_state = resume_state_of(launch);
   __syncthreads();
-  if (unfinished)
+  if (unfinished) {
     copy_units<Actor::Shape::kThreads, 1>(&saved_outcome_of(launch), &scratch, sizeof scratch);
+    __syncthreads();  // A successor starts before this launch has ended.
+  }
   if (threadIdx.x != 0) return;
   tracer.leave(launch);
   resume_state.unfinished = unfinished;
   if (unfinished) store_relaxed(&control.unfinished, launch.generation);
   store_relaxed(&control.entered, launch.generation);
   if (Actor::kEmits) store_relaxed(&control.dropped, load_relaxed(&resume_state.dropped));
-  // Pairs with the acquire in Residency::gone: the last replies and `parked` are visible first.
-  store_release(&control.left, launch.generation);
+  hand_over(launch);
 }
 
 template <class Actor>
@@ -193,9 +203,16 @@ RK_DEVICE void serve(const wire::Launch& launch) {
                                    {Emitter(launch, scratch.outcome)},
                                    crew};
 
-  if (Shape::kLaunchesEachPhase || Shape::kBlocks == 1 || blockIdx.x == 0) tracer.enter(launch);
   zero_units<Shape::kThreads>(&scratch, sizeof scratch);
   if (threadIdx.x == 0) Actor::open(launch, scratch.outcome);
+  if constexpr (Actor::kHasPreload) {
+    __syncthreads();
+    Actor::preload(*around.states, around.shared, local, around.emit, crew);
+    finish_body<true>();
+  }
+  if constexpr (!Shape::kLaunchesEachPhase) take_over<Shape>(launch);
+  crew.grid.load();
+  if (Shape::kLaunchesEachPhase || Shape::kBlocks == 1 || blockIdx.x == 0) tracer.enter(launch);
   __syncthreads();
   if constexpr (Shape::kLaunchesEachPhase) {
     if (run_phase_launch(around))
@@ -214,7 +231,7 @@ RK_DEVICE void serve(const wire::Launch& launch) {
   if (leads) {
     unfinished = lead(launch, scratch, around);
     __syncthreads();
-    give_order(crew.grid.kLeave, nullptr, false, around);
+    give_order(crew.grid.kLeave, nullptr, !Actor::kHasSuspend, around);  // Only that reads memory.
   } else {
     follow(around);
   }

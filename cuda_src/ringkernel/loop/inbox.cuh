@@ -1,7 +1,9 @@
-// A kernel's ends of the links that lead to it. In shared memory, and the polling warp's to write.
+// Where messages come from besides the host: a kernel's ends of the links that lead to it, and its
+// timers. In shared memory, and the polling warp's to write.
 #pragma once
 
 #include "../handler/outbox.cuh"
+#include "timers.cuh"
 
 namespace rk {
 
@@ -13,7 +15,12 @@ struct Envelope {
 
 class Inbox {
  public:
-  static constexpr u32 kHost = 0;  // A message's source is this, or 1 + the number of its link.
+  // A message's source is kHost, 1 + the index of its link, or kTimer + the index of its timer.
+  static constexpr u32 kHost = 0, kTimer = 1 + wire::kMaxLinks;
+  // Timers are asked first, then links, then the host, unless one of those two is owed a turn.
+  static constexpr u32 kLinksTurn = 1, kHostsTurn = 2;
+
+  static RK_DEVICE bool is_link(u32 source) { return source != kHost && source < kTimer; }
 
   RK_DEVICE void open(const wire::Launch& launch, u32 count, u32 first_source) {
     const u32 lane = threadIdx.x;
@@ -22,8 +29,30 @@ class Inbox {
       taken_[lane] = published_[lane] = load_acquire((const u64*)links_[lane].queue);
       failures_[lane] = 0;
     }
-    turn_ = first_source == kHost ? 0 : first_source - 1;
+    turn_ = is_link(first_source) ? first_source - 1 : 0;
+    owed_ = resume_state_of(launch).owed;
     __syncwarp();
+  }
+
+  RK_DEVICE u32 owed() const { return owed_; }
+  RK_DEVICE void owe(u32 turns) {
+    __syncwarp();
+    if (threadIdx.x == 0) owed_ = turns;
+    __syncwarp();
+  }
+
+  // Makes a message of a timer's run, and returns its source. The links and the host come before
+  // the next, so that a handler which outlasts its period shuts nobody out.
+  RK_DEVICE u32 begin_run(const wire::Launch& launch, u32 index, u32& header_bits) {
+    owe(kLinksTurn | kHostsTurn);
+    if (threadIdx.x == 0) {
+      const wire::Timer& timer = Timers(launch)[index];
+      header_bits = wire::Header::make(timer.tag | wire::Header::kOneWay, 0, 0).bits;
+      head_[1] = timer.instance;
+      head_[2] = head_[3] = 0;
+      Timers(launch).begin();
+    }
+    return kTimer + index;
   }
 
   // Polls up to `polls` times for a message whose tag `admits` allows, and copies its header and
@@ -72,11 +101,19 @@ class Inbox {
     __syncthreads();
   }
 
-  RK_DEVICE u32 link_number(u32 source) const { return links_[source - 1].number; }
-  RK_DEVICE u64 sequence(u32 source) const { return taken_[source - 1]; }
+  // These two are as an Event has them.
+  RK_DEVICE u32 link_number(u32 source) const {
+    return source < kTimer ? links_[source - 1].number : 1 + source - kTimer;
+  }
+  RK_DEVICE u64 sequence(const wire::Launch& launch, u32 source) const {
+    if (source < kTimer) return taken_[source - 1];
+    const wire::Timer& timer = Timers(launch)[source - kTimer];
+    return timer.earlier_runs + timer.runs;
+  }
 
   // For thread 0, when a message has been handled. `failure` is zero, or as Tally::failure.
-  RK_DEVICE void finish(u32 source, u64 failure) {
+  RK_DEVICE void finish(const wire::Launch& launch, u32 source, u64 failure) {
+    if (source >= kTimer) return Timers(launch).finish(source - kTimer, failure);
     ++taken_[source - 1];
     if (!failure) return;
     ++failures_[source - 1];
@@ -111,6 +148,7 @@ class Inbox {
   u32 failures_[wire::kMaxLinks];
   u32 head_[wire::kRowHead];
   u32 turn_;
+  u32 owed_;
 };
 
 }  // namespace rk

@@ -1,5 +1,5 @@
-// What the polling warp needs to know of other kernels: whether they have sent a message, and
-// whether they have room for what a message's handler may send.
+// What the polling warp needs to know besides the host's ring: whether a timer is due or another
+// kernel has sent a message, and whether other kernels have room for what a handler may send.
 #pragma once
 
 #include "body.cuh"
@@ -20,12 +20,12 @@ class LinkPoller {
   RK_DEVICE LinkPoller(const wire::Launch& launch, Inbox& inbox, Outbox<Shape>& outbox)
       : launch_(launch), inbox_(inbox), outbox_(outbox), inlets_(wiring_of(launch).inlet_count) {}
 
-  RK_DEVICE bool has_inlets() const { return inlets_; }
+  RK_DEVICE bool has_inbox() const { return inlets_ | launch_.timers; }
 
   // The rest is for the polling warp. `source` is that of an unfinished message, if there is one.
   RK_DEVICE void open(u32 source) {
     if constexpr (kSends) outbox_.open(launch_);
-    if (inlets_) inbox_.open(launch_, inlets_, source);
+    if (has_inbox()) inbox_.open(launch_, inlets_, source);
   }
 
   // Once for each look. An unfinished message still has the room that it began with.
@@ -40,10 +40,33 @@ class LinkPoller {
     });
   }
 
-  RK_DEVICE u32 look(bool is_hot, u32& header, u32* words) {
+  // Returns the source of a message, or kHost if a look at the host is next. `last` is the source
+  // of the message just handled, or kHost, or with `is_resuming` that of the unfinished one.
+  RK_DEVICE u32 look(u32 last, bool is_resuming, bool is_hosts_turn, u32& header, u32* words) {
+    if (is_resuming && last == Inbox::kHost) return last;
+    const auto is_admitted = [&](u32 tag) { return admits(tag); };
     __syncwarp();
-    return inbox_.look(inlets_, is_hot ? kPollsWhileHot : 1, header, words,
-                       [&](u32 tag) { return admits(tag); });
+    const u32 owed = is_resuming ? 0 : inbox_.owed() | is_hosts_turn * Inbox::kHostsTurn;
+    u32 timer = is_resuming && last >= Inbox::kTimer ? last - Inbox::kTimer : Timers::kNone;
+    if (launch_.timers && !owed && !is_resuming) timer = Timers(launch_).take_due(is_admitted);
+    if (timer != Timers::kNone) return inbox_.begin_run(launch_, timer, header);
+    const u32 polls = Inbox::is_link(last) ? kPollsWhileHot : 1;
+    const u32 source = inlets_ && owed != Inbox::kHostsTurn
+                           ? inbox_.look(inlets_, polls, header, words, is_admitted)
+                           : Inbox::kHost;
+    if (owed) inbox_.owe(source == Inbox::kHost ? 0 : owed & Inbox::kHostsTurn);
+    return source;
+  }
+
+  // With slow handlers a lease has only one look, so turns are owed from one lease to the next.
+  RK_DEVICE void leave(bool owes_host) {
+    if (has_inbox() && threadIdx.x == 0)
+      resume_state_of(launch_).owed = inbox_.owed() | owes_host * Inbox::kHostsTurn;
+    publish();
+  }
+  // For a look at the host that found only the order to leave.
+  RK_DEVICE void forgo_hosts_turn() {
+    if (has_inbox()) inbox_.owe(Inbox::kHostsTurn);
   }
 
   RK_DEVICE void publish() {

@@ -4,7 +4,7 @@
 // A read over PCIe takes more than a microsecond, so a look never waits for one read before it
 // issues another. It reads the host's orders together with the first row of the next slot or,
 // behind a backlog, of many slots. A kernel with an inbox looks there before each look at the host,
-// and leaves the host alone for up to kWindowNs while other kernels keep it busy.
+// and leaves the host alone for up to kWindowNs while other kernels or its timers keep it busy.
 #pragma once
 
 #include "link_poll.cuh"
@@ -39,15 +39,18 @@ class Poller {
     }
     for (bool parking = false, announced = false;; wide = false) {
       links_.measure_room(is_resuming);
-      if (links_.has_inlets() && look_in_inbox(just_handled, is_resuming, source)) {
+      if (links_.has_inbox() && look_in_inbox(is_resuming, source)) {
         if (parking || !just_handled) announce_staying(parking);
         return 1;
       }
-      const u64 order = load_relaxed(&control().evict + lane() % 2);
+      // Lane 0 reads `evict`, lane 1 the word after that, and lane 2 `relieved`.
+      const u64 order = load_relaxed(lane() == 2 ? &resume_state_of(launch_).relieved
+                                                 : &control().evict + lane() % 2);
       u32 count = wide ? look_wide(slot, next) : look(tail, next.stamp(), 1);
-      if (__ballot_sync(kAllLanes, order >= launch_.generation) & 1) {
+      if (__ballot_sync(kAllLanes, order >= launch_.generation) & 0b101) {
         // The last look may have found a message whose sender came too early to see `parked`.
         if (parking && lane() == 0) store_relaxed(&control().parked, 0);
+        if (!is_resuming) links_.forgo_hosts_turn();
         return 0;
       }
       if (LinkPoller<Actor>::kSends && count) {
@@ -68,7 +71,7 @@ class Poller {
       if (wide) continue;  // That look misses a request of several rows.
       // What these polls find needs no more tests, and so reaches its handler soonest.
       const bool takes_any = room && !links_.is_blocked() && (just_handled || announced);
-      if (takes_any && launch_.idle_ns && !links_.has_inlets() &&
+      if (takes_any && launch_.idle_ns && !links_.has_inbox() &&
           look(tail, next.stamp(), kPollsPerLook - 1))
         return 1;
       const u64 now = clock_ns();
@@ -102,12 +105,10 @@ class Poller {
   }
 
   // If this finds nothing, a look at the host comes next.
-  RK_DEVICE bool look_in_inbox(bool just_handled, bool is_resuming, u32& source) {
-    const bool is_hot = just_handled && source != Inbox::kHost;
-    const bool is_hosts_turn = is_resuming
-                                   ? source == Inbox::kHost
-                                   : is_hot && has_passed(active_at_ - host_seen_at_, kWindowNs);
-    source = is_hosts_turn ? Inbox::kHost : links_.look(is_hot, window_.headers[0], window_.row(0));
+  RK_DEVICE bool look_in_inbox(bool is_resuming, u32& source) {
+    const bool is_hosts_turn =
+        Inbox::is_link(source) && has_passed(active_at_ - host_seen_at_, kWindowNs);
+    source = links_.look(source, is_resuming, is_hosts_turn, window_.headers[0], window_.row(0));
     if (source != Inbox::kHost) return true;
     links_.publish();
     host_seen_at_ = clock_ns();

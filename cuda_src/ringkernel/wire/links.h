@@ -63,6 +63,6 @@ struct Wiring {
   Link inlets[kMaxLinks], links[kMaxLinks];
   Route routes[kMaxRoutes];
 };
-static_assert(sizeof(Wiring) <= kBoardAt - kWiringAt);
+static_assert(sizeof(Wiring) <= kTimersAt - kWiringAt);
 
 }  // namespace rk::wire

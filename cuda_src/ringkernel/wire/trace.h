@@ -24,8 +24,8 @@ struct alignas(32) Event {
   };
 
   u64 begin, end;
-  u64 sequence;  // A message's number in its ring or link, or a lease's generation.
-  u32 link;      // Link::number, or zero for the host's ring.
+  u64 sequence;  // A message's number in its ring, link or timer, or a lease's generation.
+  u32 link;      // Zero for the host's ring, up to kMaxTimers for a timer, or Link::number.
   Kind kind;
   u8 tag;
 };

@@ -45,6 +45,10 @@
 //
 // Giving way. A long handler may leave between two of its steps. Its request then stays in its slot
 // with no reply, and the next generation takes it up again.
+//
+// Handing over. A generation follows the last in its stream, or else overlaps it as a successor. A
+// successor stores `relieved` once all of its blocks are resident, and touches neither the region
+// nor the state before `released` names its predecessor.
 #pragma once
 
 namespace rk {
@@ -146,6 +150,14 @@ constexpr u32 emit_stamp(u64 sequence, const Geometry& geometry) {
   return u32(sequence / geometry.emit_capacity % geometry.last_stamp) + 1;
 }
 
+constexpr u32 kMaxTimers = 32;
+
+// A copy for the host of what a Timer of timers.h has counted.
+struct TimerCounts {
+  u64 runs, overruns, failed;
+  u64 failure;  // The latest, as Tally::failure.
+};
+
 // The start of a region. Launches are numbered from 1; a launch's number is its generation.
 struct Control {
   // Written by the host. The kernel reads the first two with every poll.
@@ -156,12 +168,16 @@ struct Control {
   // Written by the kernel. Every sender reads `parked`, so it has a line that rarely changes.
   alignas(128) u64 parked;
   alignas(128) u64 entered;  // The latest generation to have run `resume` and looked at the ring.
-  u64 left;                  // The latest generation to have run `suspend`.
+  u64 left;                  // The latest to have run `suspend` with no successor waiting.
   u64 unfinished;            // The latest generation to have left in the middle of a message.
   u64 dropped;               // Values that found their ring full, or were sent with no route.
   u64 clock;                 // The stamp of the latest message, if the kernel keeps a clock.
   u64 heartbeat;  // When it last showed that it could leave, with a message not finished.
   u64 batch;      // Of an unfinished batch, the messages handled and above those the failed ones.
+  u64 longest_away;     // Between two leases, in nanoseconds.
+  u64 timer_ran_at;     // When a timer's run last began or ended. It is odd while one is under way.
+  u64 timer_failed_at;  // When a timer's handler last failed.
+  alignas(128) TimerCounts timers[kMaxTimers];
 };
 
 // What one generation hands to the next, in device memory. Starts zeroed; only the kernel uses it.
@@ -175,12 +191,16 @@ struct ResumeState {
   u32 unfinished;    // Set if the next message's handler has begun and has given way.
   u32 source;        // Where that message is: see Inbox.
   u32 order, round;  // The grid's latest.
-  u32 arrivals;      // The blocks that have finished the launch of a phase.
+  u32 arrivals;      // The blocks that have finished the launch of a phase, or are a successor's.
+  u64 relieved;      // The latest generation whose successor has all of its blocks resident.
+  u64 released;      // The latest generation to have finished with the region and the state.
+  u64 left_at, longest_away;
+  u32 owed;  // See Inbox.
 };
 
-// Behind the resume state lie the saved scratch, the Wiring of links.h and the grid's board, at
-// these offsets from it.
-constexpr u32 kSavedScratchAt = 256, kWiringAt = 4608, kBoardAt = 8192;
+// Behind the resume state lie the saved scratch, the Wiring of links.h, the timers of timers.h
+// and the grid's board, at these offsets from it.
+constexpr u32 kSavedScratchAt = 256, kWiringAt = 4608, kTimersAt = 8192, kBoardAt = 12288;
 constexpr u32 kBoardBytes = 256, kBoardBytesPerBlock = 144;
 
 // A block takes a batch a tile at a time. This is a tile's room for requests, and as much again for
@@ -214,11 +234,16 @@ struct Launch {
   u64 lease_ns, idle_ns;  // kNever for no limit.
   u32 renewal;            // Set if this launch only carries on from the last: idle time runs on.
   Geometry geometry;
-  u32 finish_only;  // Set if this launch is to finish the message in hand and start no other.
-  u64 trace;        // Where to record what happens, as trace.h says, or zero.
+  u32 finish_only;    // Set if this launch is to finish the message in hand and start no other.
+  u64 trace;          // Where to record what happens, as trace.h says, or zero.
+  u32 timers;         // A bit for each that is running.
+  bool is_successor;  // It overlaps the last launch, and must wait for `released`.
+  bool hands_over;    // The next launch may be a successor.
+  bool counts_away;   // The time since the last launch left is for `longest_away`.
+  bool is_crowded;    // For the stream: other kernels may need to share its multiprocessors.
 };
 
-static_assert(sizeof(Control) == 384 && sizeof(ResumeState) == 96 && sizeof(Launch) == 136);
+static_assert(sizeof(Control) == 1408 && sizeof(ResumeState) == 136 && sizeof(Launch) == 144);
 
 }  // namespace wire
 }  // namespace rk

@@ -17,9 +17,10 @@ from ..._core.code import Binary, Code
 from ..._core.convert import Array
 from ..._core.errors import BackendUnavailableError, CompileError, LaunchError
 from ..._definitions.definition import DeviceLimits
-from ..backend import CPU_DEVICE, MAX_KERNELS, Backend, LoadedCode, TooManyBlocksError
+from ..backend import CPU_DEVICE, Backend, LoadedCode, TooManyBlocksError
 from ..load_spec import LoadSpec
 from ..resource_cache import Resource, check_host_has, new_mapping
+from ..room import MAX_KERNELS
 from . import loader
 from .image import CpuImage, CpuQueue
 

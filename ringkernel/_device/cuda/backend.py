@@ -185,13 +185,15 @@ class CudaBackend(CudaContext):
             for address, data in code.initial if code.reused else ():
                 self.write(address, np.frombuffer(data, "u1"))
             resources.append(stream := self.take_stream())
+            if spec.may_overlap:
+                resources.append(self.take_stream())
             blocks_per_multiprocessor = self._fit(api().CUfunction(code.handle), spec)
         shape = spec.shape
         cooperative = spec.sync == "cooperative" and (spec.persistent or spec.blocks > 1)
         native = _native.cuda_stream(
             self._functions,
             int(self._context),
-            stream.handle,
+            (stream.handle, resources[-1].handle),
             code.handle,
             shape,
             cooperative,

@@ -12,13 +12,14 @@ from ..._core.errors import (
     KernelTimeoutError,
     LaunchError,
 )
-from ..backend import Backend
-from ..resource_cache import Resource
+from ..backend import STALL_SECONDS, Backend
+from ..resource_cache import Resource, ResourceCache
 from .driver import OLDEST, DriverError, api, call, explain, function_attribute, in_context
 from .properties import query_device
 
 OLDEST_ARCHITECTURE = 70
 LOAD_PATIENCE = 10.0
+STREAMS_AT_ONCE = {True: 16, False: 4}  # By whether they are urgent.
 
 # In the order of CudaDriver in stream.h.
 _NATIVE_FUNCTIONS = (
@@ -29,6 +30,7 @@ _NATIVE_FUNCTIONS = (
     "cuCtxPushCurrent",
     "cuCtxPopCurrent",
     "cuThreadExchangeStreamCaptureMode",
+    "cuFuncSetAttribute",
 )
 # The errors after which no context of the process works again.
 _FATAL = frozenset({214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911})
@@ -37,6 +39,7 @@ _FATAL = frozenset({214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 
 class CudaContext(Backend):
     def __init__(self, ordinal: int) -> None:
         super().__init__()
+        self._new_streams = ResourceCache()  # Never used yet, and never trimmed.
         try:
             if ordinal >= (count := call("cuDeviceGetCount")):
                 raise BackendUnavailableError(f"there is no GPU {ordinal}: {count} can be seen")
@@ -52,11 +55,12 @@ class CudaContext(Backend):
                 for name in _NATIVE_FUNCTIONS
             ]
             self._copy_stream = self.take_stream().handle
+            self._make_streams(urgent=False)
         except (DriverError, DeviceFaultError, LaunchError) as error:
             raise BackendUnavailableError(f"GPU {ordinal} does not work: {error}") from error
         self.spare_events: list[Any] = []
         self._asker = _native.cuda_stream(
-            self._functions, int(self._context), 0, 0, (0, 0, 0), False, False
+            self._functions, int(self._context), (0, 0), 0, (0, 0, 0), False, False
         )
 
     def explain_fault(self, error: int) -> str:
@@ -92,14 +96,27 @@ class CudaContext(Backend):
         return _native.stream_is_idle(self._asker, stream)
 
     def take_stream(self, *, urgent: bool = True) -> Resource:
-        """A successor is urgent: it must not queue behind the blocks of an ordinary launch."""
-        if spare := self.spares.take(key := ("stream", urgent)):
-            return spare
-        with self.driver():
-            lowest, highest = call("cuCtxGetStreamPriorityRange")
-            flags = api().CUstream_flags.CU_STREAM_NON_BLOCKING
-            stream = call("cuStreamCreateWithPriority", flags, highest if urgent else lowest)
-        return Resource(key, int(stream), 0, self._freeing("cuStreamDestroy", stream))
+        """A kernel's is urgent: it must not queue behind the blocks of an ordinary launch."""
+        key = "stream", urgent
+        while not (stream := self.spares.take(key) or self._new_streams.take(key)):
+            self._make_streams(urgent)
+        return stream
+
+    def _make_streams(self, urgent: bool) -> None:
+        """Now and then the driver needs an idle GPU to make one, so a pause makes several."""
+        with contextlib.ExitStack() as stack:
+            count = 1
+            with contextlib.suppress(KernelTimeoutError):
+                if not self._busy_residents():
+                    stack.enter_context(self.residents.paused(STALL_SECONDS))
+                    count = STREAMS_AT_ONCE[urgent]
+            with self.driver():
+                lowest, highest = call("cuCtxGetStreamPriorityRange")
+                flags = api().CUstream_flags.CU_STREAM_NON_BLOCKING
+                for _ in range(count):
+                    made = call("cuStreamCreateWithPriority", flags, highest if urgent else lowest)
+                    free = self._freeing("cuStreamDestroy", made)
+                    self._new_streams.put(Resource(("stream", urgent), int(made), 0, free))
 
     def allow_all_shared(self, function: Any) -> int:
         """Returns how much dynamic shared memory a launch of the function can then have."""

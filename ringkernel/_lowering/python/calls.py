@@ -190,10 +190,14 @@ class Calls(Expressions):
         team = self.body.has_team
         rank = OWN_INDEX if team else Spread()
         leader = Spread(Trait.APART, sole=(True, LEADER)) if team else Spread()
+        own_time = Spread(Trait.APART) if team else Spread()
         methods: dict[str, Callable[..., Expr]] = {
             "rank": lambda: count("ctx.rank()", varying=team, spread=rank),
             "size": lambda: count("ctx.size()"),
             "leader": lambda: Expr("ctx.leader()", BOOL, weak=True, varying=team, spread=leader),
+            "now": lambda: Expr(
+                "ctx.now()", INT, weak=True, varying=team, spread=own_time, effects=True
+            ),
             "range": _range_outside_a_loop,
             "sync": lambda: _action("ctx.sync()"),
             "shared_array": lambda shape, dtype=_DOUBLE: _array(shape, dtype, "__shared__ "),

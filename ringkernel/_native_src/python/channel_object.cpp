@@ -76,7 +76,10 @@ PyObject* activate(PyObject* self, PyObject* warm) {
 }
 
 PyObject* deactivate(PyObject* self, PyObject*) {
-  if (std::exchange(((ChannelObject*)self)->active, false)) channel_of(self).hold(kHold);
+  if (std::exchange(((ChannelObject*)self)->active, false)) {
+    channel_of(self).hold(kHold);
+    channel_of(self).residency.excuse_absence();
+  }
   Py_RETURN_NONE;
 }
 
@@ -186,6 +189,20 @@ PyObject* trace_device(PyObject* self, PyObject* args) {
   u64 address;
   if (!PyArg_ParseTuple(args, "K", &address)) return nullptr;
   channel_of(self).residency.trace(address);
+  Py_RETURN_NONE;
+}
+
+PyObject* arrange(PyObject* self, PyObject* args) {
+  int overlaps, is_crowded;
+  if (!PyArg_ParseTuple(args, "pp", &overlaps, &is_crowded)) return nullptr;
+  channel_of(self).residency.arrange(overlaps, is_crowded);
+  Py_RETURN_NONE;
+}
+
+PyObject* set_timers(PyObject* self, PyObject* args) {
+  u32 timers;
+  if (!PyArg_ParseTuple(args, "I", &timers)) return nullptr;
+  channel_of(self).residency.set_timers(timers);
   Py_RETURN_NONE;
 }
 
@@ -315,6 +332,8 @@ PyMethodDef methods[] = {
     {"reopen", reopen, METH_NOARGS, nullptr},
     {"trace_ring", trace_ring, METH_O, nullptr},
     {"trace_device", trace_device, METH_VARARGS, nullptr},
+    {"arrange", arrange, METH_VARARGS, nullptr},
+    {"set_timers", set_timers, METH_VARARGS, nullptr},
     {"mark_calls", mark_calls, METH_O, nullptr},
     {"connect", connect, METH_VARARGS, nullptr},
     {"wake_soon", wake_soon, METH_NOARGS, nullptr},
@@ -345,6 +364,9 @@ PyGetSetDef getters[] = {
     RK_GETTER("has_emitted", PyBool_FromLong, channel.emits.has_any()),
     RK_GETTER("batch_progress", PyLong_FromUnsignedLongLong, channel.ring.batch_progress()),
     RK_GETTER("stalled_for", PyFloat_FromDouble, channel.residency.stalled_ns() * 1e-9),
+    RK_GETTER("longest_away", PyFloat_FromDouble, channel.residency.longest_away_ns() * 1e-9),
+    RK_GETTER("overlaps", PyBool_FromLong, channel.residency.overlaps()),
+    RK_GETTER("timers", PyLong_FromUnsignedLong, channel.residency.timers()),
     RK_GETTER("entered", PyLong_FromUnsignedLongLong, channel.residency.entered()),
     RK_GETTER("accepted", PyLong_FromUnsignedLongLong, channel.ring.accepted()),
     RK_GETTER("finished", PyLong_FromUnsignedLongLong, channel.ring.finished()),

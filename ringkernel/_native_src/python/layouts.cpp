@@ -7,6 +7,7 @@
 #include "codec.h"
 #include "ops/steps.h"
 #include "ringkernel/wire/console.h"
+#include "ringkernel/wire/timers.h"
 
 namespace rk::python {
 namespace {
@@ -27,6 +28,8 @@ class Layouts {
       return Ref(element ? Py_BuildValue("On", element.get(), std::extent_v<T>) : nullptr);
     } else if constexpr (std::is_class_v<T>) {
       return Ref::borrow(known_.at(typeid(T)).get());
+    } else if constexpr (std::is_floating_point_v<T>) {
+      return Ref(PyUnicode_FromFormat("f%zu", sizeof(T)));
     } else {
       static_assert(std::is_unsigned_v<T> || std::is_enum_v<T> || std::is_pointer_v<T>);
       return Ref(PyUnicode_FromFormat("u%zu", sizeof(T)));
@@ -80,6 +83,11 @@ PyObject* wire_layouts() {
             RK_FIELD(target), RK_FIELD(reach));
   RK_STRUCT(wire::Wiring, "Wiring", RK_FIELD(inlet_count), RK_FIELD(link_count),
             RK_FIELD(route_count), RK_FIELD(inlets), RK_FIELD(links), RK_FIELD(routes));
+  RK_STRUCT(wire::Timer, "Timer", RK_FIELD(start), RK_FIELD(tick), RK_FIELD(due), RK_FIELD(period),
+            RK_FIELD(rate), RK_FIELD(tag), RK_FIELD(instance), RK_FIELD(runs), RK_FIELD(overruns),
+            RK_FIELD(failed), RK_FIELD(earlier_runs));
+  RK_STRUCT(wire::TimerCounts, "TimerCounts", RK_FIELD(runs), RK_FIELD(overruns), RK_FIELD(failed),
+            RK_FIELD(failure));
   RK_STRUCT(wire::Trace, "Trace", RK_FIELD(count), RK_FIELD(limit));
   RK_STRUCT(wire::Event, "Event", RK_FIELD(begin), RK_FIELD(end), RK_FIELD(sequence),
             RK_FIELD(link), RK_FIELD(kind), RK_FIELD(tag));
@@ -120,6 +128,8 @@ PyObject* wire_constants() {
       {"kRowHead", wire::kRowHead},
       {"kAnyInstance", wire::kAnyInstance},
       {"kWiringAt", wire::kWiringAt},
+      {"kTimersAt", wire::kTimersAt},
+      {"kMaxTimers", wire::kMaxTimers},
       {"kBoardAt", wire::kBoardAt},
       {"kBoardBytes", wire::kBoardBytes},
       {"kBoardBytesPerBlock", wire::kBoardBytesPerBlock},
@@ -169,6 +179,7 @@ PyObject* wire_constants() {
       RK_OFFSET(Control, parked),
       RK_OFFSET(Control, entered),
       RK_OFFSET(Control, left),
+      RK_OFFSET(Control, timers),
       RK_OFFSET(ResumeState, next.sequence),
       RK_OFFSET(ResumeState, next.front_turn),
       RK_OFFSET(ResumeState, next.back_slot),

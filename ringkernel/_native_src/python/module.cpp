@@ -42,16 +42,18 @@ PyObject* wrap(std::unique_ptr<Stream> stream) {
 
 PyObject* cuda_stream(PyObject*, PyObject* args) {
   CudaDriver d;
-  void *context, *stream, *function;
+  void *context, *function;
+  std::array<void*, 2> streams;
   Shape shape;
   int cooperative, must_flush;
   static_assert(sizeof(void*) == sizeof(u64));
-  if (!PyArg_ParseTuple(args, "(KKKKKKK)KKK(III)pp", &d.launch, &d.launch_cooperative, &d.copy,
+  if (!PyArg_ParseTuple(args, "(KKKKKKKK)K(KK)K(III)pp", &d.launch, &d.launch_cooperative, &d.copy,
                         &d.query, &d.push_context, &d.pop_context, &d.exchange_capture_mode,
-                        &context, &stream, &function, &shape.blocks, &shape.threads,
-                        &shape.shared_bytes, &cooperative, &must_flush))
+                        &d.set_attribute, &context, &streams[0], &streams[1], &function,
+                        &shape.blocks, &shape.threads, &shape.shared_bytes, &cooperative,
+                        &must_flush))
     return nullptr;
-  return wrap(make_cuda_stream(d, context, stream, function, shape, cooperative, must_flush));
+  return wrap(make_cuda_stream(d, context, streams, function, shape, cooperative, must_flush));
 }
 
 PyObject* cpu_stream(PyObject*, PyObject* args) {

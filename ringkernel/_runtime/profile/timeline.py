@@ -153,6 +153,7 @@ def _messages(
     tags[host_rows], tags[rows] = passages["tag"], events["tag"]
     messages["kernel"], messages["handler"] = trace.name, np.array(trace.handlers, "O")[tags]
     messages["sender"], messages["count"] = np.where(keys >> 40, "a kernel", HOST), 1
+    messages["sender"][(keys >> 40 > 0) & (keys >> 40 <= WIRE["kMaxTimers"])] = "a timer"
     messages["sequence"] = keys % 2**40
     for sequence, batch in trace.batches.items():
         if (row := np.searchsorted(keys, sequence)) < len(keys) and keys[row] == sequence:
