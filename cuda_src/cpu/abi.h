@@ -23,6 +23,7 @@ class Thread {
   void* dynamic_shared;
   bool has_returned;  // From a body. The lanes of a warp must agree on this at every barrier.
   u32 barriers, exchanges, grid_barriers;  // Those that it has passed, for races.h.
+  u64 run;                                 // Not zero while races.h watches it.
 
   // Waits for every thread of the block that has not exited. Returns how many voted no.
   virtual u32 barrier(bool vote) = 0;

@@ -16,7 +16,8 @@
 #define __forceinline__ inline
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __launch_bounds__(...)
-// A block has a host thread to itself.
+// A block has a host thread to itself. Each launch poisons all thread-local storage, so a thread's
+// own records belong in `Thread`.
 #define __shared__ static thread_local
 
 #include "cuda_math.h"

@@ -18,7 +18,7 @@
   static void rk_kernel(const Parameter& name);                                                    \
   extern "C" __attribute__((visibility("default"))) void ringkernel_serve(rk::cpu::Thread* thread, \
                                                                           const void* parameter) { \
-    thread->barriers = 0;                                                                          \
+    thread->run = thread->barriers = 0;                                                            \
     rk::cpu::current = thread;                                                                     \
     rk_kernel(*(const Parameter*)parameter);                                                       \
   }                                                                                                \

@@ -44,17 +44,16 @@ enum Kind { kRead, kWrite, kUpdate, kAtomic };
 
 inline Cell cells[1 << 18];
 inline bool is_locked;
-inline thread_local u64 runs[1024];  // By thread, while it is in a body.
 
 // Lives as long as a body.
 struct Scope {
   template <class Ctx>
   explicit Scope(const Ctx& ctx, bool is_grid) {
     const auto& crew = ctx.rk_crew();
-    runs[threadIdx.x] = (crew.launch.generation << 40) + 2 * crew.grid.position() + is_grid;
+    cpu::current->run = (crew.launch.generation << 40) + 2 * crew.grid.position() + is_grid;
     cpu::current->exchanges = cpu::current->grid_barriers = 0;
   }
-  ~Scope() { runs[threadIdx.x] = 0; }
+  ~Scope() { cpu::current->run = 0; }
 };
 
 inline void check(const Stamp& earlier, const Stamp& now) {
@@ -64,9 +63,9 @@ inline void check(const Stamp& earlier, const Stamp& now) {
 
 inline void note(const void* place, u32 location, Kind kind, u64 value = 0, bool changes = true) {
   const cpu::Thread& me = *cpu::current;
-  if (!runs[me.index]) return;
-  const Stamp now{runs[me.index], me.block,         me.index, me.barriers,
-                  me.exchanges,   me.grid_barriers, location};
+  if (!me.run) return;
+  const Stamp now{me.run,       me.block,         me.index, me.barriers,
+                  me.exchanges, me.grid_barriers, location};
   while (__atomic_test_and_set(&is_locked, __ATOMIC_ACQUIRE)) sched_yield();
   Cell& cell = cells[(u64(place) / 4 + u64(place) % 4 * 65599) % (sizeof cells / sizeof(Cell))];
   if (cell.place != place) cell = {place};

@@ -109,6 +109,28 @@ def test_code_without_a_race_passes_message_after_message(kernel, name):
     assert kernel.status().failed == before
 
 
+@pytest.mark.parametrize("mode", ["persistent", "event"])
+@pytest.mark.parametrize("where", ["handler", "resume"])
+def test_code_that_is_not_watched_passes_in_every_launch(mode, where):
+    count = """
+        ++state.a[ctx.rank()];
+        __threadfence();
+        if (atomicAdd(&state.n, 1) % 32 == 31) state.sum = state.a[0] + state.a[1];
+    """
+    body, hooks = (count, {}) if where == "handler" else ("", {"resume": count})
+    actor = rk.Actor(
+        {"go": rk.Handler(body, reply="i4", scope="block")},
+        state=[("a", "i4", 32), ("n", "i4"), ("sum", "i4")],
+        **hooks,
+    )
+    with rk.Runtime("cpu") as runtime:
+        kernel = runtime.launch(actor, checked=True, threads=32, mode=mode)
+        for _ in range(5):
+            kernel.call("go")
+            state = kernel.snapshot()
+        assert state["sum"] == state["n"] // 16 >= 10
+
+
 @pytest.mark.filterwarnings("ignore:.*writes are lost")
 def test_a_race_in_python_names_its_lines():
     body = define("def body(reply, ctx):\n for i in ctx.range(64):\n  reply[i // 8] += 1\n")
