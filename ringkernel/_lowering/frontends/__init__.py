@@ -1,0 +1,1 @@
+"""From what users have to a Program. Each imports its framework only when it is used."""

@@ -1,0 +1,121 @@
+"""Node: one immutable array in a graph, of fixed shape and type.
+
+| Kind | Its elements | `detail` |
+|---|---|---|
+| input | Given from outside: a field of the request, state or a weight | None |
+| constant | Known now | The array |
+| iota | 0, 1, 2, ... | None |
+| view | `x.flat[offset + coordinates @ strides]` | (strides, offset) |
+| map | A function of the same element of each input | A name in scalars.py |
+| reduce | The input with its last axes combined | A name in scalars.py |
+| contract | The sum over the last axes of the product of two inputs | None |
+| concatenate | The inputs, joined | The axis |
+| gather | `x.flat[index]` | None |
+| scatter | `x`, with `values` put at `x.flat[index]` | How they combine, or None |
+| check | Its first input. The message fails unless all of the second is true. | The problem |
+| step | The number of a loop's turn | The loop's number |
+| carried | Its input in the first turn, and then what the last turn left | The loop's number |
+| loop | None. Inputs: step, carried, their next values, stacked. | (number, turns, carried count) |
+| result | A loop's last carried value, or a stacked value of all turns | Its place among those |
+"""
+
+import contextlib
+import contextvars
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..._core.code import require
+from ..._core.types import DType
+
+Shape: TypeAlias = tuple[int, ...]
+
+BOOL, INT32, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("?", "i4", "i8", "f4", "f8"))
+TYPES = frozenset(map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")))
+MAX_ELEMENTS = 2**31 - 1
+
+_where = contextvars.ContextVar("where", default="")
+
+
+@contextlib.contextmanager
+def located(where: str) -> Iterator[None]:
+    """Nodes that are made inside have this as the user's line."""
+    token = _where.set(where)
+    try:
+        yield
+    finally:
+        _where.reset(token)
+
+
+class Node:
+    __slots__ = ("detail", "dtype", "inputs", "is_known", "kind", "loops", "shape", "size", "where")
+
+    def __init__(
+        self,
+        kind: str,
+        inputs: Iterable["Node"],
+        shape: Iterable[int],
+        dtype: Any,
+        detail: Any = None,
+    ) -> None:
+        self.kind, self.inputs, self.detail = kind, tuple(inputs), detail
+        self.shape: Shape = tuple(map(int, shape))
+        self.dtype: DType = np.dtype(dtype)
+        self.size = math.prod(self.shape)
+        self.where = _where.get()
+        # Whether it depends on no input.
+        self.is_known: bool = kind not in ("input", "step", "carried") and all(
+            each.is_known for each in self.inputs
+        )
+        # The loops from one of whose turns to the next it may change.
+        self.loops: frozenset[int] = frozenset().union(*(each.loops for each in self.inputs))
+        if kind in ("step", "carried"):
+            self.loops |= {detail}
+        if kind == "loop":
+            self.loops -= {detail[0]}
+        require(self.dtype in TYPES, f"{self.dtype.name} values are not supported")
+        require(
+            self.size <= MAX_ELEMENTS or kind == "view",
+            f"an array of shape {list(self.shape)} has more than {MAX_ELEMENTS:,} elements",
+        )
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def with_inputs(self, inputs: Iterable["Node"]) -> "Node":
+        if (inputs := tuple(inputs)) == self.inputs:
+            return self
+        with located(self.where):
+            return Node(self.kind, inputs, self.shape, self.dtype, self.detail)
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.dtype.name}{list(self.shape)}>"
+
+
+def in_order(
+    roots: Iterable[Node], stops_at: Callable[[Node], bool] = lambda _: False
+) -> list[Node]:
+    """All that the roots depend on, each after its inputs."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        node, is_ready = pending.pop()
+        if is_ready:
+            order.append(node)
+        elif node not in seen and not stops_at(node):
+            seen.add(node)
+            pending += [(node, True), *((each, False) for each in reversed(node.inputs))]
+    return order
+
+
+def strides_of(shape: Shape) -> Shape:
+    """Of an array in C order, in elements."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
