@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import FunctionType, MappingProxyType
 from typing import Any, Literal, TypeAlias
 
@@ -10,6 +10,7 @@ from .._core.code import Code, Source, read_code
 from .._core.cpp_names import by_name
 from .._core.cpp_text import bare
 from .._core.errors import MessageError
+from .._core.signature import Signature
 from .._core.types import (
     UNIT,
     USE_A_TENSOR,
@@ -82,6 +83,9 @@ class Handler:
     scope: Scope
     concurrent: bool
     _sends: tuple[tuple[str, int], ...]
+    # Only `_described` sets these, so most handlers and all old pickles use the class's.
+    _signature: Signature | None = field(default=None, init=False, hash=False)
+    _problems: tuple[str, ...] = field(default=(), init=False)
 
     def __init__(
         self,
@@ -157,9 +161,20 @@ class Handler:
             body = translate(function, setting._replace(types=types, scope=self.scope))
         if body is self._body and sends == self._sends:
             return self
-        bound = object.__new__(type(self))
-        vars(bound).update(vars(self), _body=body, _sends=sends)
-        return bound
+        return self._with(_body=body, _sends=sends)
+
+    def _described(self, signature: Signature | None, problems: tuple[str, ...]) -> "Handler":
+        """A copy that stands for a function, whose signature `kernel.methods` then has.
+
+        The signature's leaves are fields of the request and of the reply. `problems[n]` is the
+        error's text for `ctx.fail(n + 1)`.
+        """
+        return self._with(_signature=signature, _problems=tuple(problems))
+
+    def _with(self, **attributes: Any) -> "Handler":
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **attributes)
+        return copy
 
     def __getstate__(self) -> dict[str, Any]:
         """A translation can be loaded where its function cannot."""

@@ -83,6 +83,9 @@ class Recipient(abc.ABC):
         about = self.about(handler)
         if problem := explain_check(code, self.check_locations()):
             return HandlerError(f"{about}: {problem}")
+        problems = list(self.plan.handlers.values())[handler]._problems
+        if 0 < code <= len(problems):
+            return HandlerError(f"{about}: {problems[code - 1]}", code)
         return HandlerError(f"{about}: failed with code {code}", code)
 
     def failure(self, handler: int, verdict: int, code: int) -> RingKernelError:
