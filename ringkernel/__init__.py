@@ -7,6 +7,7 @@ import typing as _typing
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
 from . import _pickles, blas, nn, ops
+from ._compiled import compile
 from ._compiler.nvrtc import compile_ptx
 from ._core.errors import (
     BackendUnavailableError,
@@ -78,6 +79,7 @@ __all__ = [
     "Timer",
     "Vector",
     "blas",
+    "compile",
     "compile_ptx",
     "connect",
     "cuda_device_count",

@@ -138,6 +138,11 @@ class Kernel(AllInstances, Endpoint):
         """How often each phase of a Job ran in its latest message, and for how long in all."""
         return state.phase_times(self._life, job, timeout)
 
+    def explain(self) -> str:
+        """Its blocks, and for a compiled model the stages, the exchanges and where weights lie."""
+        blocks = f"{self.blocks} block{'s' * (self.blocks > 1)} of {self.threads} threads"
+        return f"Kernel {self.name!r}: {blocks}\n{self._life.plan.definition.explanation}".strip()
+
     def activate(self) -> None:
         """Handle messages, starting with those that are queued."""
         self._life.activate()

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from .._compiled.weights import on_the_host
 from .._core.convert import Array, to_array
 from .._core.errors import MessageError
 from .._core.types import to_shape
 
 FLOAT32 = np.dtype("f4")
 GATES = {"linear": 1, "lstm": 4, "gru": 3}
-ROW_KINDS = ("softmax", "layer_norm", "rms_norm")
 
 _serials = itertools.count()
 
@@ -93,10 +93,7 @@ class Input(Value):
 
 def as_floats(given: Any, what: str, shape: tuple[int, ...] | None = None) -> Array:
     """Of a PyTorch tensor too. It may be a view of what is given."""
-    if hasattr(given, "detach"):
-        given = given.detach().cpu()
-        is_narrow = given.is_floating_point() and given.element_size() < 4  # NumPy has no bfloat16.
-        given = (given.float() if is_narrow else given).numpy()
+    given = on_the_host(given)
     if shape is None:
         try:
             shape = np.shape(given)

@@ -52,10 +52,6 @@ class Layer(NamedTuple):
         """The letter of each vector that it keeps between steps."""
         return {"lstm": "hc", "gru": "h"}.get(self.kind, "")
 
-    @property
-    def matrices(self) -> list[Place]:
-        return [place for _, place in self.weights if place.is_matrix]
-
 
 @dataclass(frozen=True)
 class Model:

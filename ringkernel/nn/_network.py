@@ -6,23 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._core.code import Code
-from .._core.types import Tensor, resolve
+from .._compiled.specialise import RESUME, handlers_for, specialise
+from .._core.types import Tensor
 from .._definitions.actor import LibraryActor
 from .._definitions.definition import Definition, Target
-from .._definitions.handler import Handler
-from ._code import write
 from ._graph import Value
-from ._layout import THREADS, lay_out
-from ._model import PACK, Model, flatten
-from ._stages import schedule
+from ._lower import lower
+from ._model import Model, flatten
 from ._weights import Weights
 
-_FORWARD = "rk::nn::forward((const float*)&request, (float*)&reply, state, shared, local, ctx);"
-_RESET = "rk::nn::reset(state, local);"
-_PRELOAD = "rk::nn::preload(state, shared, local, ctx);"
-_RESUME = "rk::nn::resume(local, ctx);"
-_ASSIST = "rk::nn::assist(shared, local, ctx);"
 _ONCE_PICKLED = ("_answers_each_row", "_shape", "_cells", "_vectors_on_chip", "_is_spread")
 
 
@@ -58,11 +50,10 @@ class Network(LibraryActor):
     def _build(self) -> None:
         model, (request, reply) = self._model, self._shapes
         hidden = [(name, "f4", model.layers[index].width) for name, index, _ in model.hidden()]
-        forward = Handler(_FORWARD, request=("f4", request), reply=("f4", reply), scope="block")
         super().__init__(
-            {"forward": forward, "reset": Handler(_RESET, scope="block")},
+            handlers_for(("f4", request), ("f4", reply)),
             state=[("weights", Tensor("f4", 1, readonly=True)), *hidden],
-            resume=_RESUME,
+            resume=RESUME,
         )
         weights = Weights(model, self._ignored)
         vars(self)["_definition"] = replace(self._definition, state_format=weights)
@@ -79,42 +70,11 @@ class Network(LibraryActor):
         return self._model.shapes()
 
     def _specialise(self, target: Target) -> Definition:
-        model, stages = self._model, schedule(self._model)
-        layout = lay_out(
-            model, stages.floats, target.limits, target.threads or THREADS, target.blocks
-        )
-        answers_each_row = math.prod(self._shapes[1]) > model.layers[-1].width
-        written = write(model, stages, layout, answers_each_row)
-        floats = {
-            "values": stages.floats,
-            "vectors": layout.vectors_on_chip,
-            "cached": written.cached_packs * PACK * layout.threads,
-        }
-        shared = [
-            *((name, "f4", count or PACK) for name, count in floats.items()),
-            ("weights", "u8"),
-        ]
-        local = [
-            ("in_registers", "f4", written.register_packs * PACK or 1),
-            ("stamp", "u4"),
-            ("instance", "i4"),
-        ]
+        model, answers = self._model, math.prod(self._shapes[1])
+        assert self.state is not None
+        boundary = lower(model, self.state, answers > model.layers[-1].width)
         digest = hashlib.sha256(repr(model.places).encode() + model.floats).hexdigest()
-        return replace(
-            self._definition,
-            preamble=(Code(written.code),),
-            shared=resolve(shared, "shared"),
-            local=resolve(local, "local"),
-            threads=layout.threads,
-            blocks=layout.blocks,
-            preload=Code(_PRELOAD),
-            assist=Code(_ASSIST) if written.is_spread else None,
-            scratch_bytes=8 * written.cells,
-            facts=(
-                ("the set of weights, which `update` replaces,", digest[:16]),
-                ("the number of cells between blocks", str(written.cells)),
-            ),
-        ).with_defines({"RK_VECTORS_ON_CHIP": f"{layout.vectors_on_chip}u"})
+        return specialise(self._definition, boundary, target, digest[:16])
 
     def __repr__(self) -> str:
         count, shapes = sum(map(math.prod, self.weights.values())), map(list, self._shapes)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import re
 import threading
 
 import numpy as np
@@ -25,10 +26,14 @@ from scipy import special
 import ringkernel as rk
 from ringkernel._compiler.plan import plan_launch
 from ringkernel._definitions.definition import DeviceLimits
-from ringkernel.nn._layout import lay_out
-from ringkernel.nn._stages import schedule
 
 H100 = DeviceLimits(128, 227 << 10)
+
+
+def bytes_of_weights(explanation):
+    """In registers, in shared memory and in device memory."""
+    line = re.search(r"A block's weights: (.*)", explanation)[1]
+    return [int(part.split()[0].replace(",", "")) for part in line.split(", ")]
 
 
 def run_lstm(weights, xs):
@@ -57,23 +62,16 @@ def test_weights_in_registers_shared_memory_and_device_memory_give_one_answer(
 ):
     weights = mlp_weights(0, 101, 2001, 259, 3)
     network, x = mlp(weights, rows=(2,)), normal(1, (2, 101))
-    tilings = lay_out(network._model, 4000, H100, threads, blocks).tilings.values()
-    assert any(tiling.in_registers for tiling in tilings)
-    assert any(tiling.cached for tiling in tilings)
-    assert any(tiling.in_registers + tiling.cached < tiling.passes(threads) for tiling in tilings)
     kernel = runtime.launch(network, threads=threads, blocks=blocks)
+    assert all(bytes_of_weights(kernel.explain())), kernel.explain()
     assert_close(kernel.call("forward", x), run_mlp(weights, x))
 
 
 def test_a_small_network_takes_one_block_and_a_larger_one_stays_on_the_chip():
     assert plan_launch(mlp(mlp_weights(0, 64, 128, 128, 16)), limits=H100).blocks == 1
-    model = mlp(mlp_weights(0, 256, 1024, 1024, 64))._model
-    layout = lay_out(model, schedule(model).floats, H100, 256, None)
-    assert layout.blocks > 1
-    assert all(
-        tiling.in_registers + tiling.cached == tiling.passes(256)
-        for tiling in layout.tilings.values()
-    )
+    plan = plan_launch(mlp(mlp_weights(0, 256, 1024, 1024, 64)), limits=H100)
+    assert plan.blocks > 1
+    assert bytes_of_weights(plan.definition.explanation)[2] == 0
 
 
 def grow(kind, seed, pairs, draw):
@@ -233,5 +231,9 @@ def test_a_bad_graph_is_refused_as_it_is_built():
         nn.relu(w)
     with pytest.raises(dataclasses.FrozenInstanceError):
         recurrent.state = None
-    with pytest.raises(rk.LaunchError, match="its activations take"):
-        plan_launch(nn.Network(nn.relu(nn.Input(100_000))), limits=H100)
+
+
+def test_values_that_are_too_large_for_the_chip_lie_in_device_memory(runtime):
+    x = normal(0, 100_000)
+    kernel = runtime.launch(nn.Network(nn.softmax(nn.relu(nn.Input(100_000)))))
+    assert_close(1e5 * kernel.call("forward", x), 1e5 * special.softmax(np.maximum(x, 0)))

@@ -18,6 +18,10 @@ Operand: TypeAlias = Node | float  # A number takes the type of the nodes beside
 _loop_numbers = itertools.count(1)
 
 
+def new_loop_number() -> int:
+    return next(_loop_numbers)
+
+
 def placeholder(shape: Iterable[int], dtype: Any) -> Node:
     return Node("input", (), shape, dtype)
 
@@ -191,7 +195,7 @@ def loop(
     with an int32 step, and may use any node from outside. Returns the last carried values, and the
     others with a first axis for the turns."""
     require(turns > 0, "a loop needs at least one turn")
-    number = next(_loop_numbers)
+    number = new_loop_number()
     step = Node("step", (), (), INT32, number) if turns > 1 else constant(0, INT32)
     carried = [Node("carried", (x,), x.shape, x.dtype, number) if turns > 1 else x for x in first]
     following, stacked = body(step, carried)

@@ -23,7 +23,7 @@ import contextlib
 import contextvars
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -99,12 +99,18 @@ class Node:
         return f"<{self.kind} {self.dtype.name}{list(self.shape)}>"
 
 
-def in_order(
-    roots: Iterable[Node], stops_at: Callable[[Node], bool] = lambda _: False
-) -> list[Node]:
+class _HasInputs(Protocol):
+    @property
+    def inputs(self) -> tuple[Self, ...]: ...
+
+
+T = TypeVar("T", bound=_HasInputs)
+
+
+def in_order(roots: Iterable[T], stops_at: Callable[[T], bool] = lambda _: False) -> list[T]:
     """All that the roots depend on, each after its inputs."""
-    order: list[Node] = []
-    seen: set[Node] = set()
+    order: list[T] = []
+    seen: set[T] = set()
     pending = [(root, False) for root in reversed(list(roots))]
     while pending:
         node, is_ready = pending.pop()

@@ -1,0 +1,81 @@
+// The functions of single elements that _lowering/graph/scalars.py names, where C++'s own differ.
+#pragma once
+
+#include "../ringkernel/handler/numpy_scalars.cuh"
+
+namespace rk::graph {
+
+using py::kIsFloat;
+
+// Integers wrap. A product of floats may be fused with a sum.
+template <class T>
+RK_DEVICE T add(T a, T b) {
+  if constexpr (kIsFloat<T>) return a + b;
+  return py::add(a, b);
+}
+template <class T>
+RK_DEVICE T subtract(T a, T b) {
+  if constexpr (kIsFloat<T>) return a - b;
+  return py::subtract(a, b);
+}
+template <class T>
+RK_DEVICE T multiply(T a, T b) {
+  if constexpr (kIsFloat<T>) return a * b;
+  return py::multiply(a, b);
+}
+template <class T>
+RK_DEVICE T negative(T a) {
+  if constexpr (kIsFloat<T>) return -a;
+  return py::negative(a);
+}
+template <class T>
+RK_DEVICE T absolute(T a) {
+  if constexpr (kIsFloat<T>) return fabs(a);
+  return py::absolute(a);
+}
+
+template <class T>
+RK_DEVICE T invert(T a) {
+  return T(~a);
+}
+RK_DEVICE bool invert(bool a) { return !a; }
+
+// These pass a NaN on.
+using py::maximum, py::minimum;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+RK_DEVICE float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+RK_DEVICE float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
+
+template <class T>
+RK_DEVICE T truncated_remainder(T a, T b) {
+  if constexpr (kIsFloat<T>) {
+    return fmod(a, b);
+  } else {
+    return py::truncated_remainder(a, b);
+  }
+}
+
+// A negative power of an integer is rounded toward zero.
+template <class T>
+RK_DEVICE T power(T base, T exponent) {
+  if constexpr (kIsFloat<T>) {
+    return pow(base, exponent);
+  } else {
+    const bool is_unit = base == 1 || base == T(-1);
+    return py::power(base, exponent < 0 && is_unit ? T(exponent & 1) : exponent);
+  }
+}
+
+RK_DEVICE float inverse_root(float x) { return rsqrtf(x); }
+RK_DEVICE double inverse_root(double x) { return rsqrt(x); }
+RK_DEVICE float sigmoid(float x) { return __fdividef(1, 1 + expf(-x)); }
+RK_DEVICE double sigmoid(double x) { return 1 / (1 + exp(-x)); }
+
+}  // namespace rk::graph

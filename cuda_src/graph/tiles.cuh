@@ -1,0 +1,67 @@
+// What the code of a stage is made from. _lowering/schedule/tiling.py explains teams and tiles.
+#pragma once
+
+#include "scalars.cuh"
+
+#ifdef RINGKERNEL_CPU
+#define RK_UNROLL_BY(times)
+#else
+#define RK_PRAGMA(text) _Pragma(#text)
+#define RK_UNROLL_BY(times) RK_PRAGMA(unroll times)
+#endif
+
+namespace rk::graph {
+
+// Tells the compiler that neighbouring loads or stores can be one.
+template <class T, int kCount>
+struct alignas(kCount * sizeof(T)) Pack {
+  T at[kCount];
+};
+
+template <int kCount, class T>
+RK_DEVICE Pack<T, kCount> load(const T* from) {
+  return *(const Pack<T, kCount>*)from;
+}
+template <class T>
+RK_DEVICE void store(T* to, T a, T b, T c, T d) {
+  *(Pack<T, 4>*)to = {{a, b, c, d}};
+}
+
+// A value of up to four bytes, as a slot or a cell has it.
+template <class T>
+RK_DEVICE float to_slot(T value) {
+  return bit_cast<float>(u32(value));
+}
+RK_DEVICE float to_slot(float value) { return value; }
+template <class T>
+RK_DEVICE T from_slot(float slot) {
+  if constexpr (kIsFloat<T>) return slot;
+  return T(bit_cast<u32>(slot));
+}
+
+template <class T>
+RK_DEVICE T across(T value, int by) {
+  if constexpr (sizeof(T) < 4) {
+    return T(__shfl_xor_sync(kAllLanes, int(value), by));
+  } else {
+    return __shfl_xor_sync(kAllLanes, value, by);
+  }
+}
+
+// Combines what the lanes of a team have for each element of a tile. While there are elements to
+// share out, each half of the team takes half of them, which saves shuffles. So with n as the lesser
+// of the lanes and the elements, `parts[j]` is then element `j * n + lane % n`.
+template <int kLanes, class T, int kCount, class Combine>
+RK_DEVICE void fold(T (&parts)[kCount], int lane, Combine combine) {
+  RK_UNROLL
+  for (int by = 1; by < kLanes; by *= 2) {
+    const bool is_upper = lane & by;
+    RK_UNROLL
+    for (int j = 0; j < most(1, kCount / (2 * by)); ++j) {
+      const T lower = parts[2 * j], upper = parts[by < kCount ? 2 * j + 1 : 0];
+      parts[j] = combine(is_upper ? upper : lower, across(is_upper ? lower : upper, by));
+    }
+  }
+}
+
+}  // namespace rk::graph

@@ -1,0 +1,116 @@
+"""From a dict of weights by name to a model's state, which has them in one array."""
+
+import abc
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._core.convert import Array, to_array
+from .._core.errors import MessageError
+from .._definitions.definition import Occasion, StateFormat
+from .._device.buffers import Buffer
+from .layout import Layout
+
+
+def on_the_host(value: Any) -> Any:
+    """A PyTorch tensor as an array. Anything else stays as it is."""
+    if not hasattr(value, "detach"):
+        return value
+    value = value.detach().cpu()
+    is_narrow = value.is_floating_point() and value.element_size() < 4  # NumPy has no bfloat16.
+    return (value.float() if is_narrow else value).numpy()
+
+
+@dataclass(frozen=True)
+class WeightsFormat(StateFormat, abc.ABC):
+    """All instances share the field "weights", and each has the other fields to itself."""
+
+    @abc.abstractmethod
+    def _fields(self) -> Mapping[str, str]:
+        """The field for each name that a user may give one by."""
+
+    @abc.abstractmethod
+    def _nbytes(self) -> int: ...
+
+    @abc.abstractmethod
+    def _pack(self, given: Mapping[str, Any], what: str) -> Array:
+        """With nothing given, the actor's own."""
+
+    def _first_state(self) -> Mapping[str, Array]:
+        return {}
+
+    def to_fields(
+        self,
+        values: Mapping[str, Any],
+        upload: Callable[[Array], object],
+        what: str,
+        occasion: Occasion,
+    ) -> Mapping[str, Any]:
+        fields = self._fields()
+        state = dict(self._first_state()) if occasion == "launch" else {}
+        state |= {
+            fields[name]: on_the_host(value) for name, value in values.items() if name in fields
+        }
+        given = {name: value for name, value in values.items() if name not in fields}
+        packed = given["weights"] if given.keys() == {"weights"} else None
+        is_packed = isinstance(packed, Buffer) and packed.nbytes == self._nbytes()  # A snapshot's.
+        if occasion == "update of an instance" and given and not is_packed:
+            raise MessageError(
+                f"{what}: instances share the weights, so update those on the kernel; an "
+                f"instance has {sorted(set(fields.values()))}"
+            )
+        if occasion == "update of an instance" or (occasion == "update" and not given):
+            return state
+        return state | {"weights": packed if is_packed else upload(self._pack(given, what))}
+
+
+def check_names(
+    given: Collection[str], known: Collection[str], ignored: Collection[str], what: str, owner: str
+) -> None:
+    missing = [name for name in known if name not in given]
+    unknown = [name for name in given if name not in known and name not in ignored]
+    if missing or unknown:
+        problems = [f"lack {missing}"] * bool(missing) + [f"have {unknown}"] * bool(unknown)
+        raise MessageError(
+            f"{what}: the weights are replaced all at once, by the names in `{owner}.weights`, "
+            f"and these {' and '.join(problems)}"
+        )
+
+
+@dataclass(frozen=True)
+class ProgramWeights(WeightsFormat):
+    places: Layout
+
+    @property
+    def layout(self) -> str:
+        return self.places.describe()
+
+    def _fields(self) -> Mapping[str, str]:
+        fields = self.places.state_fields
+        aliases = self.places.program.aliases.items()
+        tied = {name: fields[other] for name, other in aliases if other in fields}
+        return {field: field for field in fields.values()} | tied | fields
+
+    def _nbytes(self) -> int:
+        return self.places.nbytes
+
+    def _first_state(self) -> Mapping[str, Array]:
+        states = self.places.program.states
+        return {field: states[name].first for name, field in self.places.state_fields.items()}
+
+    def _pack(self, given: Mapping[str, Any], what: str) -> Array:
+        program, arrays = self.places.program, dict[str, Array]()
+        known = {name: each.node for name, each in program.weights.items() if each.is_replaceable}
+        meant = {name: program.aliases.get(name) or name for name in given}
+        if given:
+            check_names(dict.fromkeys(meant.values()), known, program.aliases, what, "actor")
+        for name, weight in meant.items():
+            if node := known.get(weight):
+                array = to_array(
+                    node.dtype, on_the_host(given[name]), f"{what}: the weight {name!r}", node.shape
+                )
+                if not np.array_equal(arrays.setdefault(weight, array), array, equal_nan=True):
+                    raise MessageError(f"{what}: {name!r} is tied to another weight, which differs")
+        return self.places.packed(arrays)

@@ -1,0 +1,144 @@
+"""Writes terms as C++: one line for each value, and none twice."""
+
+import collections
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..._core.types import DType, cpp_type
+from ..graph import FUNCTIONS
+from ..schedule.index import Atom, Index, of, variable
+from ..schedule.stages import PACK, Buffer, Term
+
+_HAS_PACKS = ("shared", "device", "weights", "constant")
+
+
+def literal(value: Any, dtype: DType) -> str:
+    if dtype.kind != "f":
+        return f"({cpp_type(dtype)}){int(value) % 2**64}u"
+    if np.isfinite(value):
+        return f"({float(value).hex()}{'f' * (dtype.itemsize == 4)})"
+    bits = int(np.array(value, dtype).view(f"u{dtype.itemsize}"))
+    return f"bit_cast<{cpp_type(dtype)}>({'u32' if dtype.itemsize == 4 else 'u64'}({bits:#x}u))"
+
+
+class Lines:
+    """The body of a function."""
+
+    def __init__(self, constants: dict[Buffer, str]) -> None:
+        self._lines: list[str] = []
+        self._names = collections.ChainMap[str, str]()
+        self._constants, self._count = constants, 0
+
+    def text(self) -> str:
+        return "\n".join(self._lines)
+
+    def add(self, line: str) -> None:
+        self._lines.append("  " * (1 + len(self._names.maps)) + line)
+
+    @contextlib.contextmanager
+    def block(self, head: str = "", tail: str = "") -> Iterator[None]:
+        self.add(f"{head} {{".lstrip())
+        self._names = self._names.new_child()
+        yield
+        self._names = self._names.parents
+        self.add("}" + tail)
+
+    def only_if(self, condition: str | None) -> contextlib.AbstractContextManager[None]:
+        return self.block(f"if ({condition})") if condition else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def loop(self, count: int, unroll: int) -> Iterator[Index]:
+        if count == 1:
+            yield Index()
+            return
+        name = self.new_name("n")
+        self.add("RK_UNROLL" if unroll >= count else f"RK_UNROLL_BY({unroll})")
+        with self.block(f"for (int {name} = 0; {name} < {count}; ++{name})"):
+            yield of(variable(name, count))
+
+    def new_name(self, letter: str) -> str:
+        self._count += 1
+        return f"{letter}{self._count}"
+
+    def named(self, kind: str, expression: str) -> str:
+        if (key := f"{kind} {expression}") not in self._names:
+            self._names[key] = self.new_name("t")
+            self.add(f"const {kind} {self._names[key]} = {expression};")
+        return self._names[key]
+
+    def bounded(self, expression: str, extent: int) -> Index:
+        return of(variable(self.named("int", expression), extent)) if extent > 1 else Index()
+
+    def number(self, index: Index) -> str:
+        parts = [
+            f"{self._atom(atom)} * {factor}".removesuffix(" * 1") for atom, factor in index.terms
+        ]
+        start = [self.named("int", " + ".join(parts))] if parts[1:] else parts
+        return " + ".join([*start, *[str(index.offset)] * bool(index.offset or not parts)])
+
+    def _atom(self, atom: Atom) -> str:
+        if atom.kind == "variable":
+            return atom.name
+        symbol = "/" if atom.kind == "quotient" else "%"
+        return self.named("int", f"u32({self.number(atom.source)}) {symbol} {atom.divisor}u")
+
+    def pointer(self, buffer: Buffer, address: Index) -> str:
+        if buffer.home == "constant":
+            base = self._constants.setdefault(buffer, f"kConstant{len(self._constants)}")
+            base = f"(const {cpp_type(buffer.dtype)}*){base}"
+        else:
+            home = "state" if buffer.home == "mirror" else buffer.home
+            base = f"f.in_{home}<{cpp_type(buffer.dtype)}>({buffer.at})"
+        # The fixed part comes last, where it can go in the instruction.
+        varying = f" + {self.number(Index(address.terms))}" * bool(address.terms)
+        return f"({base}{varying} + {address.offset})"
+
+    def load(self, buffer: Buffer, index: Index) -> str:
+        address, kind = buffer.address(index), cpp_type(buffer.dtype)
+        if not is_packed(buffer, address):
+            return self.named(kind, f"*{self.pointer(buffer, address)}")
+        within = address.offset % PACK
+        pack = self.named("auto", f"load<{PACK}>({self.pointer(buffer, address.plus(-within))})")
+        return f"{pack}.at[{within}]"
+
+
+def is_packed(buffer: Buffer, address: Index) -> bool:
+    """Whether it is known where the element is in its pack."""
+    is_aligned = buffer.home in _HAS_PACKS and buffer.at % (4 * PACK) == 0
+    return (
+        is_aligned and buffer.dtype.itemsize == 4 and all(n % PACK == 0 for _, n in address.terms)
+    )
+
+
+class Element:
+    """Terms at one place. `given` has those that are in a variable already."""
+
+    def __init__(self, lines: Lines, place: dict[Atom, Index]) -> None:
+        self._lines, self.place = lines, place
+        self.given: dict[Term, str] = {}
+
+    def index(self, index: Index) -> Index:
+        def replace(atom: Atom) -> Index:
+            if atom.kind == "value":
+                return self._lines.bounded(self.value(atom.source), atom.extent)
+            return self.place.get(atom, of(atom))
+
+        return index.replaced(replace)
+
+    def value(self, term: Term) -> str:
+        if term not in self.given:
+            self.given[term] = self._value(term)
+        return self.given[term]
+
+    def _value(self, term: Term) -> str:
+        if term.op == "literal":
+            return literal(term.detail, term.dtype)
+        if term.op == "load":
+            return self._lines.load(term.detail, self.index(term.index))
+        if term.op == "index":
+            return self._lines.named("int", self._lines.number(self.index(term.index)))
+        expression = FUNCTIONS[term.op].cpp.format(*map(self.value, term.args))
+        return self._lines.named(cpp_type(term.dtype), expression)

@@ -1,0 +1,80 @@
+"""What fusing needs to know of a node before it has seen who uses it."""
+
+import collections
+from collections.abc import Collection, Sequence
+
+from ..graph import Node, is_reshape
+
+SUMS = ("reduce", "contract")
+MAX_DEPTH = 64  # Of an expression.
+_ALWAYS_STORED = (*SUMS, "concatenate", "scatter")
+_NEVER_STATIC = ("input", "step", "carried", "loop")
+
+
+def under_reshapes(node: Node) -> Node:
+    while is_reshape(node):
+        node = node.inputs[0]
+    return node
+
+
+def find_static(
+    order: Sequence[Node], weights: Collection[Node], room: int
+) -> tuple[set[Node], int]:
+    """The nodes that need be worked out only once for a lease, and the room that they leave.
+
+    One whose result would have to be kept, and does not fit, is worked out for each message.
+    """
+    depths = dict.fromkeys(weights, 0)
+    for node in order:
+        inputs = node.inputs[:1] if node.kind == "check" else node.inputs
+        if node.kind in _NEVER_STATIC or node.loops or not all(each in depths for each in inputs):
+            continue
+        if node.kind in _ALWAYS_STORED:
+            if 2 * node.nbytes <= room:
+                depths[node], room = 0, room - node.nbytes
+        elif (depth := 1 + max((depths[each] for each in inputs), default=0)) < MAX_DEPTH:
+            depths[node] = depth
+    return set(depths), room
+
+
+def find_sum_ends(order: Sequence[Node], static: Collection[Node]) -> set[Node]:
+    """The maps that finish a sum: all that lies between can be done by whoever has the sum."""
+    is_reread = set()
+    for node in reversed(order):
+        repeats = node.kind == "view" and node.size > node.inputs[0].size
+        if node.kind in SUMS or repeats or (node.kind in ("view", "check") and node in is_reread):
+            is_reread.update(node.inputs)
+    ends: set[Node] = set()
+    for node in order:
+        follows = node.kind in ("map", "view", "check") and any(
+            each in ends and each not in is_reread for each in node.inputs
+        )
+        if node not in static and (node.kind in SUMS or follows):
+            ends.add(node)
+    return ends
+
+
+def find_scatters_in_place(
+    order: Sequence[Node], states: Sequence[tuple[Node, Node]]
+) -> dict[Node, Node]:
+    """For each scatter that can write straight into state, that state's input.
+
+    Nothing else may need the old state, and no check may fail afterwards.
+    """
+    users = collections.defaultdict(list)
+    before_checks: set[Node] = set()
+    for node in reversed(order):
+        if node.kind == "check" and node.loops:
+            return {}
+        if node.kind == "check" or node in before_checks:
+            before_checks.update(node.inputs)
+        if not is_reshape(node):
+            for each in node.inputs:
+                users[under_reshapes(each)].append(node)
+    found = {}
+    for state, following in states:
+        scatter = under_reshapes(following)
+        is_into_it = scatter.kind == "scatter" and under_reshapes(scatter.inputs[0]) is state
+        if is_into_it and users[state] == [scatter] and scatter not in before_checks:
+            found[scatter] = state
+    return found

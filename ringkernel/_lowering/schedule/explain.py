@@ -1,0 +1,78 @@
+"""A schedule in words, for `kernel.explain()`."""
+
+import collections
+import math
+from collections.abc import Iterator
+
+from .plan import Assignment, Plan, cells_for
+from .stages import Levels, Loop, Stage
+
+_HOLDS = {"registers": "registers", "table": "shared memory", "nowhere": "device memory"}
+_SUMS = {"add": "sum", "multiply": "product"}
+
+
+def explain(levels: Levels, plan: Plan, threads: int, shared_bytes: int, device_bytes: int) -> str:
+    choices = [choice for each in plan.assignments.values() for choice in each.choices]
+    held = (
+        f"{4 * threads * sum(choice.registers for choice in choices):,} bytes in registers",
+        f"{sum(choice.table_bytes for choice in choices):,} in shared memory",
+        f"{sum(choice.far_bytes for choice in choices):,} read from device memory",
+    )
+    return "\n".join(
+        [
+            f"A block's weights: {', '.join(held)}",
+            f"Values: {shared_bytes:,} bytes of each block's shared memory, {device_bytes:,} of device memory",
+            "Stages, with a barrier after each number:",
+            *_lines(levels, plan, ""),
+        ]
+    )
+
+
+def _lines(levels: Levels, plan: Plan, outer: str) -> Iterator[str]:
+    for number, level in enumerate(levels, 1):
+        label = f"{outer}{number}"
+        if isinstance(level, Loop):
+            yield f"{label:>6}  loop of {level.turns} turns"
+            yield from _lines(level.levels, plan, f"{label}.")
+            continue
+        for stage in level:
+            yield f"{label:>6}  {_describe(stage, plan.assignments[stage])}"
+            label = ""
+        if cells := sum(stage.size * cells_for(v) for stage in level for v in plan.posted(stage)):
+            yield f"{'':6}  exchange of {4 * cells:,} bytes between blocks"
+        if plan.is_fenced(level):
+            yield f"{'':6}  barriers between blocks, before and after"
+
+
+def _describe(stage: Stage, assignment: Assignment) -> str:
+    homes = {buffer.home for buffer in stage.writes()}
+    sums = collections.Counter(
+        f"{_SUMS.get(term.detail[0], term.detail[0])} of {math.prod(a.extent for a in summed):,}"
+        for summed, terms in stage.sums().items()
+        for term in terms
+    )
+    what = ", ".join(f"{count} × {name}".removeprefix("1 × ") for name, count in sums.items())
+    if not sums:
+        is_a_copy = all(store.value.op in ("load", "literal") for store in stage.stores)
+        what = (
+            "scatter"
+            if stage.serial
+            else "check"
+            if "failure" in homes
+            else "copy"
+            if is_a_copy
+            else "map"
+        )
+    parts = [f"{list(assignment.work.shape)} {what}{' into state' * stage.is_guarded}"]
+    if assignment.doer != "every":
+        parts.append(
+            f"shared out to {assignment.blocks} blocks"
+            if assignment.doer == "share"
+            else "by block 0"
+        )
+    sites = (*assignment.work.loops, assignment.work.end)
+    holds = [_HOLDS[c.hold] for c, site in zip(assignment.choices, sites, strict=True) if site.held]
+    holds += [_HOLDS["nowhere"]] * any(load.is_far for site in sites for load in site.loads)
+    if holds:
+        parts.append(f"from {' and '.join(dict.fromkeys(holds))}")
+    return ", ".join(parts) + f"  ({stage.where})" * bool(stage.where)

@@ -1,0 +1,60 @@
+"""Gives each buffer its place: in shared memory while that lasts, and then in device memory."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .stages import Buffer, Levels, Loop, Stage, stages_in
+
+
+class Memory(NamedTuple):
+    shared_bytes: int
+    device_bytes: int
+
+
+def place_buffers(levels: Levels, others: Sequence[Stage], room: int) -> Memory:
+    """`others` use only what is kept from one message to the next."""
+    spans: dict[Buffer, tuple[int, int]] = {}
+    end = _note_spans(levels, 0, spans)
+    for stage in [*others, *(stage for stage, _ in stages_in(levels))]:
+        spans |= {each: (0, end) for each in (*stage.reads(), *stage.writes()) if each.is_kept}
+    spans = {buffer: span for buffer, span in spans.items() if buffer.home == "shared"}
+    # What is kept has been chosen to fit.
+    by_size = sorted(spans, key=lambda buffer: (not buffer.is_kept, -buffer.nbytes))
+    shared, device = list[Buffer](), list[Buffer]()
+    for buffer in by_size:
+        buffer.at = _first_gap(buffer, shared, spans)
+        if buffer.is_kept or buffer.at + buffer.nbytes <= room:
+            shared.append(buffer)
+        else:
+            buffer.home, buffer.row = "device", 0
+            buffer.at = _first_gap(buffer, device, spans)
+            device.append(buffer)
+    return Memory(*(max((b.at + b.nbytes for b in some), default=0) for some in (shared, device)))
+
+
+def _note_spans(levels: Levels, now: int, spans: dict[Buffer, tuple[int, int]]) -> int:
+    """The first and the last level that needs each buffer. Returns the number of the next."""
+    for level in levels:
+        if isinstance(level, Loop):
+            began, now = now, _note_spans(level.levels, now, spans)
+            read = set(level.reads())
+            for buffer in (*read, *level.writes()):
+                # Unless one turn both makes it and is done with it.
+                if spans[buffer][0] < began or buffer not in read:
+                    spans[buffer] = (min(spans[buffer][0], began), now - 1)
+            continue
+        for stage in level:
+            for buffer in (*stage.reads(), *stage.writes()):
+                spans[buffer] = (spans.get(buffer, (now, now))[0], now)
+        now += 1
+    return now
+
+
+def _first_gap(buffer: Buffer, placed: list[Buffer], spans: dict[Buffer, tuple[int, int]]) -> int:
+    (first, last), at = spans[buffer], 0
+    rivals = (other for other in placed if spans[other][0] <= last and first <= spans[other][1])
+    for other in sorted(rivals, key=lambda other: other.at):
+        if at + buffer.nbytes <= other.at:
+            break
+        at = max(at, other.at + other.nbytes)
+    return at

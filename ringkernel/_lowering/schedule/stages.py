@@ -1,0 +1,167 @@
+"""What a graph is cut into: buffers, and stages that fill them from expressions."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from ..._core.types import DType, round_up
+from ..graph import in_order
+from .index import Atom, Index, total
+
+PACK = 4  # Elements of four bytes, which one instruction can load.
+PRELOAD, MESSAGE = -1, 0  # The scopes that are not loops, which are numbered from 1.
+
+# Each block has its own copy of what is "shared", and all use one of what is in "device" memory.
+# State is worked on where it lies, or else in shared memory with a "mirror" that block 0 keeps up.
+Home: TypeAlias = Literal[
+    "shared", "device", "request", "reply", "state", "mirror", "weights", "constant", "failure"
+]
+
+
+@dataclass(eq=False)
+class Buffer:
+    home: Home
+    dtype: DType
+    size: int
+    at: int = 0  # In bytes, from the start of its home. For a failure, its code.
+    row: int = 0  # If so, a gap follows each row, to put a column's elements in different banks.
+    is_kept: bool = False  # From one message to the next.
+    is_static: bool = False  # No message changes it.
+    array: Any = None  # Of a constant.
+
+    @property
+    def nbytes(self) -> int:
+        gaps = PACK * (self.size // self.row) if self.row else 0
+        return round_up((self.size + gaps) * self.dtype.itemsize, 4 * PACK)
+
+    def address(self, index: Index) -> Index:
+        return total([(index, 1), (index.divided(self.row)[0], PACK)]) if self.row else index
+
+
+class Term:
+    """One element of an expression. `op` is a scalar function, or one of these:
+
+    "literal", "index" for the value of `index`, "load" from the buffer in `detail` at `index`, or
+    "sum" with `detail` as how to combine and over which variables.
+    """
+
+    def __init__(
+        self, op: str, args: Iterable["Term"], dtype: DType, detail: Any, index: Index
+    ) -> None:
+        self.op, self.args, self.dtype, self.detail, self.index = (
+            op,
+            tuple(args),
+            dtype,
+            detail,
+            index,
+        )
+        leaves = index.leaves()
+        self.inputs: tuple[Term, ...] = (
+            *self.args,
+            *(a.source for a in leaves if a.kind == "value"),
+        )
+        own = frozenset(atom for atom in leaves if atom.kind == "variable")
+        self.variables: frozenset[Atom] = own.union(*(each.variables for each in self.inputs))
+        self.loads: bool = op == "load" or any(each.loads for each in self.inputs)
+        # Whether a thread can work it out before any message.
+        self.is_static: bool = (
+            op != "sum"
+            and (op != "load" or detail.is_static)
+            and all(atom.name[0] in "ik" for atom in own)
+            and all(each.is_static for each in self.inputs)
+        )
+
+    @property
+    def can_be_held(self) -> bool:
+        """Whether it is worth fetching once for a lease, into a slot of four bytes."""
+        return self.is_static and self.loads and self.dtype.itemsize <= 4
+
+
+class Store(NamedTuple):
+    value: Term
+    buffer: Buffer
+    index: Term  # Of op "index".
+    combine: str | None = None  # With what is there.
+
+
+@dataclass(eq=False)
+class Stage:
+    """For each place along `axes`, does its stores. The axes are named i0, i1, ..., and those that
+    are summed k0, k1, ..."""
+
+    scope: int
+    position: float  # It needs only what has a lower one.
+    axes: tuple[Atom, ...]
+    where: str
+    stores: list[Store] = field(default_factory=list)
+    serial: Atom | None = None  # A scatter's turns, which one thread takes in order.
+    is_guarded: bool = False  # It changes state, so a message that has failed skips it.
+
+    @property
+    def size(self) -> int:
+        return math.prod(axis.extent for axis in self.axes)
+
+    def roots(self) -> list[Term]:
+        return [term for store in self.stores for term in (store.value, store.index)]
+
+    def loads(self) -> list[Term]:
+        return [term for term in terms_under(self.roots()) if term.op == "load"]
+
+    def reads(self) -> list[Buffer]:
+        return [term.detail for term in self.loads()] + (self.writes() if self.serial else [])
+
+    def writes(self) -> list[Buffer]:
+        return [store.buffer for store in self.stores]
+
+    def sums(self) -> dict[tuple[Atom, ...], list[Term]]:
+        """By the variables that they run over."""
+        groups: dict[tuple[Atom, ...], list[Term]] = {}
+        for term in terms_under(self.roots()):
+            if term.op == "sum":
+                groups.setdefault(term.detail[1], []).append(term)
+        return groups
+
+
+@dataclass(eq=False)
+class Loop:
+    scope: int
+    position: float
+    number: int
+    turns: int
+    levels: "Levels" = field(default_factory=list)
+
+    def reads(self) -> list[Buffer]:
+        return [buffer for stage, _ in stages_in(self.levels) for buffer in stage.reads()]
+
+    def writes(self) -> list[Buffer]:
+        return [buffer for stage, _ in stages_in(self.levels) for buffer in stage.writes()]
+
+
+# The stages of a level need nothing from each other, and a barrier follows them.
+Levels: TypeAlias = list[list[Stage] | Loop]
+
+
+def levels_in(levels: Levels, turns: int = 1) -> Iterator[tuple[list[Stage], int]]:
+    """Each, with how often it runs."""
+    for level in levels:
+        if isinstance(level, Loop):
+            yield from levels_in(level.levels, turns * level.turns)
+        else:
+            yield level, turns
+
+
+def stages_in(levels: Levels) -> Iterator[tuple[Stage, int]]:
+    return ((stage, turns) for level, turns in levels_in(levels) for stage in level)
+
+
+def terms_under(roots: Iterable[Term]) -> list[Term]:
+    return in_order(roots)
+
+
+def terms_at_site(roots: Iterable[Term]) -> tuple[list[Term], list[Term]]:
+    """What is worked out in one place, outside any further sum: at each message, and once."""
+    roots = list(roots)
+    worked = in_order(roots, lambda term: term.can_be_held or term.op == "sum")
+    used = dict.fromkeys([*roots, *(each for term in worked for each in term.inputs)])
+    return worked, [term for term in used if term.can_be_held]

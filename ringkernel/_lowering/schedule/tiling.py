@@ -1,0 +1,235 @@
+"""Tiling: how a stage's elements are shared out to threads, and what that is estimated to cost.
+
+A team of `lanes` threads works out a tile of elements. Its lanes share out the sums, add up their
+parts, and then share out the tile. The estimates are for an H100, in cycles.
+"""
+
+import collections
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, TypeAlias
+
+from .stages import PACK
+from .work import Access, Site, Work
+
+WARP = 32
+# Where a thread finds what depends only on weights: in its registers, in a table in shared memory,
+# or by working it out from device memory each time.
+Hold: TypeAlias = Literal["registers", "table", "nowhere"]
+
+_MAX_SUMS = 64  # That a thread has going at once.
+_SHUFFLE, _LOAD, _FAR_LOAD, _PASS = 26, 30, 500, 25
+_FAR_BYTES_A_CYCLE = 40
+
+
+class Segment(NamedTuple):
+    """Part of a summed axis. At each step, each of the first `lanes` takes `width` elements."""
+
+    first: int
+    width: int
+    steps: int
+    lanes: int
+
+
+class Choice(NamedTuple):
+    """One way to hold a site's values."""
+
+    hold: Hold
+    cycles: float
+    registers: int = 0
+    table_bytes: int = 0
+    far_bytes: int = 0
+
+
+class Tiling(NamedTuple):
+    lanes: int
+    tile: tuple[int, ...]
+    counts: tuple[int, ...]  # Of a block's tiles along each axis.
+    passes: int
+    warps: int
+    working: int  # Registers, while it runs.
+    choices: tuple[tuple[Choice, ...], ...]  # For each loop, and then for the end.
+
+
+def segments(site: Site, lanes: int) -> list[Segment]:
+    is_packed = any(load.strides[-1] == 1 for load in site.loads + site.streamed)
+    width = PACK if is_packed and site.length >= 2 * lanes else 1
+    chunks, rest = divmod(site.length, width)
+    steps, partial = divmod(chunks, lanes)
+    found = [Segment(0, width, steps, lanes)] * bool(steps)
+    found += [Segment(steps * lanes * width, width, 1, partial)] * bool(partial)
+    tail = (
+        Segment(chunks * width, 1, 1, rest)
+        if rest <= lanes
+        else Segment(chunks * width, rest, 1, 1)
+    )
+    return found + [tail] * bool(rest)
+
+
+def slots(site: Site, extents: tuple[int, ...], most: int = 1 << 30) -> int:
+    """How many held values a thread needs at once, for a tile and a width."""
+    return sum(min(most, _spanned(depends, extents)) for depends in site.held)
+
+
+def table_width(count: int) -> int:
+    """How many a load from a table brings."""
+    return PACK if count > 2 else max(count, 1)
+
+
+def table_bytes(site: Site, count: int, counts: tuple[int, ...], lanes: int, steps: int) -> int:
+    """Threads that would hold the same values share them."""
+    owners = lanes * _spanned(tuple(map(any, zip(*site.held, strict=True))), (*counts, 1))
+    words = steps * owners * -(-count // table_width(count)) * table_width(count)
+    return -(-words // PACK) * 4 * PACK
+
+
+def _spanned(depends: tuple[bool, ...], extents: tuple[int, ...]) -> int:
+    return math.prod(itertools.compress(extents, depends))
+
+
+@functools.lru_cache(maxsize=8192)
+def tilings(work: Work, threads: int, axis: int | None, blocks: int) -> tuple[Tiling, ...]:
+    """The few that may be best, when that many blocks share out that axis."""
+    found = [
+        _estimate(work, threads, lanes, tile, counts)
+        for tile, counts in _tiles(work, threads, axis, blocks)
+        for lanes in _lane_counts(work, threads, tile, counts)
+    ]
+    best = {}
+    for hold in ("registers", "table", "nowhere"):
+
+        def cost(tiling: Tiling, price: float, hold: str = hold) -> float:
+            picked = [next((c for c in site if c.hold == hold), site[0]) for site in tiling.choices]
+            return sum(c.cycles + price * (c.registers + c.table_bytes / 1024) for c in picked)
+
+        for price in (1, 30) if hold != "nowhere" else (0,):
+            best[min(found, key=functools.partial(cost, price=price))] = None
+    return tuple(best)
+
+
+def _tiles(
+    work: Work, threads: int, axis: int | None, blocks: int
+) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+    shares = [-(-n // blocks) if a == axis else n for a, n in enumerate(work.shape)]
+    sums = max(1, sum(site.sums for site in work.loops))
+    sizes = [
+        [
+            t
+            for t in (1, 2, 3, 4, 5, 7, 8)
+            if t <= share and length % t == 0 and (a != axis or share % t == 0)
+        ]
+        for a, (length, share) in enumerate(zip(work.shape, shares, strict=True))
+    ]
+    if not work.loops:
+        is_long = math.prod(shares) >= 2 * threads and not work.turns
+        sizes = [
+            [1, *([PACK] if is_long and PACK in some and a == len(sizes) - 1 else [])]
+            for a, some in enumerate(sizes)
+        ]
+    for tile in itertools.product(*sizes):
+        size = math.prod(tile)
+        if size == 1 or (sum(t > 1 for t in tile) <= 2 and size * sums <= _MAX_SUMS):
+            yield tile, tuple(share // t for share, t in zip(shares, tile, strict=True))
+
+
+def _lane_counts(
+    work: Work, threads: int, tile: tuple[int, ...], counts: tuple[int, ...]
+) -> list[int]:
+    size, items = math.prod(tile), math.prod(counts)
+    longest = max((site.length for site in work.loops), default=1)
+    possible = [
+        n for n in (1, 2, 4, 8, 16, 32) if n == 1 or (n <= longest and size & (size - 1) == 0)
+    ]
+    filling = [n for n in possible if n * items <= threads][-3:] or [1]
+    if size > 1 and filling[-1] * items * 8 <= threads:
+        return []
+    # Long rows from device memory come fast only if a team reads whole lines.
+    return sorted({*filling, *(n for n in possible if n in (8, 32) and longest >= 16 * n)})
+
+
+def _estimate(
+    work: Work, threads: int, lanes: int, tile: tuple[int, ...], counts: tuple[int, ...]
+) -> Tiling:
+    size, needed = math.prod(tile), math.prod(counts) * lanes
+    passes, warps = -(-needed // threads), min(threads // WARP, -(-needed // WARP))
+    turns, all_warps = max(1, work.turns), -(-needed // WARP)
+    crowd = all_warps / 4 if all_warps > 4 else 1  # Warps for each scheduler, in all passes.
+    crowd = max(crowd, passes)
+
+    def choices(site: Site, parts: list[Segment], most: int) -> tuple[Choice, ...]:
+        instructions = waves = far_waves = table_waves = table_loads = far_loads = 0.0
+        registers = room = far_bytes = 0
+        for part in parts:
+            steps, extents = part.steps * site.repeats, (*tile, part.width)
+            operations = sum(n * min(most, _spanned(on, extents)) for on, n in site.operations)
+            instructions += steps * max(operations, site.sums * size * part.width) + 4
+            for load in site.loads:
+                count, each = _traffic(load, extents, counts, part.lanes, lanes)
+                count = min(count, most)
+                instructions, waves = instructions + steps * count, waves + steps * count * each
+            for load in site.streamed:
+                count, each = _traffic(load, extents, counts, part.lanes, lanes)
+                far_loads, far_waves = far_loads + steps * count, far_waves + steps * count * each
+            if count := slots(site, extents, most):
+                width, each_bytes = (
+                    table_width(count),
+                    table_bytes(site, count, counts, part.lanes, steps),
+                )
+                owners = min(WARP, each_bytes // (4 * steps * count) or 1)
+                registers, room = registers + passes * steps * count, room + each_bytes
+                table_loads += steps * -(-count // width)
+                table_waves += steps * -(-count // width) * max(width / 2, owners * width / WARP)
+                far_bytes += each_bytes
+        fixed = site.latency + (_SHUFFLE * math.log2(lanes) + _PASS if not site.sums else 0)
+        if not site.sums and lanes > 1:
+            instructions += 4 * max(size, math.log2(lanes)) * sum(each.sums for each in work.loops)
+        chain = 4 * sum(part.steps * site.repeats for part in parts) if site.sums else 0
+
+        def cycles(loads: float, more_waves: float, wait: float) -> float:
+            issue = max((instructions + loads) * max(crowd, 1.3 * passes), chain * passes)
+            memory = (waves + more_waves) * all_warps
+            return turns * (max(issue, memory) + 0.3 * min(issue, memory) + passes * (fixed + wait))
+
+        if not site.held:
+            return (Choice("nowhere", cycles(0, 0, 0)),)
+        streaming = cycles(
+            far_loads, far_waves, _FAR_LOAD * -(-far_loads // 16) / (1 + (warps > 4))
+        )
+        return (
+            Choice("registers", cycles(0, 0, 0), registers=registers),
+            Choice("table", cycles(table_loads, table_waves, _LOAD / 3), table_bytes=room),
+            Choice(
+                "nowhere",
+                max(streaming, far_bytes / _FAR_BYTES_A_CYCLE + _FAR_LOAD),
+                far_bytes=far_bytes,
+            ),
+        )
+
+    finishing = min(lanes, size)
+    sites = [choices(site, segments(site, lanes), 1 << 30) for site in work.loops]
+    sites.append(choices(work.end, [Segment(0, 1, 1, finishing)], size // finishing))
+    working = size * sum(site.sums for site in work.loops) + PACK * sum(tile)
+    return Tiling(lanes, tile, counts, passes, warps, working, tuple(sites))
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _traffic(
+    load: Access, extents: tuple[int, ...], counts: tuple[int, ...], active: int, lanes: int
+) -> tuple[int, float]:
+    """How many instructions a load takes for a tile, and for how many cycles each keeps a port."""
+    count = _spanned(load.depends, extents)
+    steps = [stride * extent for stride, extent in zip(load.strides, extents, strict=True)]
+    is_packed = any(s == 1 and n % PACK == 0 for s, n in zip(load.strides, extents, strict=True))
+    width = PACK if is_packed and all(s == 1 or s % PACK == 0 for s in load.strides) else 1
+    starts = {lane * steps[-1] for lane in range(active)}
+    teams = WARP // lanes
+    for step, length in zip(reversed(steps[:-1]), reversed(counts), strict=True):
+        if teams > 1:
+            starts = {start + n * step for start in starts for n in range(min(length, teams))}
+            teams = -(-teams // length)
+    if load.is_far:
+        return count // width, 1.0 * len({start // 8 for start in starts})
+    banks = collections.Counter(start // width % (WARP // width) for start in starts)
+    return count // width, max(width / 2, *banks.values())

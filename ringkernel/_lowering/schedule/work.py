@@ -1,0 +1,99 @@
+"""Work: a stage as the cost model sees it. Stages that look alike have equal ones."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..graph import FUNCTIONS
+from .index import Atom, Index
+from .stages import Stage, Term, terms_at_site, terms_under
+
+FAR = ("device", "state", "mirror", "weights", "constant")  # The homes that are off the chip.
+
+
+class Access(NamedTuple):
+    """A load. Each tuple has an entry for each of the stage's axes, and then for the lanes' axis."""
+
+    depends: tuple[bool, ...]
+    strides: tuple[int, ...]  # In words, from the first element to the next.
+    is_far: bool
+
+
+class Site(NamedTuple):
+    """The inside of a sum's loop, or what follows the sums."""
+
+    length: int  # Of the summed axis that lanes share out.
+    repeats: int  # The other summed axes.
+    sums: int
+    operations: tuple[tuple[tuple[bool, ...], int], ...]  # What each depends on, and its cost.
+    latency: int
+    loads: tuple[Access, ...]
+    held: tuple[tuple[bool, ...], ...]  # What each value that can be held depends on.
+    streamed: tuple[Access, ...]  # The loads that those are made from.
+
+
+class Work(NamedTuple):
+    shape: tuple[int, ...]
+    turns: int  # Of a scatter, or else 0.
+    loops: tuple[Site, ...]
+    end: Site
+
+
+def lanes_axis(summed: Sequence[Atom]) -> Atom:
+    return max(reversed(summed), key=lambda atom: atom.extent)
+
+
+def work_of(stage: Stage) -> Work:
+    loops = []
+    for summed, sums in stage.sums().items():
+        along = lanes_axis(summed)
+        site = _site([each.args[0] for each in sums], (*stage.axes, along))
+        repeats = math.prod(atom.extent for atom in summed) // along.extent
+        loops.append(site._replace(length=along.extent, repeats=repeats, sums=len(sums)))
+    end = _site(stage.roots(), (*stage.axes, None))
+    turns = stage.serial.extent if stage.serial else 0
+    return Work(tuple(axis.extent for axis in stage.axes), turns, tuple(loops), end)
+
+
+def _site(roots: list[Term], axes: tuple[Atom | None, ...]) -> Site:
+    def depends(term: Term) -> tuple[bool, ...]:
+        return tuple(axis in term.variables for axis in axes)
+
+    def access(term: Term) -> Access:
+        def address(moved: Atom | None) -> int:
+            def value(atom: Atom) -> Index:
+                return Index(
+                    (),
+                    int(atom == moved or (atom.kind == "value" and moved in atom.source.variables)),
+                )
+
+            return int(term.detail.address(term.index.replaced(value)).offset)
+
+        words, first = max(1, term.dtype.itemsize // 4), address(None)
+        strides = (words * abs(address(axis) - first) * (axis in term.variables) for axis in axes)
+        return Access(depends(term), tuple(strides), term.detail.home in FAR)
+
+    worked, held = terms_at_site(roots)
+    done_at: dict[Term, int] = {}
+    for term in worked:
+        done_at[term] = _cycles(term) + max(
+            (done_at.get(each, 0) for each in term.inputs), default=0
+        )
+    return Site(
+        length=1,
+        repeats=1,
+        sums=0,
+        operations=tuple(
+            (depends(t), max(1, _cycles(t) // 5)) for t in worked if t.op in FUNCTIONS
+        ),
+        latency=max(done_at.values(), default=0),
+        loads=tuple(access(term) for term in worked if term.op == "load"),
+        held=tuple(map(depends, held)),
+        streamed=tuple(access(term) for term in terms_under(held) if term.op == "load"),
+    )
+
+
+def _cycles(term: Term) -> int:
+    if term.op == "load":
+        return 300 if term.detail.home in FAR else 30
+    return FUNCTIONS[term.op].cycles if term.op in FUNCTIONS else 0
