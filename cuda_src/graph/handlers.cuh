@@ -46,7 +46,7 @@ RK_DEVICE void assist(State& first, Shared& shared, Local& local, const rk_team&
   const auto take = [&](int cell, u32 bits) {
     if (cell == 0) {
       if (Graph::kHasState) shared.instance = bits;
-      if (Graph::kCanFail) shared.failure = 0;
+      if (RK_GRAPH_CAN_FAIL) shared.failure = 0;
     } else {
       Graph::take(f, cell, bits);
     }
@@ -78,7 +78,7 @@ RK_DEVICE void forward(const void* request, void* reply, State& state, Shared& s
   Graph::enter(f, thread, entry);
   // The last thread has the least of the request to copy.
   if (thread == rk_shape::kThreads - 1) {
-    if (Graph::kCanFail) shared.failure = 0;
+    if (RK_GRAPH_CAN_FAIL) shared.failure = 0;
     if (Graph::kIsSpread && is_new) fence_device();
     if (Graph::kIsSpread) entry.post(0, u32(ctx.instance()) | kIsNewInstance * is_new);
   }
@@ -88,7 +88,7 @@ RK_DEVICE void forward(const void* request, void* reply, State& state, Shared& s
   }
   __syncthreads();
   Graph::run<true>(f, thread, local.message * Graph::kExchanges);
-  if (Graph::kCanFail) {
+  if (RK_GRAPH_CAN_FAIL) {
     __syncthreads();
     if (thread == 0 && f.has_failed()) ctx.fail(int(shared.failure));
   }

@@ -68,7 +68,6 @@ class _Writer:
             constants="\n".join(map(_declaration, self._constants.items())),
             is_spread=int(plan.is_spread),
             has_state=int(bool(schedule.reset)),
-            can_fail=int(bool(schedule.problems)),
             entry_cells=entry_cells,
             meeting_at=meeting_at,
             exchanges=self._exchanges,
@@ -86,6 +85,7 @@ class _Writer:
             "RK_GRAPH_WRITES_STATE_EARLY": int(
                 any(s.is_guarded and bool(s.serial) for s in stages)
             ),
+            "RK_GRAPH_CAN_FAIL": int(bool(schedule.problems)),
             "RK_GRAPH_VALUES_AT": cell_bytes,
         }
         scratch_bytes = cell_bytes + schedule.memory.device_bytes
