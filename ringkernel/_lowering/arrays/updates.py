@@ -75,7 +75,7 @@ def scatter_along_axis(
     include_self: bool = True,
     wraps: bool = True,
 ) -> Node:
-    """As `torch.scatter` and ScatterElements. `values` is one number, or no smaller than `index`."""
+    """As `torch.scatter` and ScatterElements. `values` is one number, or covers `index`."""
     if not index.size:
         return x
     rows, index = (each if each.ndim else reshape(each, (1,)) for each in (x, index))
