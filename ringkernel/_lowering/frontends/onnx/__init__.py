@@ -1,0 +1,6 @@
+"""Lowers an ONNX model to a Program. walk.py visits its nodes, and rules/ has a rule for each op."""
+
+from .model import lower
+from .schemas import supported_ops
+
+__all__ = ["lower", "supported_ops"]

@@ -1,0 +1,81 @@
+"""From a whole model to a Program, or to one error that lists all of its problems."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import onnx
+
+from ...._core.code import RefusalError
+from ...._core.errors import CompileError
+from ...._core.signature import Signature
+from ...graph import Node, Program
+from .examples import by_name, read_input
+from .files import read_model
+from .schemas import OLDEST_OPSET
+from .sources import Sources
+from .values import RefusedError, problems_in
+from .walk import Walk, functions_of, opsets_of
+
+
+def lower(model: Any, examples: Sequence[Any], keywords: Mapping[str, Any]) -> Program:
+    """`model` is a ModelProto, or the path of a file."""
+    model = read_model(model)
+    graph, sources = model.graph, Sources()
+    _check_header(model)
+    inputs = _read_inputs(graph, examples, keywords, sources)
+    try:
+        results = Walk(sources, functions_of(model), opsets_of(model)).graph(
+            graph, inputs, ChainMap()
+        )
+    except RefusedError as error:
+        raise _refusal(error.problems) from None
+    names = [each.name for each in graph.output]
+    problems = problems_in((*inputs.values(), *results)) + [
+        f"output {name!r}: only tensors can be outputs, not sequences or empty optionals"
+        for name, result in zip(names, results, strict=True)
+        if not isinstance(result, Node | RefusedError)
+    ]
+    if problems:
+        raise _refusal(problems)
+    outputs = dict(zip(names, map(sources.checked, results), strict=True))
+    weights, unused = sources.weights(outputs.values())
+    parameters = tuple((name, name) for name in sources.inputs)
+    signature = Signature(parameters, names[0] if len(names) == 1 else tuple(names))
+    return Program(sources.inputs, outputs, signature, weights, aliases=dict.fromkeys(unused))
+
+
+def _refusal(problems: Iterable[str]) -> CompileError:
+    lines = "".join(f"\n  {each}" for each in dict.fromkeys(problems))
+    return CompileError(f"the ONNX model cannot be compiled:{lines}")
+
+
+def _check_header(model: Any) -> None:
+    version = opsets_of(model).get("", OLDEST_OPSET)
+    if version < OLDEST_OPSET:
+        advice = "Export it again, or use onnx.version_converter"
+        raise _refusal([f"its opset is {version}, and the oldest supported is 7. {advice}"])
+    if version > onnx.defs.onnx_opset_version():
+        raise _refusal([f"its opset, {version}, is too new for onnx {onnx.__version__}"])
+    names = [each.name for each in (*model.graph.input, *model.graph.output)]
+    # Protobuf gives bytes for text that is not UTF-8.
+    if not all(name and isinstance(name, str) for name in names):
+        raise _refusal(["the model is damaged: an input or an output has no name"])
+
+
+def _read_inputs(
+    graph: Any, examples: Sequence[Any], keywords: Mapping[str, Any], sources: Sources
+) -> dict[str, Node | RefusedError]:
+    # Older files list their initializers among the inputs.
+    stored = {each.name for each in graph.initializer}
+    declared = {each.name: each.type for each in graph.input if each.name not in stored}
+    given = by_name(list(declared), examples, keywords)
+    inputs: dict[str, Node | RefusedError] = {}
+    for name, kind in declared.items():
+        try:
+            node, example = read_input(kind, given.get(name))
+            sources.add_input(name, node, example)
+            inputs[name] = node
+        except RefusalError as error:
+            inputs[name] = RefusedError([f"input {name!r}: {error}"])
+    return inputs

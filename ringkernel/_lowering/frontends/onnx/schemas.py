@@ -1,0 +1,105 @@
+"""What the `onnx` package knows of each op: its attributes, and its definition by other ops."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+
+from ...._core.code import RefusalError, require
+from ...graph import Node
+from .files import value_of
+from .rules import RULES
+from .values import Value
+
+OLDEST_OPSET = 7
+# Rules keep this opset's meaning, so an attribute that a later one adds is refused, not ignored.
+NEWEST_OPSET = 29
+
+_BY_DATA = "the shape of its result depends on the data"
+_RANDOM = "random numbers are not supported. Make them an input"
+_REASONS = {
+    **dict.fromkeys(("NonMaxSuppression", "Unique"), _BY_DATA),
+    **dict.fromkeys(("Bernoulli", "Multinomial", "RandomNormal", "RandomUniform"), _RANDOM),
+    **dict.fromkeys(("RandomNormalLike", "RandomUniformLike"), _RANDOM),
+}
+
+
+def supported_ops() -> list[str]:
+    """Those with a rule, and those that ONNX defines by other ops."""
+    names = {each.name for each in onnx.defs.get_all_schemas() if not each.domain}
+    return sorted({*RULES, *(name for name in names if _has_body(onnx.defs.get_schema(name)))})
+
+
+def _has_body(schema: Any) -> bool:
+    has_one = schema.has_function or schema.has_context_dependent_function
+    return bool(has_one) and schema.name not in _REASONS
+
+
+@functools.cache
+def schema_of(domain: str, name: str, version: int | None) -> Any:
+    """Of an op that can be lowered."""
+    require(domain != "ai.onnx.ml", "the ops of ONNX-ML are not supported")
+    if version is None:
+        raise RefusalError("the model imports no opset for it")
+    if not domain and name in RULES:
+        version = min(version, NEWEST_OPSET)
+    try:
+        schema = onnx.defs.get_schema(name, version, domain)
+    except (onnx.defs.SchemaError, TypeError):
+        known = f"onnx {onnx.__version__} knows no such op in opset {version}"
+        raise RefusalError("this op is not supported" if domain else known) from None
+    is_supported = (not domain and name in RULES) or _has_body(schema)
+    require(is_supported, _REASONS.get(name, "this op is not supported"))
+    return schema
+
+
+def defaults_of(schema: Any) -> dict[str, Any]:
+    defaults = {name: each.default_value for name, each in schema.attributes.items()}
+    return {name: default for name, default in defaults.items() if default.type}
+
+
+def read_attributes(schema: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    declared = schema.attributes
+    for name, attribute in given.items():
+        require(name in declared, f"its attribute {name!r} is not supported")
+        require(attribute.type == int(declared[name].type), f"its {name} has the wrong type")
+    return {name: value_of(each) for name, each in {**defaults_of(schema), **given}.items()}
+
+
+def check_inputs(schema: Any, inputs: Sequence[Value]) -> None:
+    require(
+        schema.min_input <= len(inputs) <= schema.max_input, f"it cannot have {len(inputs)} inputs"
+    )
+    for formal, value in zip(schema.inputs, inputs, strict=False):
+        # Runtimes take more types than the standard lists, so only an index is held to its kind.
+        if isinstance(value, Node) and all("int" in each for each in formal.types):
+            require(value.dtype.kind in "iu", f"its {formal.name} cannot be {value.dtype.name}")
+
+
+def body_of(schema: Any, version: int, node: Any, inputs: Sequence[Value]) -> Any:
+    """The FunctionProto that defines an op, for this node."""
+    by_context = schema.has_context_dependent_function
+    versions = (
+        schema.context_dependent_function_opset_versions
+        if by_context
+        else schema.function_opset_versions
+    )
+    version = max((each for each in versions if each <= version), default=min(versions))
+    if by_context:
+        types = [_type_of(each).SerializeToString() for each in inputs]
+        content = schema.get_context_dependent_function_with_opset_version(
+            version, node.SerializeToString(), types
+        )
+    else:
+        content = schema.get_function_with_opset_version(version)
+    body = onnx.FunctionProto.FromString(content)
+    require(body.node, "it is not supported with these inputs and attributes")
+    return body
+
+
+def _type_of(value: Value) -> Any:
+    if isinstance(value, Node):
+        code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+        return onnx.helper.make_tensor_type_proto(code, value.shape)
+    return onnx.TypeProto()

@@ -1,0 +1,116 @@
+"""Sources: a graph's inputs and weights, and which of them had to be fixed at compile time."""
+
+import contextlib
+import zlib
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ...._core.code import RefusalError, require
+from ...._core.convert import Array
+from ...._core.errors import HandlerError
+from ... import graph as g
+from ...graph import Node, Weight
+
+# The most elements of a tensor that goes into the code, and of an input that may be a setting.
+MAX_CONSTANT, MAX_SETTING = 64, 16
+
+
+class Sources:
+    def __init__(self) -> None:
+        self.inputs: dict[str, Node] = {}
+        self._examples: dict[Node, Array] = {}
+        self._weights: dict[Node, tuple[str, Weight]] = {}
+        self._by_content: dict[tuple[object, ...], Node] = {}
+        self._fixed: dict[Node, str] = {}  # With the place that needed the value.
+
+    def add_input(self, name: str, node: Node, example: Array | None) -> None:
+        self.inputs[name] = node
+        if example is not None:
+            self._examples[node] = example
+
+    def tensor(self, name: str, array: Array, *, is_parameter: bool, has_name: bool) -> Node:
+        """A weight or a constant. A body that is lowered twice gets the same weight again."""
+        is_small = array.size <= MAX_CONSTANT and not (is_parameter and array.dtype.kind == "f")
+        if is_small or not array.size:
+            return g.constant(array)
+        key = (name, has_name, array.shape, array.dtype, zlib.crc32(np.ascontiguousarray(array)))
+        node = self._by_content.get(key)
+        if node is None or self._weights[node][1].array.tobytes() != array.tobytes():
+            node = self._by_content[key] = g.placeholder(array.shape, array.dtype)
+            self._weights[node] = name, Weight(node, array, has_name)
+        return node
+
+    def sample(self, node: Node, what: str) -> Array:
+        """What it is for the examples, if it depends only on weights and settings."""
+        return self._sample(node, self._origins(node), what, may_fix_inputs=True)
+
+    def fix(self, node: Node, what: str, place: str, *, may_fix_inputs: bool = True) -> Array:
+        """Its value, for good: its weights cannot be replaced, and its inputs are checked."""
+        origins = self._origins(node)
+        value = self._sample(node, origins, what, may_fix_inputs)
+        self._fixed = dict.fromkeys(origins, place) | self._fixed
+        return value
+
+    def depends_on_request(self, node: Node) -> bool:
+        return any(each not in self._weights for each in self._origins(node))
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        """What is fixed inside is free again if it fails."""
+        before = self._fixed
+        try:
+            yield
+        except Exception:
+            self._fixed = before
+            raise
+
+    def checked(self, output: Node) -> Node:
+        """It fails a message in which an input that was fixed has another value."""
+        for name, node in self.inputs.items():
+            if node in self._fixed:
+                value = self._examples[node]
+                problem = (
+                    f"input {name!r} must be {value.tolist()}, as in the example: "
+                    "the model was compiled for that value, which is needed"
+                )
+                with g.located(self._fixed[node]):
+                    output = g.check(output, g.apply("equal", node, g.constant(value)), problem)
+        return output
+
+    def weights(self, outputs: Iterable[Node]) -> tuple[dict[str, Weight], list[str]]:
+        """Those that matter, and the names of the others."""
+        used = {*g.in_order(outputs), *self._fixed}
+        named: dict[str, list[Weight]] = {}
+        for name, weight in self._weights.values():
+            named.setdefault(name, []).extend([weight] if weight.node in used else [])
+        weights: dict[str, Weight] = {}
+        for name, namesakes in named.items():
+            for weight in namesakes:
+                is_free = len(namesakes) == 1 and weight.node not in self._fixed
+                unique = name
+                while unique in weights or (unique != name and unique in named):
+                    unique += "'"
+                weights[unique] = weight._replace(is_replaceable=weight.is_replaceable and is_free)
+        return weights, [name for name, namesakes in named.items() if not namesakes]
+
+    def _origins(self, node: Node) -> list[Node]:
+        order = g.in_order([node], lambda each: each.is_known)
+        return [each for each in order if each.kind == "input"]
+
+    def _sample(self, node: Node, origins: list[Node], what: str, may_fix_inputs: bool) -> Array:
+        problem = f"{what} must be known at compile time"
+        require(not node.loops, f"{problem}, but changes from one turn of a loop to the next")
+        given = {each: self._weights[each][1].array for each in origins if each in self._weights}
+        for name, each in self.inputs.items():
+            if each in origins:
+                # Data would differ in every message, so fixing it would make a useless kernel.
+                is_small = each.ndim <= 1 and each.size <= MAX_SETTING
+                is_setting = is_small and (each.dtype.kind != "f" or each is node)
+                require(is_setting and may_fix_inputs, f"{problem}, but depends on input {name!r}")
+                require(each in self._examples, f"{problem}, so give an example of input {name!r}")
+                given[each] = self._examples[each]
+        try:
+            return g.evaluate([node], given)[0]
+        except HandlerError as error:
+            raise RefusalError(f"{problem}, but {error}") from None
