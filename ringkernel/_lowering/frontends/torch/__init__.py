@@ -1,0 +1,70 @@
+"""From a PyTorch module or an exported program to a Program.
+
+A copy of the model runs on the examples, and the tracer lowers each ATen op as PyTorch dispatches
+it. These are the ops that `torch.export` records, but exporting a small model and making its graph
+functional takes over 3 s in a new process, and this takes a tenth of one. Export is tried only for
+Python that reads a tensor's values, which some libraries skip while they are exported.
+"""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...._core.code import RefusalError, require
+from ...graph import Program
+from .arguments import Arguments
+from .exported import opened
+from .following import follow
+from .lines import current_line
+from .listing import supported_ops
+from .problems import Problem, RefusedError
+
+__all__ = ["lower", "supported_ops"]
+
+
+def lower(
+    model: Any, examples: tuple[Any, ...], keywords: dict[str, Any], carry: Mapping[Any, Any]
+) -> Program:
+    """`model` is a module, an ExportedProgram or a `.pt2` file. `carry` is not applied."""
+    title = model.name if isinstance(model, Path) else type(model).__name__
+    try:
+        if not isinstance(model, torch.nn.Module):
+            model, examples, keywords = opened(model, examples, keywords)
+        _require_weights(model)
+        arguments = Arguments(model, examples, keywords)
+        with torch.inference_mode(False), torch.no_grad():
+            program, _, changed_inputs = follow(model, arguments)
+        _require_clear_positions(arguments, program, carry)
+    except RefusalError as error:
+        raise RefusedError([Problem(str(error), current_line())]).for_the_user(title) from None
+    except RefusedError as refused:
+        raise refused.for_the_user(title) from refused.__cause__
+    for place, name in enumerate(program.inputs):
+        if name in changed_inputs and name not in carry and place not in carry:
+            warnings.warn(
+                f"{title} changes its input {name!r} in place, and a kernel leaves the caller's"
+                " array as it is. If the next call needs the change, return it and use `carry=`",
+                stacklevel=3,
+            )
+    return program
+
+
+def _require_weights(module: Any) -> None:
+    for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+        require(
+            not torch.nn.parameter.is_lazy(tensor) and not tensor.is_meta,
+            f"{name!r} has no values yet. Load the weights, or call a lazy module once",
+        )
+
+
+def _require_clear_positions(
+    arguments: Arguments, program: Program, carry: Mapping[Any, Any]
+) -> None:
+    given = [name for name, leaf in arguments.leaves.items() if leaf is not None]
+    fixed = [(place, name) for place, name in enumerate(given) if name not in program.inputs]
+    for key in carry:
+        for place, name in fixed if isinstance(key, int) else ():
+            require(key < place, f"{name!r} is fixed, so `carry` must give input {key} by its name")

@@ -1,0 +1,165 @@
+"""Compares a Program with its module over several calls, to find what one call did not show."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+
+from ...._core.convert import Array
+from ...._core.errors import HandlerError
+from ...graph import Program
+from .arguments import NUMBERS, Arguments, named_outputs
+from .attributes import attributes_of, copy_of
+from .modes import OnCpu, inference
+from .schemas import by_name
+from .values import array_of
+
+CALLS = 4
+TOLERANCE = 1e-3  # Of an output's largest element.
+NUDGE = 1e-5  # Far more than a rounding error, and far less than a mistake.
+
+Call = dict[str, Any]
+
+
+class _Reference(OnCpu):
+    """PyTorch leaves the order of equal elements open. This takes the one that the graph does."""
+
+    def run(self, op: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        aten = torch.ops.aten
+        if op not in (aten.topk.default, aten.sort.default, aten.argsort.default):
+            return op(*args, **kwargs)
+        given = by_name(op, args, kwargs)
+        descending = given.get("largest", given.get("descending"))
+        found = torch.sort(args[0], dim=given["dim"], descending=descending, stable=True)
+        if "k" in given and args[0].ndim:
+            return tuple(each.narrow(given["dim"], 0, given["k"]).contiguous() for each in found)
+        return found[1] if op is aten.argsort.default else tuple(found)
+
+
+class _NoFastPaths(TorchFunctionMode):  # type: ignore[misc]
+    """Under any such mode, a transformer layer takes the path that was traced."""
+
+    def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return call(*args, **(kwargs or {}))
+
+
+def _varied(value: Any, step: int, random: np.random.Generator, boldly: bool) -> Any:
+    if isinstance(value, float):
+        return (value or 1.0) * random.uniform(0.5, 1.5)
+    if isinstance(value, NUMBERS):
+        return type(value)(value ^ (step & 1)) if boldly else value
+    x = value.numpy()
+    if x.dtype.kind == "f":
+        size = np.abs(x[np.isfinite(x) & (np.abs(x) < 1e30)]).max(initial=0) or 1
+        noise = random.normal(size=x.shape) if boldly and step > 1 else random.random(x.shape)
+        x = (x * random.uniform(0.5, 1, x.shape) + 0.2 * size * noise).astype(x.dtype)
+    elif boldly and x.size and step > 1:
+        low, high = (0, 1) if x.dtype == bool else (min(x.min(), 0), x.max())
+        x = random.integers(low, high, x.shape, x.dtype, endpoint=True)
+    return torch.from_numpy(np.array(x))
+
+
+def _sequences(program: Program, arguments: Arguments) -> Iterator[list[Call]]:
+    """Ever nearer to the examples, as only the module knows which inputs it takes."""
+    examples = {name: arguments.leaves[name] for name in program.inputs}
+    random = np.random.default_rng(0)
+    for boldly in (True, False):
+        with np.errstate(all="ignore"):
+            others = [
+                {name: _varied(value, step, random, boldly) for name, value in examples.items()}
+                for step in range(1, CALLS)
+            ]
+        yield [examples, *others]
+    yield [examples] * CALLS
+
+
+def _answers(
+    module: Any, arguments: Arguments, calls: list[Call], change: Callable[[Any], Any]
+) -> list[dict[str, Any]]:
+    """Up to the first call that fails."""
+    answers = []
+    for call in calls:
+        given = arguments.leaves | call
+        given = {
+            k: change(x.clone()) if isinstance(x, torch.Tensor) else x for k, x in given.items()
+        }
+        try:
+            with inference(), _NoFastPaths(), _Reference():
+                result = arguments.call(module, given)
+            outputs = named_outputs(result)[0].items()
+        except Exception:
+            break
+        answers.append({k: array_of(x).copy() if torch.is_tensor(x) else x for k, x in outputs})
+    return answers
+
+
+def _nudged(module: Any, arguments: Arguments, calls: list[Call]) -> list[list[dict[str, Any]]]:
+    """The module's answers after changes to its floats that are too small to matter."""
+    runs = []
+    for seed, sign in ((0, 1), (0, -1), (1, 1), (1, -1)):
+        random = torch.Generator().manual_seed(seed)
+
+        def nudge(x: Any, floor: float = 0.1, random: Any = random, sign: int = sign) -> Any:
+            if x.is_floating_point() and x.layout == torch.strided:
+                noise = torch.randn(x.shape, generator=random) * (sign * NUDGE)
+                x.detach().add_((x.abs() + floor).nan_to_num(0, 0, 0) * noise)
+            return x
+
+        copied = copy_of(module)
+        for each in attributes_of(copied).values():
+            if isinstance(each.value, torch.Tensor) and each.value.is_contiguous():
+                nudge(each.value, floor=0)
+        runs.append(_answers(copied, arguments, calls, nudge))
+    return runs
+
+
+def _distance(found: Any, expected: Any) -> float:
+    """Where PyTorch gives NaN or an infinity, the inputs were not ones that the model is for."""
+    found, expected = np.asarray(found, "f8"), np.asarray(expected, "f8")
+    if found.shape != expected.shape:
+        return np.inf
+    with np.errstate(all="ignore"):
+        errors = np.abs(found - expected)[np.isfinite(expected)]
+    return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max(initial=0))
+
+
+def _tolerance(expected: Any) -> float:
+    values = np.asarray(expected)
+    if values.dtype.kind != "f":
+        return 0
+    return TOLERANCE * float(np.abs(values[np.isfinite(values)]).max(initial=0)) + 1e-7
+
+
+def _kind(value: Any) -> tuple[Array, ...]:
+    return value.shape, value.dtype
+
+
+def disagreement(program: Program, module: Any, arguments: Arguments) -> str | None:
+    """How the two differ, if they do by more than rounding can explain."""
+    for calls in _sequences(program, arguments):
+        answers = _answers(copy_of(module), arguments, calls, lambda x: x)
+        if len(answers) == len(calls):
+            break
+    if not answers:
+        return "the module fails on its examples"
+    state, nudged = program.first_state(), None
+    for step, (call, expected) in enumerate(zip(calls, answers, strict=False)):
+        inputs = {name: np.asarray(call[name], node.dtype) for name, node in program.inputs.items()}
+        try:
+            outputs, state = program.run(inputs, state)
+        except HandlerError as error:
+            return f"call {step + 1} would fail: {error}"
+        if list(outputs) != list(expected):
+            return f"call {step + 1} returns {list(expected)}, not {list(outputs)}"
+        for name, value in expected.items():
+            if isinstance(value, np.ndarray) and _kind(value) != _kind(outputs[name]):
+                return f"{name!r} is {value.dtype}{list(value.shape)} in call {step + 1}"
+            if (error_ := _distance(outputs[name], value)) <= _tolerance(value):
+                continue
+            nudged = nudged or _nudged(module, arguments, calls)
+            moves = [_distance(run[step].get(name, value), value) for run in nudged if run[step:]]
+            if error_ > 4 * max(moves, default=0):
+                return f"{name!r} would be off by {error_:.3g} in call {step + 1}"
+    return None

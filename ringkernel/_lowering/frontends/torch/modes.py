@@ -1,0 +1,54 @@
+"""How a copy of a model is run: on the CPU, eagerly, and with PyTorch's settings put back."""
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .values import Tensor, mapped
+
+_CPU = torch.device("cpu")
+
+
+def _on_cpu(tensor: Tensor) -> Tensor:
+    return tensor if tensor.is_cpu else tensor.cpu()
+
+
+class OnCpu(TorchDispatchMode):  # type: ignore[misc]
+    """Sees each ATen op, and runs it on the CPU even if the model names another device."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or PyTorch imports Dynamo to hide this class from it, which takes seconds.
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args = [_CPU if isinstance(x, torch.device) else x for x in mapped(_on_cpu, args)]
+        kwargs = mapped(_on_cpu, dict(kwargs or {}))
+        if kwargs.get("device") is not None:
+            kwargs["device"] = _CPU
+        return self.run(op, args, kwargs)
+
+    def run(self, op: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        return op(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def inference() -> Iterator[None]:
+    """Without autograd, `linear`, `lstm` and the like reach a mode before they are taken apart."""
+    distribution = torch.distributions.Distribution
+    with contextlib.ExitStack() as stack:
+        stack.callback(distribution.set_default_validate_args, distribution._validate_args)
+        distribution.set_default_validate_args(False)
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.enter_context(torch.jit.optimized_execution(False))
+        stack.enter_context(torch.inference_mode())
+        yield
