@@ -18,6 +18,8 @@ _FORWARD = "rk::graph::forward(&request, &reply, state, shared, local, ctx);"
 _RESET = "rk::graph::reset(state, shared, local);"
 _PRELOAD = "rk::graph::preload(state, shared, local, ctx);"
 _ASSIST = "rk::graph::assist(state, shared, local, ctx);"
+# In cycles. A batch would save little of such a message, and its code is compiled all over again.
+_LONG_MESSAGE = 9000
 _STATIC_BYTES = 24 << 10  # The dispatch loop's shared memory, at the most.
 
 
@@ -56,6 +58,7 @@ def specialise(
         blocks=plan.blocks,
         preload=Code(_PRELOAD),
         assist=Code(_ASSIST) if plan.is_spread else None,
+        has_batches=plan.cycles < _LONG_MESSAGE,
         scratch_bytes=written.scratch_bytes,
         facts=(
             ("the set of weights, which `update` replaces,", digest),

@@ -140,7 +140,8 @@ def plan_launch(
         raise LaunchError("the PTX ring kernel has one instance and no clock")
     check_hooks(definition, instances)
     # The messages of a batch could not each have a stamp of their own, or be failed by a check.
-    runners = {} if clock or checked else runners_for(definition, may_spread=sync != "launches")
+    has_batches = definition.has_batches and not (clock or checked)
+    runners = {} if not has_batches else runners_for(definition, may_spread=sync != "launches")
     handlers, everyone = (
         dict(definition.handlers).values(),
         _all_handlers(definition, runners).values(),

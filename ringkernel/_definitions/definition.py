@@ -85,6 +85,7 @@ class Definition:
     scratch_bytes: int = 0  # Memory that is not state, at `ctx.rk_scratch()`. It starts zeroed.
     facts: tuple[tuple[str, str], ...] = ()  # What `reload` must keep, besides names and types.
     state_format: StateFormat = StateFormat()
+    has_batches: bool = True  # Otherwise a `map` sends its messages one by one.
     explanation: str = ""  # Of how its code was scheduled.
 
     def with_defines(self, macros: Mapping[str, object]) -> Self:

@@ -13,10 +13,11 @@ from .work import Work, work_of
 Doer: TypeAlias = Literal["every", "share", "lead"]
 
 EXCHANGE, BARRIER = 1000, 40
-_GRID_BARRIER, _BLOCK = 2500, 4
+_GRID_BARRIER, _BLOCK, _SPILL = 2500, 4, 20
 _CELLS_A_CYCLE, _CELLS_A_CYCLE_IN_A_BLOCK = 300, 3
 _DEVICE_BYTES_A_CYCLE = 2000
-_PRICE = 2  # Of a register, or a kilobyte of table. What one stage wastes is lost to the others.
+# Of a register and of a kilobyte of table, in cycles. What one stage takes is lost to the others.
+_PRICES = ((1, 1), (4, 1), (8, 4), (16, 10), (40, 25))
 _WORTH_MORE_BLOCKS = 0.97  # They are taken from the neighbours.
 _BLOCK_COUNTS = (1, 2, 4, 8, 16, 32, 64)
 _OTHER_REGISTERS = 104  # For the dispatch loop, and a stage of no more than `_USUAL_WORKING`.
@@ -117,8 +118,17 @@ def choose(levels: Levels, room: Room, blocks: int | None) -> Plan:
 class _Planner:
     def __init__(self, levels: Levels, room: Room) -> None:
         self._levels, self._room = levels, room
+        self._registers = min(255, (1 << 16) // room.threads) - _OTHER_REGISTERS
         self._turns = dict(sorted(stages_in(levels), key=lambda each: -each[1]))
         self._works = {stage: work_of(stage) for stage in self._turns}
+        self._cells = {
+            s: s.size * sum(map(cells_for, _posted(s, frozenset()))) for s in self._turns
+        }
+        self._homes = {
+            stage: {buffer.home for buffer in stage.writes()}
+            | {buffer.home for buffer in stage.reads()} & {"request"}
+            for stage in self._turns
+        }
         self._accesses: dict[Buffer, list[tuple[Stage, Index, bool]]] = collections.defaultdict(
             list
         )
@@ -136,12 +146,25 @@ class _Planner:
         return [length for length, count in lengths.most_common(2) if count > 1]
 
     def on(self, blocks: int, rows: int | None) -> Plan:
-        registers = min(255, (1 << 16) // self._room.threads) - _OTHER_REGISTERS
-        table_bytes, assignments = self._room.table_bytes, {}
+        """Stages choose in turn, so prices rise until the first ones leave room for the last."""
+        plans = []
+        for prices in _PRICES:
+            plan, registers = self._at(prices, blocks, rows)
+            plans.append(plan)
+            if registers > self._registers / 4:
+                break
+        return min(plans, key=lambda plan: plan.cycles)
+
+    def _at(self, prices: tuple[int, int], blocks: int, rows: int | None) -> tuple[Plan, int]:
+        """With the registers that it leaves."""
+        registers, table_bytes, assignments = self._registers, self._room.table_bytes, {}
         for stage in self._turns:
             options = (
-                self._cheapest(stage, doer, axis, blocks, registers, table_bytes)
-                for doer, axis in self._ways(stage, blocks, rows)
+                (cost + exchanges * _exchange(self._cells[stage], blocks), assignment)
+                for doer, axis, exchanges in self._ways(stage, blocks, rows)
+                for cost, assignment in self._options(
+                    stage, doer, axis, blocks, prices, (registers, table_bytes)
+                )
             )
             assignments[stage] = picked = min(options, key=lambda option: option[0])[1]
             registers -= sum(choice.registers for choice in picked.choices)
@@ -155,54 +178,58 @@ class _Planner:
             times = [assignments[stage].cycles for stage in level]
             cycles += turns * (max(times) + (sum(times) - max(times)) / 2 + BARRIER)
             cycles += turns * (_exchange(cells, blocks) + plan.is_fenced(level) * _GRID_BARRIER)
-        return plan._replace(cycles=cycles)
+        return plan._replace(cycles=cycles), registers
 
-    def _ways(self, stage: Stage, blocks: int, rows: int | None) -> list[tuple[Doer, int | None]]:
-        alone: tuple[Doer, None] = (
-            "lead" if blocks > 1 and writes_for_all(stage) else "every",
-            None,
-        )
-        shape, homes = self._works[stage].shape, {buffer.home for buffer in stage.writes()}
-        homes |= {buffer.home for buffer in stage.reads()} & {"request"}
-        if blocks == 1 or stage.serial or not homes.isdisjoint(("failure", "mirror", "request")):
+    def _ways(
+        self, stage: Stage, blocks: int, rows: int | None
+    ) -> list[tuple[Doer, int | None, int]]:
+        """Who might do it, the axis that they share out, and how many exchanges that would add."""
+        is_for_all, shape = blocks > 1 and writes_for_all(stage), self._works[stage].shape
+        alone: tuple[Doer, None, int] = ("lead", None, 1) if is_for_all else ("every", None, 0)
+        if blocks == 1 or stage.serial or self._homes[stage] & {"failure", "mirror", "request"}:
             return [alone]
-        if rows in shape:
-            return [("share", shape.index(rows))]
         is_heavy = self._works[stage].loops or stage.size > 8 * self._room.threads
-        long = [axis for axis, length in enumerate(shape) if length >= min(blocks, max(shape)) / 2]
-        return [alone, *(("share", axis) for axis in long if is_heavy)]
+        long = [a for a, n in enumerate(shape) if is_heavy and 2 * n >= min(blocks, max(shape))]
+        if rows in shape:
+            own = shape.index(rows)
+            return [("share", own, 0), *(("share", axis, 2) for axis in long[-1:] if axis != own)]
+        return [alone, *(("share", axis, 1) for axis in long)]
 
-    def _cheapest(
+    def _options(
         self,
         stage: Stage,
         doer: Doer,
         axis: int | None,
         blocks: int,
-        registers: int,
-        table_bytes: int,
-    ) -> tuple[float, Assignment]:
-        work, found = self._works[stage], []
-        cells = stage.size * sum(map(cells_for, _posted(stage, frozenset()))) * (doer != "every")
+        prices: tuple[int, int],
+        free: tuple[int, int],
+    ) -> Iterator[tuple[float, Assignment]]:
+        work, turns = self._works[stage], self._turns[stage]
         reserve = _KEPT_FOR_ENDS * self._room.table_bytes
+
+        def time(choice: Choice) -> float:
+            return max(choice.cycles, choice.far_bytes * blocks / _DEVICE_BYTES_A_CYCLE)
+
+        def cost(choice: Choice) -> float:
+            price = prices[0] * choice.registers + prices[1] * choice.table_bytes / 1024
+            return time(choice) + price / turns
+
         for tiling in tilings(work, self._room.threads, axis, blocks if doer == "share" else 1):
-            left, room = registers - max(0, tiling.working - _USUAL_WORKING), table_bytes
-            picked, cycles, price = [], 0.0, 0.0
+            extra = max(0, tiling.working - _USUAL_WORKING)
+            registers, room, picked = free[0] - extra, free[1], []
             for number, choices in enumerate(tiling.choices):
-                usable = room - reserve * (number < len(work.loops))
+                limits = max(0, registers), max(0, room - reserve * (number < len(work.loops)))
                 fitting = (
-                    c
-                    for c in choices
-                    if c.registers <= max(left, 0) and c.table_bytes <= max(usable, 0)
+                    c for c in choices if c.registers <= limits[0] and c.table_bytes <= limits[1]
                 )
-                choice = min(fitting, key=lambda c: c.cycles + _price(c))
-                left, room = left - choice.registers, room - choice.table_bytes
-                cycles += max(choice.cycles, choice.far_bytes * blocks / _DEVICE_BYTES_A_CYCLE)
-                price += _price(choice) / self._turns[stage]
-                picked.append(choice)
-            spills = 20 * max(0, min(-left, tiling.working - _USUAL_WORKING))
-            assignment = Assignment(work, doer, axis, tiling, tuple(picked), cycles + spills)
-            found.append((cycles + spills + price + _exchange(cells, blocks), assignment))
-        return min(found, key=lambda each: each[0])
+                picked.append(choice := min(fitting, key=cost))
+                registers, room = registers - choice.registers, room - choice.table_bytes
+            spills = _SPILL * max(0, min(-registers, extra))
+            cycles = spills + sum(map(time, picked))
+            yield (
+                spills + sum(map(cost, picked)),
+                Assignment(work, doer, axis, tiling, tuple(picked), cycles),
+            )
 
     def _private(self, assignments: Mapping[Stage, Assignment]) -> Iterator[Buffer]:
         for buffer, accesses in self._accesses.items():
@@ -222,10 +249,6 @@ class _Planner:
             else:
                 if len(shares) == 1:
                     yield buffer
-
-
-def _price(choice: Choice) -> float:
-    return _PRICE * (choice.registers + choice.table_bytes / 1024)
 
 
 def _exchange(cells: int, blocks: int) -> float:
