@@ -257,11 +257,22 @@ class Holds:
     def catch_up(self) -> None:
         """Hold the channels that have joined the list since the block was entered."""
 
+class Methods:
+    def __init__(self, endpoint: Any, functions: dict[str, Any], /) -> None:
+        """For an endpoint that is not a Port. It has `call` and `_unknown_handler`."""
+
+    def __getattr__(self, name: str) -> Method: ...
+
+class Method:
+    __name__: str
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any: ...
+
 class Port:
     def __init__(
         self,
         channel: Channel,
         indices: dict[str, int],
+        functions: dict[str, Any],
         codecs: list[tuple[Any, Any, Any, int]],
         emits: list[Any],
         future_type: type[Ticket],
@@ -274,6 +285,8 @@ class Port:
     ) -> Any: ...
     def submit(self, handler: str, request: Any = None, *, timeout: float | None = None) -> Any: ...
     def send(self, handler: str, request: Any = None, *, timeout: float | None = None) -> None: ...
+    @property
+    def methods(self) -> Methods: ...
     def _receive(self, timeout: float | None = None) -> tuple[str, Any]: ...
     def _offer(self, handler: str, request: Any, /) -> Any:
         """A future, or None if the ring is full. It never blocks."""

@@ -43,6 +43,8 @@ class Codec(NamedTuple):
     max_length: int
     encode: Callable[..., Any]
     decode: Callable[[bytes], Any]
+    fields: tuple[Any, ...] = ()  # For a record of a fixed size, the Codec of each.
+    offset: int = 0  # That of a field.
 
 
 def codec_for(
@@ -84,8 +86,10 @@ def codec_for(
         return Codec(
             name, Kind.VECTOR, element.base, element.shape, vector.max_length, encode, decode
         )
-    kind = Kind.PACKED if packed else Kind.FIXED
-    return Codec(name, kind, dtype.base, dtype.shape, 0, encode, decode)
+    if packed:
+        return Codec(name, Kind.PACKED, dtype, (), 0, encode, decode)
+    fields = tuple(codec_for("", t, "")._replace(offset=at) for _, t, at in fields_of(dtype))
+    return Codec(name, Kind.FIXED, dtype.base, dtype.shape, 0, encode, decode, fields)
 
 
 class Shortcut(NamedTuple):

@@ -17,6 +17,7 @@ from .future import Future
 from .lifecycle import Lifecycle
 from .map.mapper import Mapper
 from .map.progress import Progress
+from .methods import Functions
 from .recipient import Recipient
 
 _FOR_EVER = Deadline(None)
@@ -47,9 +48,9 @@ class Sender(Port):
             codecs.append((request, reply, shortcut_for(handler._request), weight_at))
         emits = [codec_for(name, t, f"the emit {name!r}") for name, t in plan.definition.emits]
         indices = {name: index for index, name in enumerate(plan.handlers)}
-        Port.__init__(
-            self, life.channel, indices, codecs, emits, Future, instance_type, plan.instances
-        )
+        functions = Functions(life.about(), plan.own_handlers)
+        tables = (indices, functions, codecs, emits)
+        Port.__init__(self, life.channel, *tables, Future, instance_type, plan.instances)
         self._life, self._mapper = life, mapper
         self._callbacks = CallbackThread(life)
         # Each event loop's tasks that wait for room in the ring.

@@ -68,6 +68,9 @@ def _interface(definition: Definition) -> dict[str, str]:
         sends = f", and sends {dict(sorted(handler.sends.items()))}" * bool(handler.sends)
         types = f"from {words(handler._request)} to {words(handler._reply)}"
         facts[f"handler {name!r}"] = f"{kind}, {types}{sends}"
+        if handler._signature:
+            parameters, result = handler._signature
+            facts[f"the signature of {name!r}"] = f"from {dict(parameters)} to {result!r}"
     return facts
 
 

@@ -19,8 +19,10 @@ from .._definitions.actor import Actor
 from .._kernel import arguments
 from .._kernel.checkpoint_file import File, check_file, save
 from .._kernel.map.progress import Progress
+from .._kernel.methods import Functions
 from .._kernel.recipient import DRAIN_PATIENCE
 from .._kernel.status import Status
+from .._native import Methods
 from ._checkpoints import joined
 from ._future import MessageFuture, bounded
 from ._map import Mapper, Signature
@@ -36,7 +38,13 @@ class Endpoint:
 
     _spread: Spread
     _signatures: dict[str, Signature]
+    _functions: Functions
     _to: tuple[Shard, int | None] | None  # None for a kernel of several instances.
+
+    @property
+    def methods(self) -> Methods:
+        """Each handler as a function: `methods.forward(x, mask)`."""
+        return Methods(self, self._functions)
 
     def call(
         self, handler: str, request: Any = None, *, out: Any = None, timeout: float | None = None
@@ -115,7 +123,10 @@ class Endpoint:
         try:
             return self._signatures[handler]
         except (KeyError, TypeError):
-            raise arguments.unknown_handler(self._spread.about, handler, self._signatures) from None
+            raise self._unknown_handler(handler) from None
+
+    def _unknown_handler(self, name: object) -> MessageError:
+        return arguments.unknown_handler(self._spread.about, name, self._signatures)
 
     def _prepare(self, handler: str, request: Any) -> tuple[Signature, Order]:
         self._spread.crew.check_local(self._spread.about)
@@ -144,6 +155,7 @@ class Kernel(Endpoint):
             about = f"{spread.about}, handler {name!r}"
             request = Format(handler._request, f"{about}: the request")
             self._signatures[name] = Signature(name, about, request, Format(handler._reply, about))
+        self._functions = Functions(spread.about, spread.actor.handlers)
         self._starts = [shard.instances.start for shard in spread.shards]
         self._to = (spread.shards[0], None) if self.instances == 1 else None
         errand = functools.partial(_end_once_idle, spread)
@@ -226,6 +238,7 @@ class Instance(Endpoint):
     def __init__(self, kernel: Kernel, index: int) -> None:
         self._kernel, self._index = kernel, index
         self._spread, self._signatures = kernel._spread, kernel._signatures
+        self._functions = kernel._functions
         shard = self._spread.shards[bisect.bisect_right(kernel._starts, index) - 1]
         self._to = (shard, shard.local(index))
 

@@ -12,6 +12,7 @@ import threading
 import time
 import types
 
+import described
 import numpy as np
 import pytest
 from actors import amplifier, counter
@@ -60,6 +61,15 @@ class TestMessages:
         ]
         assert runtime.workers == len(set(ray.get(where))) == 2
         check_keeps_to_loopback()
+
+    def test_methods_are_those_of_a_local_kernel(self, runtime):
+        handlers = {name: each for name, each in described.actor.handlers.items() if name != "fill"}
+        actor = rk.Actor(handlers, state=described.actor.state)
+        for instances in (1, 2):
+            kernel = runtime.launch(actor, name="k", instances=instances)
+            described.check_methods(kernel if instances == 1 else kernel[1])
+            assert dir(kernel.methods) == sorted(handlers)
+            kernel.terminate()
 
     def test_replies_are_those_of_a_local_kernel(self, runtime):
         cases = [

@@ -89,8 +89,8 @@ class _ClientsInstance(OneInstance):
 class Client(AllInstances):
     """A kernel that another process serves. `connect` makes one, and threads may share it.
 
-    It has a kernel's `call`, `acall`, `submit`, `send`, `map`, `broadcast` and `[index]`. As a
-    context manager it closes at the end.
+    It has a kernel's `call`, `acall`, `methods`, `submit`, `send`, `map`, `broadcast` and
+    `[index]`. As a context manager it closes at the end.
     """
 
     _life: _Connection

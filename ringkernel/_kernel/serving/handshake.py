@@ -14,6 +14,7 @@ from typing import Any
 
 from ..._compiler.plan import Plan, plan_launch
 from ..._core.errors import LaunchError, MessageError
+from ..._core.signature import Signature, Tree
 from ..._core.types import DType, Vector, fields_of, vector_of
 from ..._definitions.actor import Actor
 from ..._definitions.handler import Handler
@@ -73,13 +74,24 @@ def handshake_for(life: Lifecycle, chosen: Iterable[str] | None) -> dict[str, An
         },
         "withheld": withheld,
         "checked": life.plan.checked,
+        "signatures": {n: _spelled_signature(handlers[n]._signature) for n in names},
     }
+
+
+def news_of(life: Lifecycle) -> dict[str, Any]:
+    """The part of a handshake that a reload changes."""
+    problems = {name: handler._problems for name, handler in life.plan.own_handlers.items()}
+    return {"sites": life.check_locations(), "problems": problems}
 
 
 def plan_for(handshake: dict[str, Any]) -> Plan:
     """That of a kernel which has the served handlers' types, and no code."""
+    # The servers of earlier releases give neither.
+    signatures, problems = handshake.get("signatures", {}), handshake.get("problems", {})
     handlers = {
-        name: Handler("", request=_type(request), reply=_type(reply))
+        name: Handler("", request=_type(request), reply=_type(reply))._described(
+            _signature(signatures.get(name)), problems.get(name, ())
+        )
         for name, (request, reply) in handshake["handlers"].items()
     }
     actor = Actor(handlers)
@@ -109,3 +121,28 @@ def _type(spelled: Any) -> Any:
     if "vector" in spelled:
         return Vector(_type(spelled["vector"]), spelled["max_length"])
     return _type(spelled["array"]), tuple(spelled["shape"])
+
+
+def _spelled_signature(signature: Signature | None) -> Any:
+    return signature and _spelled_tree(signature)
+
+
+def _signature(spelled: Any) -> Signature | None:
+    return Signature(*_tree(spelled)) if spelled else None
+
+
+def _spelled_tree(tree: Tree) -> Any:
+    """JSON has no tuples, so those and dicts are tagged."""
+    if isinstance(tree, dict):
+        return {"dict": {key: _spelled_tree(branch) for key, branch in tree.items()}}
+    if isinstance(tree, tuple):
+        return {"tuple": list(map(_spelled_tree, tree))}
+    return list(map(_spelled_tree, tree)) if isinstance(tree, list) else tree
+
+
+def _tree(spelled: Any) -> Tree:
+    if not isinstance(spelled, dict):
+        return list(map(_tree, spelled)) if isinstance(spelled, list) else spelled
+    if "tuple" in spelled:
+        return tuple(map(_tree, spelled["tuple"]))
+    return {key: _tree(branch) for key, branch in spelled["dict"].items()}

@@ -20,7 +20,7 @@ from ..._device.resource_cache import new_file
 from ..._native import Forwarder
 from ..lifecycle import Lifecycle
 from ..recipient import DRAIN_PATIENCE, log
-from .handshake import GREETING, handshake_for, new_socket, plan_for, socket_path, user_of
+from .handshake import GREETING, handshake_for, new_socket, news_of, plan_for, socket_path, user_of
 
 MAX_CLIENTS = 256
 _LOOK_MILLISECONDS = 50
@@ -117,10 +117,7 @@ class Server:
             elif len(self._clients) > MAX_CLIENTS:
                 client.send(GREETING + b"it has %d clients already" % MAX_CLIENTS)
             else:
-                # A reload adds to the locations.
-                handshake = json.dumps(
-                    self._handshake | {"sites": self._life.check_locations()}
-                ).encode()
+                handshake = json.dumps(self._handshake | news_of(self._life)).encode()
                 with contextlib.ExitStack() as stack:
                     files = []
                     for size in (len(handshake), self._region_bytes):

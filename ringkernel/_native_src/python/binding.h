@@ -128,8 +128,9 @@ struct ClaimObject {
   ClaimObject *earlier, *later;
 };
 
-extern PyTypeObject *channel_type, *claim_type;
+extern PyTypeObject *channel_type, *claim_type, *methods_type, *method_type;
 extern PyType_Spec channel_spec, claim_spec, holds_spec, port_spec, forwarder_spec, ticket_spec;
+extern PyType_Spec methods_spec, method_spec;
 
 // The name of a capsule that holds a std::unique_ptr<Stream>.
 constexpr const char* kStreamCapsule = "ringkernel.stream";

@@ -5,12 +5,25 @@
 #include <cstring>
 
 namespace rk::python {
+namespace {
+
+// Whether it is an int that would be rounded only once, on its way through a double.
+bool is_exact_as_double(PyObject* value) {
+  if (!PyLong_CheckExact(value)) return false;
+  int overflow;
+  const long long wide = PyLong_AsLongLongAndOverflow(value, &overflow);
+  constexpr long long kLimit = 1ll << DBL_MANT_DIG;
+  return !overflow && -kLimit <= wide && wide <= kLimit;
+}
+
+}  // namespace
 
 bool Codec::init(PyObject* description) {
-  PyObject *name, *dtype_object, *shape, *encode, *decode;
+  PyObject *name, *dtype_object, *shape, *encode, *decode, *fields;
   int kind;
-  if (!PyArg_ParseTuple(description, "OiO!O!IOO", &name, &kind, &PyArrayDescr_Type, &dtype_object,
-                        &PyTuple_Type, &shape, &max_length_, &encode, &decode))
+  if (!PyArg_ParseTuple(description, "OiO!O!IOOO!I", &name, &kind, &PyArrayDescr_Type,
+                        &dtype_object, &PyTuple_Type, &shape, &max_length_, &encode, &decode,
+                        &PyTuple_Type, &fields, &offset_))
     return false;
   name_ = Ref::borrow(name);
   kind_ = Kind(kind);
@@ -22,6 +35,8 @@ bool Codec::init(PyObject* description) {
     shape_.push_back(PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, axis)));
     bytes_ *= u32(shape_.back());
   }
+  for (Py_ssize_t i = 0; kind_ == kFixed && i < PyTuple_GET_SIZE(fields); ++i)
+    if (!fields_.emplace_back().init(PyTuple_GET_ITEM(fields, i))) return false;
   return !PyErr_Occurred();
 }
 
@@ -43,8 +58,11 @@ bool Codec::view_scalar(PyObject* value, u8* to) const {
     PyArray_ScalarAsCtype(value, to);
     return true;
   }
-  if (PyFloat_CheckExact(value) && (type == NPY_FLOAT64 || type == NPY_FLOAT32)) {
-    const double wide = PyFloat_AS_DOUBLE(value);
+  if (PyBool_Check(value) && type == NPY_BOOL) return *to = value == Py_True, true;
+  if ((PyFloat_CheckExact(value) || is_exact_as_double(value)) &&
+      (type == NPY_FLOAT64 || type == NPY_FLOAT32)) {
+    const double wide =
+        PyLong_CheckExact(value) ? PyLong_AsDouble(value) : PyFloat_AS_DOUBLE(value);
     if (type == NPY_FLOAT32 && !(std::fabs(wide) <= FLT_MAX)) return false;
     const float narrow = float(wide);
     std::memcpy(to, type == NPY_FLOAT64 ? (const void*)&wide : &narrow, bytes_);
@@ -84,10 +102,57 @@ bool Codec::view(PyObject* value, Encoded& encoded) const {
   }
   if (!shape_.empty()) return false;
   if (!request.is_vector)
-    return view_scalar(value, encoded.scalar) && found(encoded.scalar, bytes_);
+    return view_scalar(value, encoded.room) && found(encoded.room, bytes_);
   if (!PyBytes_CheckExact(value) || dtype()->type_num != NPY_UINT8) return false;
   request.length = u32(PyBytes_GET_SIZE(value));
   return PyBytes_GET_SIZE(value) <= max_length_ && found(PyBytes_AS_STRING(value), request.length);
+}
+
+bool Codec::pack(PyObject* const* values, Encoded& encoded) const {
+  u8* record = encoded.room;
+  if (bytes_ > sizeof encoded.room) {
+    if (!(encoded.owner = Ref(PyBytes_FromStringAndSize(nullptr, bytes_))))
+      return PyErr_Clear(), false;
+    record = (u8*)PyBytes_AS_STRING(encoded.owner.get());
+  }
+  u32 end = 0;
+  for (const Codec& field : fields_) {
+    Encoded part;
+    if (!field.view(*values++, part)) return false;
+    if (end < field.offset_) std::memset(record + end, 0, field.offset_ - end);
+    std::memcpy(record + field.offset_, part.request.data, field.bytes_);
+    end = field.offset_ + field.bytes_;
+  }
+  if (end < bytes_) std::memset(record + end, 0, bytes_ - end);
+  encoded.request.data = record;
+  encoded.request.bytes = bytes_;
+  return true;
+}
+
+bool Codec::view_fields(PyObject* value, Encoded& encoded) const {
+  return has_fields() && PyTuple_CheckExact(value) &&
+         size_t(PyTuple_GET_SIZE(value)) == fields_.size() &&
+         pack(PySequence_Fast_ITEMS(value), encoded);
+}
+
+Ref Codec::new_fields() const {
+  Ref tuple(PyTuple_New(Py_ssize_t(fields_.size())));
+  for (size_t i = 0; tuple && i < fields_.size(); ++i) {
+    Ref array = fields_[i].new_array();
+    if (!array) return Ref();
+    PyTuple_SET_ITEM(tuple.get(), i, array.release());
+  }
+  return tuple;
+}
+
+bool Codec::split(const u8* record, PyObject* fields) const {
+  PyObject** item = PySequence_Fast_ITEMS(fields);
+  for (const Codec& field : fields_) {
+    Ref array(std::exchange(*item, nullptr));
+    std::memcpy(PyArray_DATA(array.array()), record + field.offset_, field.bytes_);
+    if (!(*item++ = value_of(std::move(array)))) return false;
+  }
+  return true;
 }
 
 // For a type with Tensors, `encode_` takes a timeout too. It returns the payload, and what keeps
@@ -106,7 +171,7 @@ bool Codec::borrow(PyObject* value, const Deadline& deadline, Encoded& encoded) 
 
 bool Codec::encode(PyObject* value, const Deadline& deadline, Encoded& encoded) const {
   if (kind_ == kBorrowing) return borrow(value, deadline, encoded);
-  if (view(value, encoded)) return true;
+  if (view(value, encoded) || view_fields(value, encoded)) return true;
   encoded.owner = Ref(PyObject_CallOneArg(encode_.get(), value));
   if (!encoded.owner) return false;
   if (kind_ == kPacked && PyBytes_CheckExact(encoded.owner.get())) {

@@ -13,14 +13,14 @@ struct Encoded {
   Ref owner;
   bool borrows = false;  // If so `owner` also keeps alive the arrays that the request refers to.
   ClaimObject* claim = nullptr;  // Part of `owner`.
-  alignas(8) u8 scalar[16];
+  alignas(16) u8 room[2048];     // For a scalar, or a record that is put together here.
 };
 
 class Codec {
  public:
   enum Kind { kNothing, kFixed, kVector, kPacked, kBorrowing };
 
-  // From (name, kind, dtype, shape, max_length, encode, decode). A Vector's shape is an element's.
+  // From a Codec of codec.py. A Vector's shape is an element's.
   bool init(PyObject* description);
 
   PyObject* name() const { return name_.get(); }
@@ -38,15 +38,25 @@ class Codec {
   static PyObject* value_of(Ref array);
   PyObject* decode(const u8* payload, size_t size) const;
 
+  // The rest is for a record of a fixed size.
+  bool has_fields() const { return !fields_.empty(); }
+  // As `view`, from a value for each field.
+  bool pack(PyObject* const* values, Encoded& encoded) const;
+  // A tuple with room for each field. `split` turns it into their values.
+  Ref new_fields() const;
+  bool split(const u8* record, PyObject* fields) const;
+
  private:
   bool matches(PyObject* value, int leading) const;
   bool borrow(PyObject* value, const Deadline& deadline, Encoded& encoded) const;
   bool view_scalar(PyObject* value, u8* to) const;
+  bool view_fields(PyObject* value, Encoded& encoded) const;
 
   Kind kind_ = kNothing;
   Ref name_, dtype_, encode_, decode_;
   std::vector<npy_intp> shape_;
-  u32 bytes_ = 0, max_length_ = 0;
+  std::vector<Codec> fields_;
+  u32 bytes_ = 0, max_length_ = 0, offset_ = 0;
 };
 
 }  // namespace rk::python

@@ -152,12 +152,14 @@ PyMODINIT_FUNC PyInit__native() {
   import_array();
   Ref module(PyModule_Create(&definition));
   if (!module) return nullptr;
-  for (PyType_Spec* spec :
-       {&channel_spec, &claim_spec, &holds_spec, &port_spec, &forwarder_spec, &ticket_spec}) {
+  for (PyType_Spec* spec : {&channel_spec, &claim_spec, &holds_spec, &port_spec, &forwarder_spec,
+                            &ticket_spec, &methods_spec, &method_spec}) {
     const Ref type(PyType_FromSpec(spec));
     if (!type || PyModule_AddType(module.get(), (PyTypeObject*)type.get()) < 0) return nullptr;
     if (spec == &channel_spec) channel_type = (PyTypeObject*)type.get();
     if (spec == &claim_spec) claim_type = (PyTypeObject*)type.get();
+    if (spec == &methods_spec) methods_type = (PyTypeObject*)type.get();
+    if (spec == &method_spec) method_type = (PyTypeObject*)type.get();
   }
   const Ref wire(wire_constants());
   if (!wire || PyModule_AddObjectRef(module.get(), "WIRE", wire.get()) < 0) return nullptr;

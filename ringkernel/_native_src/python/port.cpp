@@ -14,23 +14,8 @@ Codecs* prepare(PyObject* self, PyObject* handler, PyObject* value, const Deadli
     if (!PyErr_Occurred()) raise_from(self, "_unknown_handler", "(O)", handler);
     return nullptr;
   }
-  const PortObject& object = *(PortObject*)self;
-  if (port.instances > 1 && !object.owner) {
-    raise_from(self, "_no_instance", nullptr);
-    return nullptr;
-  }
-  encoded.request.instance = object.instance;
-  encoded.request.handler = u32(PyLong_AsLong(index));
-  Codecs& own = port.codecs[encoded.request.handler];
-  if (!value) value = Py_None;
-  if (own.request.kind() == Codec::kBorrowing) encoded.request.epoch = port.channel->ring.epoch();
-  if (!(own.tensor_encoder && own.tensor_encoder->encode(value, port.object(), encoded)) &&
-      !own.request.encode(value, deadline, encoded))
-    return nullptr;
-  Request& request = encoded.request;
-  if (own.weight_at >= 0)
-    std::memcpy(&request.weight, (const u8*)request.data + own.weight_at, sizeof request.weight);
-  return &own;
+  Codecs* const own = address(self, u32(PyLong_AsLong(index)), encoded);
+  return own && encode(self, *own, value ? value : Py_None, deadline, encoded) ? own : nullptr;
 }
 
 // True if the message was accepted. If not, an exception is set unless it is to be made again.
@@ -134,34 +119,7 @@ PyObject* call(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObject
   PyObject* const out = given[2] == Py_None ? nullptr : given[2];
   if (out && !(own->reply.describes(out) && PyArray_ISWRITEABLE((PyArrayObject*)out)))
     return raise_from(self, "_unfit_out", "IO", encoded.request.handler, out);
-  Ticket ticket;
-  Ref reply;
-  const bool fixed = own->reply.kind() == Codec::kFixed;
-  if (fixed) {
-    reply = out && PyArray_IS_C_CONTIGUOUS((PyArrayObject*)out) ? Ref::borrow(out)
-            : own->spare                                        ? std::move(own->spare)
-                                                                : own->reply.new_array();
-    if (!reply) return nullptr;
-    ticket.destination = PyArray_DATA(reply.array());
-    ticket.destination_bytes = own->reply.fixed_bytes();
-  }
-
-  const CallRange range(port_of(self).object().ranges, encoded.request.handler);
-  if (!post(self, encoded.request, &ticket, deadline)) return nullptr;
-  port_of(self).channel->ring.demote_last_reply();
-  if (fixed && !out && !own->spare && !(own->spare = own->reply.new_array())) PyErr_Clear();
-  const Waited waited = await_ticket(*port_of(self).channel, ticket, deadline);
-  if (waited != Waited::kReady || ticket.verdict.load() == kUnhandled)
-    keep_borrowed(self, encoded, &ticket);
-  if (waited != Waited::kReady && give_up(self, ticket, waited, deadline)) return nullptr;
-
-  if (const u32 verdict = ticket.verdict.load(); verdict != wire::kOk)
-    return raise_from(self, "_failure", "IIi", ticket.handler, verdict, ticket.code);
-  if (!fixed) return own->reply.decode(ticket.payload.data(), ticket.payload.size());
-  if (!out) return Codec::value_of(std::move(reply));
-  if (reply.get() != out && PyArray_CopyInto((PyArrayObject*)out, reply.array()) < 0)
-    return nullptr;
-  return Py_NewRef(out);
+  return round_trip(self, *own, encoded, deadline, out, false);
 }
 
 template <bool kWantsReply>
@@ -248,16 +206,17 @@ PyObject* receive(PyObject* self, PyObject* const* args, Py_ssize_t count, PyObj
 
 // Port.__init__ in ringkernel/_native.pyi.
 int init(PyObject* self, PyObject* args, PyObject*) {
-  PyObject *channel, *indices, *codecs, *emits, *future_type, *instance_type;
+  PyObject *channel, *indices, *functions, *codecs, *emits, *future_type, *instance_type;
   u32 instances;
-  if (!PyArg_ParseTuple(args, "O!O!O!O!O!O!I", channel_type, &channel, &PyDict_Type, &indices,
-                        &PyList_Type, &codecs, &PyList_Type, &emits, &PyType_Type, &future_type,
-                        &PyType_Type, &instance_type, &instances))
+  if (!PyArg_ParseTuple(args, "O!O!O!O!O!O!O!I", channel_type, &channel, &PyDict_Type, &indices,
+                        &PyDict_Type, &functions, &PyList_Type, &codecs, &PyList_Type, &emits,
+                        &PyType_Type, &future_type, &PyType_Type, &instance_type, &instances))
     return -1;
   auto port = std::make_unique<Port>();
   port->channel_object = Ref::borrow(channel);
   port->channel = ((ChannelObject*)channel)->channel;
   port->indices = Ref::borrow(indices);
+  port->functions = Ref::borrow(functions);
   port->instances = instances;
   port->instance_type = Ref::borrow(instance_type);
   port->future_type = Ref::borrow(future_type);
@@ -309,6 +268,8 @@ PyMethodDef methods[] = {
 };
 
 PyGetSetDef getters[] = {
+    {"methods", methods_of, nullptr, "Each handler as a function: `methods.forward(x, mask)`.",
+     nullptr},
     {"_kernel",
      [](PyObject* self, void*) {
        PyObject* const owner = ((PortObject*)self)->owner;
@@ -335,6 +296,70 @@ PyType_Slot slots[] = {
 };
 
 }  // namespace
+
+Codecs* address(PyObject* self, u32 handler, Encoded& encoded) {
+  const PortObject& object = *(PortObject*)self;
+  if (object.port->instances > 1 && !object.owner) {
+    raise_from(self, "_no_instance", nullptr);
+    return nullptr;
+  }
+  encoded.request.instance = object.instance;
+  encoded.request.handler = handler;
+  return &object.port->codecs[handler];
+}
+
+bool encode(PyObject* self, Codecs& own, PyObject* value, const Deadline& deadline,
+            Encoded& encoded) {
+  const Port& port = port_of(self);
+  if (own.request.kind() == Codec::kBorrowing) encoded.request.epoch = port.channel->ring.epoch();
+  if (!(own.tensor_encoder && own.tensor_encoder->encode(value, port.object(), encoded)) &&
+      !own.request.encode(value, deadline, encoded))
+    return false;
+  Request& request = encoded.request;
+  if (own.weight_at >= 0)
+    std::memcpy(&request.weight, (const u8*)request.data + own.weight_at, sizeof request.weight);
+  return true;
+}
+
+PyObject* round_trip(PyObject* self, Codecs& own, Encoded& encoded, const Deadline& deadline,
+                     PyObject* out, bool splits) {
+  Ticket ticket;
+  Ref reply, fields;
+  const bool fixed = own.reply.kind() == Codec::kFixed;
+  if (fixed) {
+    reply = out && PyArray_IS_C_CONTIGUOUS((PyArrayObject*)out) ? Ref::borrow(out)
+            : own.spare                                         ? std::move(own.spare)
+                                                                : own.reply.new_array();
+    if (!reply) return nullptr;
+    ticket.destination = PyArray_DATA(reply.array());
+    ticket.destination_bytes = own.reply.fixed_bytes();
+  }
+
+  const CallRange range(port_of(self).object().ranges, encoded.request.handler);
+  if (!post(self, encoded.request, &ticket, deadline)) return nullptr;
+  port_of(self).channel->ring.demote_last_reply();
+  // Arrays that are made while the device works cost nothing.
+  if (splits && !(fields = own.reply.new_fields())) PyErr_Clear();
+  if (!splits && fixed && !out && !own.spare && !(own.spare = own.reply.new_array())) PyErr_Clear();
+  const Waited waited = await_ticket(*port_of(self).channel, ticket, deadline);
+  if (waited != Waited::kReady || ticket.verdict.load() == kUnhandled)
+    keep_borrowed(self, encoded, &ticket);
+  if (waited != Waited::kReady && give_up(self, ticket, waited, deadline)) return nullptr;
+
+  if (const u32 verdict = ticket.verdict.load(); verdict != wire::kOk)
+    return raise_from(self, "_failure", "IIi", ticket.handler, verdict, ticket.code);
+  if (!fixed) return own.reply.decode(ticket.payload.data(), ticket.payload.size());
+  if (splits) {
+    if (!fields) return PyErr_NoMemory();
+    if (!own.reply.split((const u8*)PyArray_DATA(reply.array()), fields.get())) return nullptr;
+    own.spare = std::move(reply);
+    return fields.release();
+  }
+  if (!out) return Codec::value_of(std::move(reply));
+  if (reply.get() != out && PyArray_CopyInto((PyArrayObject*)out, reply.array()) < 0)
+    return nullptr;
+  return Py_NewRef(out);
+}
 
 PyType_Spec port_spec = {"ringkernel._native.Port", sizeof(PortObject), 0,
                          Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};

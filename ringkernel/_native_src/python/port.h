@@ -16,7 +16,7 @@ struct Codecs {
 };
 
 struct Port {
-  Ref channel_object, indices, future_type, instance_type;
+  Ref channel_object, indices, functions, future_type, instance_type;
   u32 instances = 1;
   Channel* channel = nullptr;
   std::vector<Codecs> codecs;
@@ -40,6 +40,19 @@ struct TicketObject {
 };
 
 inline Port& port_of(PyObject* kernel) { return *((PortObject*)kernel)->port; }
+
+// The steps of a call, which port.cpp and methods.cpp share. Each fails with an exception set.
+// The first two fill `encoded`, and send nothing.
+Codecs* address(PyObject* self, u32 handler, Encoded& encoded);
+bool encode(PyObject* self, Codecs& own, PyObject* value, const Deadline& deadline,
+            Encoded& encoded);
+// With `splits` the reply is a tuple of its fields. Null with no exception set means that the
+// request has to be encoded again.
+PyObject* round_trip(PyObject* self, Codecs& own, Encoded& encoded, const Deadline& deadline,
+                     PyObject* out, bool splits);
+
+// The getter of `methods`.
+PyObject* methods_of(PyObject* endpoint, void*);
 
 Ref new_future(PyObject* kernel);
 inline Ticket& ticket_of(const Ref& future) { return ((TicketObject*)future.get())->ticket; }
