@@ -47,4 +47,5 @@ def _sources(places: Array, length: int, mode: str) -> Array:
     if mode == "replicate" or length == 1:
         return np.clip(places, 0, length - 1)
     period = 2 * length - 2 * (mode == "reflect")
-    return np.minimum(places % period, period - (mode == "symmetric") - places % period)
+    mirrored = period - (mode == "symmetric") - places % period
+    return np.where(places % period < length, places % period, mirrored)

@@ -1,0 +1,128 @@
+"""Kernels agree with the graph's evaluator, whatever the graph, the launch and the device."""
+
+import contextlib
+
+import numpy as np
+import pytest
+from graphs import inputs_for, program_of, random_program
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+import ringkernel as rk
+from ringkernel._compiled import Compiled
+from ringkernel._definitions.definition import DeviceLimits
+from ringkernel._lowering import graph as g
+from ringkernel._lowering.schedule import plan
+
+KINDS = "input constant iota view map reduce contract concatenate gather scatter check"
+KINDS_OF_LOOPS = "step carried loop result"
+SM_89_KIB = 99
+
+
+def assert_same(got, wanted, what):
+    for name, expected in wanted.items():
+        value, where = np.asarray(got[name]), f"{what}: {name}"
+        assert value.shape == expected.shape, where
+        if expected.dtype.kind == "f":
+            np.testing.assert_allclose(value, expected, rtol=2e-4, atol=2e-4, err_msg=where)
+        else:
+            np.testing.assert_array_equal(value, expected, err_msg=where)
+
+
+def forward(kernel, program, inputs):
+    """A message with one field is that field's value."""
+    reply = kernel.call("forward", inputs if len(inputs) > 1 else next(iter(inputs.values())))
+    return {name: reply[name] if len(program.outputs) > 1 else reply for name in program.outputs}
+
+
+def assert_agrees(kernel, program):
+    """Over calls of which one may fail, and a reset."""
+    state = program.first_state()
+    for call in range(6):
+        inputs = inputs_for(program, call, strays=call == 2)
+        if call == 4:
+            kernel.call("reset")
+            state = program.first_state()
+        try:
+            wanted, state = program.run(inputs, state)
+        except rk.HandlerError:
+            with pytest.raises(rk.HandlerError, match="out of bounds"):
+                forward(kernel, program, inputs)
+        else:
+            assert_same(forward(kernel, program, inputs), wanted, f"call {call}")
+        if call % 2:
+            assert_same(kernel.snapshot(), state, f"the state after call {call}")
+
+
+@contextlib.contextmanager
+def launched(runtime, program, blocks, threads, shared_kib, is_eager_to_spread):
+    own = runtime._backend.limits
+    limits = DeviceLimits(own.grid_blocks, min(own.shared_bytes, shared_kib << 10))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runtime._backend, "limits", limits)
+        if is_eager_to_spread:
+            patch.setattr(plan, "EXCHANGE", 1)
+            patch.setattr(plan, "_GRID_BARRIER", 1)
+        blocks = blocks and min(blocks, own.grid_blocks)
+        kernel = runtime.launch(Compiled(program), blocks=blocks, threads=threads)
+    try:
+        yield kernel
+    finally:
+        kernel.terminate()
+
+
+def test_kernels_agree_with_the_evaluator(runtime, backend):
+    @settings(max_examples=4 if backend == "cpu" else 20, phases=[Phase.generate])
+    @given(
+        st.integers(0, 2**32),
+        st.sampled_from([30, 20, 10, 40]),
+        st.sampled_from([3, 2, None, 1, 7, 32]),
+        st.sampled_from([64, None, 32, 96, 512, 1024]),
+        st.sampled_from([SM_89_KIB, 227, 48, 32, 26]),
+        st.sampled_from([True, True, False]),
+    )
+    def check(seed, count, blocks, threads, shared_kib, is_eager_to_spread):
+        program = random_program(seed, count)
+        with launched(runtime, program, blocks, threads, shared_kib, is_eager_to_spread) as kernel:
+            assert_agrees(kernel, program)
+
+    check()
+
+
+def test_the_programs_have_every_kind_and_type():
+    nodes = [x for seed in range(12) for x in g.in_order(random_program(seed, 30).roots())]
+    assert {x.kind for x in nodes} == {*KINDS.split(), *KINDS_OF_LOOPS.split()}
+    assert {x.dtype for x in nodes} == g.TYPES
+    assert any(len(x.loops) > 1 for x in nodes)
+
+
+def edge_values(dtype):
+    if dtype.kind == "f":
+        return np.array(
+            [0, -0.0, 0.5, -1, 1, 2.5, -3.5, 7, 1e-3, 60, np.inf, -np.inf, np.nan], dtype
+        )
+    if dtype.kind == "b":
+        return np.array([False, True])
+    limits = np.iinfo(dtype)
+    small = np.array([0, 1, -1, 2, -3, 7, limits.bits - 1, limits.bits]).astype(dtype)
+    return np.concatenate([small, np.array([limits.min, limits.max], dtype)])
+
+
+def test_every_function_of_every_type_agrees_at_the_edges(runtime):
+    arrays = {f"of_{dtype}": edge_values(dtype) for dtype in sorted(g.TYPES, key=str)}
+    inputs = {name: g.placeholder(x.shape, x.dtype) for name, x in arrays.items()}
+    results = {}
+    for x in inputs.values():
+        pair = g.expand_dims(x, 1), x
+        for name, function in g.FUNCTIONS.items():
+            if x.dtype.kind in function.kinds:
+                results[f"{name} of {x.dtype}"] = g.apply(
+                    name, *pair[: 1 + ("{1}" in function.cpp)]
+                )
+        for other in inputs.values():
+            if x.dtype.kind != "f" or other.dtype.kind in "fb":
+                results[f"{x.dtype} as {other.dtype}"] = g.cast(x, other.dtype)
+    program = program_of(inputs, results.values())
+    got = forward(runtime.launch(Compiled(program)), program, arrays).values()
+    wanted = program.run(arrays, {})[0].values()
+    assert_same(*(dict(zip(results, each, strict=True)) for each in (got, wanted)), "at the edges")
