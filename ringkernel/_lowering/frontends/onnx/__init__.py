@@ -1,4 +1,4 @@
-"""Lowers an ONNX model to a Program. walk.py visits its nodes, and rules/ has a rule for each op."""
+"""Lowers an ONNX model to a Program. walk.py visits its nodes, and rules/ lowers each op."""
 
 from .model import lower
 from .schemas import supported_ops

@@ -38,7 +38,7 @@ def lower(model: Any, examples: Sequence[Any], keywords: Mapping[str, Any]) -> P
     ]
     if problems:
         raise _refusal(problems)
-    outputs = dict(zip(names, map(sources.checked, results), strict=True))
+    outputs = dict(zip(names, sources.checked(results), strict=True))
     weights, unused = sources.weights(outputs.values())
     parameters = tuple((name, name) for name in sources.inputs)
     signature = Signature(parameters, names[0] if len(names) == 1 else tuple(names))

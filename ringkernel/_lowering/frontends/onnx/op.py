@@ -41,7 +41,7 @@ class Op:
 
     def fixed(self, x: Node, what: str) -> Array:
         """The value of an input that is needed at compile time."""
-        return self.sources.fix(x, f"its {what}", self.place)
+        return self.sources.fix(x, f"its {what}")
 
     def number(self, x: Node, what: str) -> Any:
         return self.fixed(x, what).item()
@@ -56,6 +56,11 @@ Rule: TypeAlias = Callable[..., Any]
 RULES: dict[str, Rule] = {}
 
 _Rule = TypeVar("_Rule", bound=Rule)
+
+
+def padded(inputs: Sequence[Any], count: int) -> list[Any]:
+    """With None for the optional inputs that are left off the end."""
+    return [*inputs, *[None] * (count - len(inputs))]
 
 
 def rule(*names: str) -> Callable[[_Rule], _Rule]:

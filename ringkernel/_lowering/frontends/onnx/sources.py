@@ -1,10 +1,7 @@
 """Sources: a graph's inputs and weights, and which of them had to be fixed at compile time."""
 
 import contextlib
-import zlib
-from collections.abc import Iterable, Iterator
-
-import numpy as np
+from collections.abc import Iterable, Iterator, Sequence
 
 from ...._core.code import RefusalError, require
 from ...._core.convert import Array
@@ -22,7 +19,8 @@ class Sources:
         self._examples: dict[Node, Array] = {}
         self._weights: dict[Node, tuple[str, Weight]] = {}
         self._by_content: dict[tuple[object, ...], Node] = {}
-        self._fixed: dict[Node, str] = {}  # With the place that needed the value.
+        self._fixed: frozenset[Node] = frozenset()
+        self._assumed: tuple[tuple[Node, str], ...] = ()  # What must hold, and the problem if not.
 
     def add_input(self, name: str, node: Node, example: Array | None) -> None:
         self.inputs[name] = node
@@ -34,22 +32,30 @@ class Sources:
         is_small = array.size <= MAX_CONSTANT and not (is_parameter and array.dtype.kind == "f")
         if is_small or not array.size:
             return g.constant(array)
-        key = (name, has_name, array.shape, array.dtype, zlib.crc32(np.ascontiguousarray(array)))
+        key = (name, has_name, array.shape, array.dtype, hash(array.tobytes()))
         node = self._by_content.get(key)
         if node is None or self._weights[node][1].array.tobytes() != array.tobytes():
             node = self._by_content[key] = g.placeholder(array.shape, array.dtype)
             self._weights[node] = name, Weight(node, array, has_name)
         return node
 
-    def sample(self, node: Node, what: str) -> Array:
-        """What it is for the examples, if it depends only on weights and settings."""
-        return self._sample(node, self._origins(node), what, may_fix_inputs=True)
+    def assume(self, node: Node, what: str) -> Array:
+        """Its value for the examples. A message may have other inputs if they give that value."""
+        value = self._sample(node, self._origins(node), what, may_fix_inputs=True)
+        self._insist(node, value, f"{what} must be {value.tolist()}, as for the examples")
+        return value
 
-    def fix(self, node: Node, what: str, place: str, *, may_fix_inputs: bool = True) -> Array:
+    def fix(self, node: Node, what: str, *, may_fix_inputs: bool = True) -> Array:
         """Its value, for good: its weights cannot be replaced, and its inputs are checked."""
         origins = self._origins(node)
         value = self._sample(node, origins, what, may_fix_inputs)
-        self._fixed = dict.fromkeys(origins, place) | self._fixed
+        for name, each in self.inputs.items():
+            if each in origins and each not in self._fixed:
+                example = self._examples[each]
+                self._insist(
+                    each, example, f"input {name!r} must be {example.tolist()}, as in the example"
+                )
+        self._fixed |= {*origins}
         return value
 
     def depends_on_request(self, node: Node) -> bool:
@@ -58,25 +64,19 @@ class Sources:
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
         """What is fixed inside is free again if it fails."""
-        before = self._fixed
+        before = self._fixed, self._assumed
         try:
             yield
         except Exception:
-            self._fixed = before
+            self._fixed, self._assumed = before
             raise
 
-    def checked(self, output: Node) -> Node:
-        """It fails a message in which an input that was fixed has another value."""
-        for name, node in self.inputs.items():
-            if node in self._fixed:
-                value = self._examples[node]
-                problem = (
-                    f"input {name!r} must be {value.tolist()}, as in the example: "
-                    "the model was compiled for that value, which is needed"
-                )
-                with g.located(self._fixed[node]):
-                    output = g.check(output, g.apply("equal", node, g.constant(value)), problem)
-        return output
+    def checked(self, outputs: Sequence[Node]) -> list[Node]:
+        """They fail a message that does not have the values that the model was compiled for."""
+        for holds, problem in self._assumed:
+            with g.located(holds.where):
+                outputs = [g.check(each, holds, problem) for each in outputs]
+        return list(outputs)
 
     def weights(self, outputs: Iterable[Node]) -> tuple[dict[str, Weight], list[str]]:
         """Those that matter, and the names of the others."""
@@ -93,6 +93,10 @@ class Sources:
                     unique += "'"
                 weights[unique] = weight._replace(is_replaceable=weight.is_replaceable and is_free)
         return weights, [name for name, namesakes in named.items() if not namesakes]
+
+    def _insist(self, node: Node, value: Array, rule: str) -> None:
+        problem = f"{rule}: the model was compiled for that value, which is needed"
+        self._assumed += ((g.apply("equal", node, g.constant(value)), problem),)
 
     def _origins(self, node: Node) -> list[Node]:
         order = g.in_order([node], lambda each: each.is_known)

@@ -107,7 +107,7 @@ def _loop(
     def turn(step: Node, carried: list[Any]) -> tuple[list[Any], list[Any]]:
         """The first carried value is whether the loop goes on."""
         goes_on, *rest = op.run(op["body"], [g.cast(step, g.INT64), true, *carried[1:]])
-        return [g.reshape(*_all_tensors([goes_on]), ()), *rest[: len(first)]], rest[len(first) :]
+        return [g.reshape(_all_tensors([goes_on])[0], ()), *rest[: len(first)]], rest[len(first) :]
 
     def to_the_end(step: Node, carried: list[Any]) -> tuple[list[Any], list[Any]]:
         (goes_on, *following), stacked = turn(step, [true, *carried])
@@ -121,9 +121,7 @@ def _loop(
 
     def goes_on(done: int, carried: list[Any]) -> bool:
         what = "whether it goes on"
-        return done < turns and bool(
-            op.sources.fix(carried[0], what, op.place, may_fix_inputs=False)
-        )
+        return done < turns and bool(op.sources.fix(carried[0], what, may_fix_inputs=False))
 
     with contextlib.suppress(RefusalError), op.sources.attempt():
         last, stacked = _rolled(turns, first, to_the_end)

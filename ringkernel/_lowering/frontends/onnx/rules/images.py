@@ -10,7 +10,7 @@ from ....._core.convert import Array
 from .... import arrays
 from .... import graph as g
 from ....graph import Node
-from ..op import Op, rule
+from ..op import Op, padded, rule
 
 _MODES = {"nearest": "nearest", "linear": "linear", "cubic": "cubic"}
 _OLDER_MODES = {"bilinear": "linear", "bicubic": "cubic"}
@@ -61,7 +61,7 @@ def _lengths_and_scales(
 @rule("Resize", "Upsample")
 def _resize(op: Op, x: Node, *inputs: Node | None) -> Node:
     given = inputs if op.name == "Resize" and op.version >= 11 else (None, *inputs)
-    roi, scales, sizes = (*given, *[None] * (3 - len(given)))
+    roi, scales, sizes = padded(given, 3)
     axes = [g.axis_in(axis, x.ndim) for axis in op.get("axes", range(x.ndim))]
     lengths, factors = _lengths_and_scales(op, [x.shape[axis] for axis in axes], scales, sizes)
     crops = op.get("coordinate_transformation_mode") == "tf_crop_and_resize"

@@ -9,7 +9,7 @@ from .... import arrays
 from .... import graph as g
 from ....graph import Node
 from ..files import dtype_of
-from ..op import Op, rule
+from ..op import Op, padded, rule
 from .shapes import as_matrix
 
 
@@ -127,7 +127,7 @@ def _in_heads(x: Node, heads: int) -> Node:
 
 @rule("Attention")
 def _attention(op: Op, query: Node, key: Node, value: Node, *optional: Any) -> Any:
-    mask, past_key, past_value, lengths = (*optional, *[None] * (4 - len(optional)))
+    mask, past_key, past_value, lengths = padded(optional, 4)
     has_window = max(op.get("left_window_size", -1), op.get("right_window_size", -1)) >= 0
     is_short = mask and mask.shape[-1:] != (key.shape[-2] + (past_key.shape[2] if past_key else 0),)
     if lengths or has_window or is_short or op.wants(3) or op.get("softmax_precision"):

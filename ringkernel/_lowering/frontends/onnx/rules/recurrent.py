@@ -8,7 +8,7 @@ from ....._core.code import RefusalError, require
 from .... import arrays
 from .... import graph as g
 from ....graph import Node
-from ..op import Op, rule
+from ..op import Op, padded, rule
 
 Activation: TypeAlias = Callable[[Node], Node]
 
@@ -59,7 +59,7 @@ def _activations(op: Op, directions: int) -> Iterator[Activation]:
 def _recurrent(
     op: Op, x: Node, weights: Node, hidden_weights: Node, *more: Any
 ) -> tuple[Node, ...]:
-    biases, lengths, hidden, memory, peepholes = (*more, *[None] * (5 - len(more)))
+    biases, lengths, hidden, memory, peepholes = padded(more, 5)
     ways = op.choice("direction", {"forward": [0], "reverse": [1], "bidirectional": [0, 1]})
     is_batch_first = op.get("layout")
     x = g.moveaxis(x, 0, 1) if is_batch_first else x

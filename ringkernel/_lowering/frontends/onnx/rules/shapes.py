@@ -1,6 +1,7 @@
 """Ops that make arrays, or arrange their elements."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,10 @@ from .... import arrays
 from .... import graph as g
 from ....graph import Node
 from ..files import array_of, dtype_of
-from ..op import Op, rule
+from ..op import Op, padded, rule
+
+# Of a value that had no name in the user's code.
+_MADE_UP_NAME = re.compile(r"Constant|_output_\d+$|^onnx::|^(val_)?\d+$")
 
 
 @rule("Constant")
@@ -22,7 +26,8 @@ def _constant(op: Op) -> Node:
         array = array_of(value)
     else:
         array = np.array(value, g.FLOAT32 if "float" in kind else g.INT64)
-    return op.sources.tensor(op.outputs[0], array, is_parameter=False, has_name=op.is_users)
+    has_name = op.is_users and not _MADE_UP_NAME.search(op.outputs[0])
+    return op.sources.tensor(op.outputs[0], array, is_parameter=False, has_name=has_name)
 
 
 @rule("ConstantOfShape")
@@ -138,7 +143,7 @@ def _split(op: Op, x: Node, split: Node | None = None) -> tuple[Node, ...]:
 
 @rule("Slice")
 def _slice(op: Op, x: Node, *inputs: Any) -> Node:
-    starts, ends, axes, steps = (*inputs, *[None] * (4 - len(inputs)))
+    starts, ends, axes, steps = padded(inputs, 4)
     count = starts.size if starts else len(op["starts"])
     axes = [g.axis_in(each, x.ndim) for each in op.numbers(axes, "axes", range(count))]
     steps = op.numbers(steps, "steps", [1] * count)
@@ -147,8 +152,9 @@ def _slice(op: Op, x: Node, *inputs: Any) -> Node:
         return _moving_slice(op, x, starts, ends, axes)
     bounds = zip(op.numbers(starts, "starts"), op.numbers(ends, "ends"), strict=True)
     for axis, step, (start, end) in zip(axes, steps, bounds, strict=True):
+        is_open = end in (2**31 - 1, 2**63 - 1)  # Backward too, as in ONNX Runtime.
         # In Python, a backward slice from before the first element would be empty.
-        x = g.slice_along(x, axis, max(start, -x.shape[axis]), end, step)
+        x = g.slice_along(x, axis, max(start, -x.shape[axis]), None if is_open else end, step)
     return x
 
 
@@ -160,13 +166,11 @@ def _moving_slice(op: Op, x: Node, starts: Node, ends: Node, axes: list[int]) ->
         for each in (g.cast(starts, g.INT64), g.cast(ends, g.INT64))
     )
     spans = g.apply("maximum", g.subtract(ends, starts), 0)
-    lengths = op.sources.sample(spans, "the slice's length")
-    require(lengths.all(), "the slice is empty for the examples")
-    problem = f"the slice must have the length that it has for the examples, {lengths.tolist()},"
+    lengths = op.sources.assume(spans, "the length of the slice").tolist()
     for n, axis in enumerate(axes):
-        first = g.apply("minimum", g.select(starts, 0, n), int(x.shape[axis] - lengths[n]))
+        first = g.apply("minimum", g.select(starts, 0, n), x.shape[axis] - lengths[n])
         x = arrays.take(x, g.add(first, g.iota(lengths[n], g.INT64)), axis, wraps=False)
-    return g.check(x, g.apply("equal", spans, g.constant(lengths)), problem)
+    return x
 
 
 @rule("Pad")
@@ -174,16 +178,17 @@ def _pad(
     op: Op, x: Node, pads: Node | None = None, value: Node | None = None, axes: Node | None = None
 ) -> Node:
     amounts = op.numbers(pads, "pads")
-    padded = [g.axis_in(each, x.ndim) for each in op.numbers(axes, "axes", range(x.ndim))]
-    require(len(amounts) == 2 * len(padded), f"it has {len(amounts)} pads for {len(padded)} axes")
-    by_axis = {axis: amounts[n :: len(padded)] for n, axis in enumerate(padded)}
+    chosen = [g.axis_in(each, x.ndim) for each in op.numbers(axes, "axes", range(x.ndim))]
+    require(len(amounts) == 2 * len(chosen), f"it has {len(amounts)} pads for {len(chosen)} axes")
+    by_axis = {axis: amounts[n :: len(chosen)] for n, axis in enumerate(chosen)}
     pairs = [by_axis.get(axis, (0, 0)) for axis in range(x.ndim)]
-    modes = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
-    fill = value if value and value.size else op.get("value", 0)
+    modes = {"reflect": "reflect", "edge": "replicate", "wrap": "circular"}
+    if op["mode"] == "constant":
+        return arrays.pad(x, pairs, value=value if value and value.size else op.get("value", 0))
     # What is cut is gone before the edges are read.
     x = arrays.pad(x, [(min(before, 0), min(after, 0)) for before, after in pairs])
     added = [(max(before, 0), max(after, 0)) for before, after in pairs]
-    return arrays.pad(x, added, op.choice("mode", modes), fill)
+    return arrays.pad(x, added, op.choice("mode", modes))
 
 
 @rule("Trilu")

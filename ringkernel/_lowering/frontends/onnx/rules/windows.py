@@ -43,6 +43,8 @@ def _window(op: Op, lengths: Sequence[int], kernel: Sequence[int]) -> arrays.Win
         ]
     else:
         pads = _given_pads(op, rank)
+    if op.get("ceil_mode") and padding == "VALID":
+        require(max(strides) == 1, "with VALID, runtimes disagree on what ceil_mode means")
     rounds_up = bool(op.get("ceil_mode")) and padding == "NOTSET"
     return arrays.Window(kernel, strides, pads, dilations, rounds_up)
 
@@ -97,7 +99,15 @@ def _max_pool(op: Op, x: Node) -> tuple[Node, ...]:
 @rule("AveragePool")
 def _average_pool(op: Op, x: Node) -> Node:
     window = _window(op, x.shape[2:], op["kernel_shape"])
-    return arrays.average_pool(x, window, count_include_pad=bool(op["count_include_pad"]))
+    counts_padding = bool(op["count_include_pad"])
+    result = arrays.average_pool(x, window, count_include_pad=counts_padding)
+    if counts_padding and max(window.dilations) > 1:
+        require(
+            result.shape == arrays.average_pool(x, window._replace(ceil_mode=False)).shape,
+            "with dilations, ceil_mode and count_include_pad, ONNX's tests and ONNX Runtime "
+            "disagree on what the last window is divided by",
+        )
+    return result
 
 
 @rule("LpPool")
