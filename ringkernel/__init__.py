@@ -7,7 +7,7 @@ import typing as _typing
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
 from . import _pickles, blas, nn, ops
-from ._compiled import compile
+from ._compiled import Compiled, compile
 from ._compiler.nvrtc import compile_ptx
 from ._core.errors import (
     BackendUnavailableError,
@@ -52,6 +52,7 @@ __all__ = [
     "CheckpointError",
     "Client",
     "CompileError",
+    "Compiled",
     "DeadLetter",
     "DeviceFaultError",
     "Handler",

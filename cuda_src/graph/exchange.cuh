@@ -12,6 +12,8 @@ namespace rk::graph {
 struct Exchange {
   u64* cells;
   u32 stamp;
+  u32 stride;
+  static constexpr u32 kCopies = RK_GRAPH_COPIES;
 
   // A value of eight bytes takes two cells.
   template <class T>
@@ -20,25 +22,28 @@ struct Exchange {
       post(cell, u32(bit_cast<u64>(value)));
       post(cell + 1, u32(bit_cast<u64>(value) >> 32));
     } else {
-      store_relaxed_device(cells + cell, stamped(bit_cast<u32>(to_slot(value)), stamp));
+      RK_UNROLL
+      for (u32 copy = 0; copy < kCopies; ++copy) store_relaxed_device(cells + copy * stride + cell, stamped(bit_cast<u32>(to_slot(value)), stamp));
     }
   }
 
-  // Calls take(cell, bits) for the first `kCells`, on some thread each. Gives up and returns false,
-  // on all threads alike, if `is_over` says that they will never come.
+  // Calls take(cell, bits) for the first `kCells`, on some thread each. A thread gives up and
+  // returns false if `is_over` says that they will never come.
   template <u32 kCells, class Take, class IsOver>
   RK_DEVICE bool gather(Take take, IsOver is_over) const {
     constexpr u32 kThreads = rk_shape::kThreads, kEach = (kCells + kThreads - 1) / kThreads;
     constexpr u32 kRounds = (kEach + 15) / 16, kAtOnce = (kEach + kRounds - 1) / kRounds;
+    // Every poll delays the stores that it waits for, so a warp with no cell stays away.
+    if (kCells < kThreads && threadIdx.x >= round_up(kCells, kWarp)) return true;
+    const u64* const own = cells + blockIdx.x % kCopies * stride;
     RK_NO_UNROLL
     for (u32 first = 0; first < kCells; first += kAtOnce * kThreads) {
       u64 found[kAtOnce];
       for (u32 polls = 1;; ++polls, relax()) {
-        // A thread with no cell of its own watches the last, so that it knows the outcome too.
         RK_UNROLL
         for (u32 k = 0; k < kAtOnce; ++k)
           found[k] =
-              load_relaxed_device(cells + least(first + k * kThreads + threadIdx.x, kCells - 1));
+              load_relaxed_device(own + least(first + k * kThreads + threadIdx.x, kCells - 1));
         // In flight with the cells, so that it delays no message. A handover waits for this answer.
         const bool gives_up = polls % 2 == 0 && is_over();
         bool has_all = true;

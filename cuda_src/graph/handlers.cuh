@@ -1,7 +1,6 @@
 // The handlers and hooks of an actor that runs a `Graph`.
 //
-// A message has block scope. Block 0 posts the request with a first cell that names the instance,
-// and the other blocks wait for that in `assist`, so a message skips the grid's protocol. Block 0
+// A message has block scope. Block 0 posts the request, after a cell that names the instance if there is state, and the other blocks wait for that in `assist`, so a message skips the grid's protocol. Block 0
 // cannot finish without a cell from each of them, so it never posts over what is still being read.
 //
 // Every block has a copy of the latest instance's state, and makes the same changes to it. Block 0
@@ -32,7 +31,7 @@ RK_DEVICE void resume(Local& local, const rk_team& ctx) {
 }
 
 RK_DEVICE void change_instance(const Frame& f) {
-  const Exchange meeting{f.scratch + Graph::kMeetingAt, f.local.message};
+  const Exchange meeting{f.scratch + Graph::kMeetingAt, f.local.message, RK_GRAPH_STRIDE};
   // Pairs with the fence in `forward`, which hands on what block 0 has written.
   if (Graph::kIsSpread) fence_device();
   __syncthreads();
@@ -44,17 +43,15 @@ RK_DEVICE void change_instance(const Frame& f) {
 RK_DEVICE void assist(State& first, Shared& shared, Local& local, const rk_team& ctx) {
   Frame f{shared, local, ctx.rk_scratch()};
   const auto take = [&](int cell, u32 bits) {
-    if (cell == 0) {
-      if (Graph::kHasState) shared.instance = bits;
-      if (RK_GRAPH_CAN_FAIL) shared.failure = 0;
-    } else {
-      Graph::take(f, cell, bits);
-    }
+    if (cell == 0 && Graph::kHasState) shared.instance = bits;
+    if (cell == 0 && RK_GRAPH_CAN_FAIL) shared.failure = 0;
+    Graph::take(f, cell, bits);
   };
   const auto is_over = [&] { return ctx.rk_has_order(); };
-  while (Exchange{f.scratch, local.message + 1}.gather<Graph::kEntryCells>(take, is_over)) {
+  for (;;) {
+    const Exchange entry{f.scratch, local.message + 1, RK_GRAPH_STRIDE};
+    if (barrier_count(!entry.gather<Graph::kEntryCells>(take, is_over))) return;
     ++local.message;
-    __syncthreads();
     if (Graph::kHasState) {
       const u32 instance = shared.instance;
       f.state = (u8*)(&first + (instance & ~kIsNewInstance));
@@ -73,14 +70,14 @@ RK_DEVICE void forward(const void* request, void* reply, State& state, Shared& s
                        const Ctx& ctx) {
   const Frame f{shared, local, ctx.rk_scratch(), (u8*)&state, (const u8*)request, (u8*)reply};
   const bool is_new = Graph::kHasState && local.instance != ctx.instance();
-  const Exchange entry{f.scratch, Graph::kIsSpread ? ++local.message : 0};
+  const Exchange entry{f.scratch, Graph::kIsSpread ? ++local.message : 0, RK_GRAPH_STRIDE};
   const int thread = own_thread();
   Graph::enter(f, thread, entry);
   // The last thread has the least of the request to copy.
   if (thread == rk_shape::kThreads - 1) {
     if (RK_GRAPH_CAN_FAIL) shared.failure = 0;
     if (Graph::kIsSpread && is_new) fence_device();
-    if (Graph::kIsSpread) entry.post(0, u32(ctx.instance()) | kIsNewInstance * is_new);
+    if (Graph::kHasFirstCell) entry.post(0, u32(ctx.instance()) | kIsNewInstance * is_new);
   }
   if (is_new) {
     change_instance(f);

@@ -35,8 +35,11 @@ RK_DEVICE float to_slot(T value) {
 RK_DEVICE float to_slot(float value) { return value; }
 template <class T>
 RK_DEVICE T from_slot(float slot) {
-  if constexpr (kIsFloat<T>) return slot;
   return T(bit_cast<u32>(slot));
+}
+template <>
+RK_DEVICE float from_slot<float>(float slot) {
+  return slot;
 }
 
 template <class T>

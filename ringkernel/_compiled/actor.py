@@ -5,21 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._core.convert import Array, to_array
+from .._core.convert import to_array
 from .._core.types import describe
 from .._definitions.actor import Actor
 from .._definitions.definition import Definition, Target
+from .._kernel.methods import Functions
 from .._lowering.graph import Program
-from .host import bind, rebuild
-from .layout import Layout
+from .layout import Layout, field_names
 from .specialise import RESUME, handlers_for, specialise
 from .stored import from_data, to_data
-from .weights import ProgramWeights, on_the_host
+from .weights import ProgramWeights
 
 
 @dataclass(frozen=True, init=False, repr=False)
 class Compiled(Actor):
-    """An actor whose handler "forward" is a call of the model, and whose "reset" puts its state back.
+    """An actor whose handler "forward" calls the model, and whose "reset" puts its state back.
 
     `kernel.update` takes a dict with all of the weights, by the names in `weights`.
     """
@@ -46,15 +46,17 @@ class Compiled(Actor):
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Runs the model on the host, in NumPy. Its state here is apart from any kernel's."""
         program, state = self._program, vars(self)["_host_state"]
-        inputs: dict[str, Array] = {}
-        for name, value in bind(program.signature, arguments, keywords, "the model").items():
-            node = program.inputs[name]
-            inputs[name] = to_array(
-                node.dtype, on_the_host(value), f"the input {name!r}", node.shape
-            )
+        function = Functions("the model", self.handlers)["forward"]
+        request = function.request_for(*arguments, **keywords)
+        values = request if len(program.inputs) > 1 else [request]
+        inputs = {
+            name: to_array(node.dtype, value, f"the input {name!r}", node.shape)
+            for (name, node), value in zip(program.inputs.items(), values, strict=False)
+        }
         outputs, following = program.run(inputs, state)
         state.update(following)
-        return rebuild(program.signature.result, {name: x[()] for name, x in outputs.items()})
+        reply = {field: outputs[name][()] for name, field in field_names(outputs).items()}
+        return function.result_for(reply if len(reply) > 1 else next(iter(reply.values()), None))
 
     def reset(self) -> None:
         """Puts back the state that calls on the host have changed."""

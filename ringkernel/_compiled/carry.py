@@ -67,7 +67,7 @@ def _named(key: Any, names: Sequence[str], what: str) -> str:
         and not isinstance(key, bool)
         and -len(names) <= key < len(names)
     ):
-        return names[key]
+        return names[int(key)]
     raise CompileError(f"`carry`: the model has no {what} {key!r}; in order, it has {list(names)}")
 
 

@@ -12,7 +12,8 @@ FORMAT = 1
 def to_data(program: g.Program) -> dict[str, Any]:
     given = [
         *program.inputs.values(),
-        *(each.node for each in (*program.weights.values(), *program.states.values())),
+        *(weight.node for weight in program.weights.values()),
+        *(state.node for state in program.states.values()),
     ]
     numbers = {node: number for number, node in enumerate(g.in_order([*given, *program.roots()]))}
     return {

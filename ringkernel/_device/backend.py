@@ -224,8 +224,8 @@ class Backend(abc.ABC):
         code: list[Resource] = []
         channel = None
         try:
+            addresses = self.allocate_state(plan, state, resources)  # Quick to be refused.
             loaded = self.load(plan, code)
-            addresses = self.allocate_state(plan, state, resources)
             spare = self.spares.take(("region", plan.region_bytes))
             resources.append(region := spare or self._new_mapped("region", plan.region_bytes))
             self.activity.allocated(region, "ring")

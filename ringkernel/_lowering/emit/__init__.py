@@ -11,10 +11,12 @@ from ..schedule.plan import cells_for, plain_assignment
 from ..schedule.stages import Buffer, Levels, Loop, Stage, Term, levels_in, stages_in
 from ..schedule.tiling import WARP
 from .expressions import Element, Lines
-from .stage import Setting, StageWriter, is_gathered
+from .stage import is_gathered, write_stage
+from .tiles import Setting
 
 _LINE_CELLS = 16
-_LONG = 8  # Stages.
+_COPIES = 1
+_LONG = 4  # Stages.
 
 
 class Written(NamedTuple):
@@ -47,11 +49,10 @@ class _Writer:
             self._preload.add("__syncthreads();")
         self._levels(schedule.levels, 1)
         enter, take = Lines(self._constants), Lines(self._constants)
-        settings, entry_cells = self._with_cells(schedule.entry, 1, is_entry=True)
+        has_first_cell = bool(schedule.reset or not schedule.entry)
+        settings, entry_cells = self._with_cells(schedule.entry, int(has_first_cell), is_entry=True)
         for stage, setting in settings.items():
-            StageWriter(
-                enter, stage, plain_assignment(stage, schedule.threads), setting, False
-            ).write()
+            write_stage(enter, stage, plain_assignment(stage, schedule.threads), setting)
         self._take(take, settings)
         load_state, resets = Lines(self._constants), Lines(self._constants)
         self._plainly(load_state, schedule.reload)
@@ -68,7 +69,8 @@ class _Writer:
             constants="\n".join(map(_declaration, self._constants.items())),
             is_spread=int(plan.is_spread),
             has_state=int(bool(schedule.reset)),
-            entry_cells=entry_cells,
+            has_first_cell=int(has_first_cell and plan.is_spread),
+            entry_cells=max(1, entry_cells),
             meeting_at=meeting_at,
             exchanges=self._exchanges,
             rows_at=rows_at,
@@ -81,14 +83,16 @@ class _Writer:
             run=self._run.text(),
         )
         defines = {
-            "RK_GRAPH_IS_LONG": int(len(stages) > _LONG),
+            "RK_GRAPH_IS_LONG": int(len(schedule.levels) > _LONG),
             "RK_GRAPH_WRITES_STATE_EARLY": int(
                 any(s.is_guarded and bool(s.serial) for s in stages)
             ),
             "RK_GRAPH_CAN_FAIL": int(bool(schedule.problems)),
-            "RK_GRAPH_VALUES_AT": cell_bytes,
+            "RK_GRAPH_VALUES_AT": cell_bytes * _COPIES,
+            "RK_GRAPH_COPIES": _COPIES,
+            "RK_GRAPH_STRIDE": cell_bytes // 8,
         }
-        scratch_bytes = cell_bytes + schedule.memory.device_bytes
+        scratch_bytes = cell_bytes * _COPIES + schedule.memory.device_bytes
         return Written(
             code, defines, self._registers, self._shared_bytes, scratch_bytes, self._exchanges
         )
@@ -96,9 +100,7 @@ class _Writer:
     def _plainly(self, lines: Lines, stages: Iterable[Stage]) -> None:
         for stage in stages:
             threads = self._schedule.threads
-            StageWriter(
-                lines, stage, plain_assignment(stage, threads), Setting(threads), False
-            ).write()
+            write_stage(lines, stage, plain_assignment(stage, threads), Setting(threads))
 
     def _with_cells(
         self, level: list[Stage], first: int, is_entry: bool = False
@@ -153,8 +155,8 @@ class _Writer:
             setting = setting._replace(
                 first_register=self._registers, first_table_byte=self._shared_bytes
             )
-            StageWriter(self._preload, stage, assignment, setting, True).write()
-            StageWriter(lines, stage, assignment, setting, False).write()
+            write_stage(self._preload, stage, assignment, setting, fetches=True)
+            write_stage(lines, stage, assignment, setting)
             self._registers += sum(choice.registers for choice in assignment.choices)
             self._shared_bytes += sum(choice.table_bytes for choice in assignment.choices)
         if count:
@@ -162,9 +164,8 @@ class _Writer:
                 plan.assignments[stage].blocks for stage in level if settings[stage].cells
             )
             if posting < plan.blocks:
-                lines.add(
-                    f"if (thread == 0 && blockIdx.x >= {posting}) cells.post({count - posting} + int(blockIdx.x), 0);"
-                )
+                cell = f"{count - posting} + int(blockIdx.x)"
+                lines.add(f"if (thread == 0 && blockIdx.x >= {posting}) cells.post({cell}, 0);")
                 count += plan.blocks - posting
             if followers_leave and not plan.is_fenced(level):
                 lines.add("if (!kLeads) return;")
@@ -190,13 +191,12 @@ class _Writer:
                     )
                     for store in stage.stores:
                         if store.value is value and is_gathered(store, setting):
-                            self._put(lines, store.buffer, element.index(store.index.index), half)
+                            self._put(lines, store.buffer, element.index(store.at.index), half)
 
     def _put(self, lines: Lines, buffer: Buffer, index: Index, half: Index) -> None:
         pointer = lines.pointer(buffer, buffer.address(index))
-        lines.add(
-            f"{'if (kLeads) ' * (buffer.home == 'reply')}put({pointer}, {lines.number(half)}, bits);"
-        )
+        guard = "if (kLeads) " * (buffer.home == "reply")
+        lines.add(f"{guard}put({pointer}, {lines.number(half)}, bits);")
 
 
 def _declaration(named: tuple[Buffer, str]) -> str:

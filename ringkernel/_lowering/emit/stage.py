@@ -3,274 +3,155 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
 
 from ..._core.types import cpp_type
-from ..graph import FLOAT32, FUNCTIONS, identity_of
+from ..graph import FUNCTIONS, identity_of
 from ..schedule.index import Atom, Index, flat, total
 from ..schedule.plan import Assignment, cells_for
-from ..schedule.stages import PACK, Buffer, Stage, Store, Term, terms_at_site
-from ..schedule.tiling import WARP, Choice, Segment, segments, slots, table_bytes, table_width
+from ..schedule.stages import PACK, Stage, Store, Term
+from ..schedule.tiling import Hold, Segment, segments, slots
 from ..schedule.work import Site, lanes_axis
 from .expressions import Element, Lines, is_packed, literal
+from .holding import Among, Holder, Slots
+from .tiles import Setting, Tile, each_tile
 
 _UNROLLED = 256  # Operations in a loop's body, at the most.
 _FAR_LOADS = 16  # That a thread should have in flight.
+_CHAINS = 4  # With fewer running sums than this, each would wait for itself.
 
 
-class Setting(NamedTuple):
-    threads: int
-    blocks: int = 1
-    first_thread: int = 0  # The stages of a level start on different warps.
-    first_register: int = 0
-    first_table_byte: int = 0
-    cells: Mapping[Term, int] = {}  # The first cell of each value that is posted.
-    private: frozenset[Buffer] = frozenset()
-    keeps_posted: bool = False  # It also stores what it posts.
+def write_stage(
+    lines: Lines, stage: Stage, assignment: Assignment, setting: Setting, *, fetches: bool = False
+) -> None:
+    holds = [choice.hold for choice in assignment.choices]
+    if fetches and set(holds) == {"nowhere"}:
+        return
+    conditions = ["kLeads"] * (assignment.doer == "lead") + ["!f.has_failed()"] * stage.is_guarded
+    with (
+        lines.only_if(None if fetches else " && ".join(conditions)),
+        lines.block(),
+        each_tile(lines, stage, assignment, setting) as tile,
+    ):
+        writer, sums = _Writer(lines, stage, assignment, setting, tile, fetches), dict[Term, str]()
+        groups = zip(stage.sums().items(), assignment.work.loops, holds, strict=False)
+        for (summed, terms), site, hold in groups:
+            sums |= writer.add_up(summed, terms, site, hold)
+        writer.finish(sums, assignment.work.end, holds[-1])
 
 
-class _Slots(NamedTuple):
-    """Where a site's held values are, for the present thread and step."""
-
-    choice: Choice
-    count: int
-    start: Index  # In registers, or in words of the tables.
-    pack_stride: int
+def is_gathered(store: Store, setting: Setting) -> bool:
+    is_sent = store.buffer.home in ("shared", "reply") and store.buffer not in setting.private
+    return is_sent and store.value in setting.cells
 
 
-class StageWriter:
+def _combined(how: str, a: str, b: str) -> str:
+    return FUNCTIONS[how].cpp.format(a, b)
+
+
+class _Writer:
     def __init__(
-        self, lines: Lines, stage: Stage, assignment: Assignment, setting: Setting, fetches: bool
+        self,
+        lines: Lines,
+        stage: Stage,
+        assignment: Assignment,
+        setting: Setting,
+        tile: Tile,
+        fetches: bool,
     ) -> None:
-        self._lines, self._stage, self._assignment = lines, stage, assignment
-        self._setting, self._fetches, self._tiling = setting, fetches, assignment.tiling
-        self._next_register, self._next_byte = setting.first_register, setting.first_table_byte
-        self._size = math.prod(self._tiling.tile)
-        self._pass = self._lane = Index()
-        self._local: list[Index] = []  # The tile's coordinates in the block's share.
-        self._corner: list[Index] = []  # Of its first element in the stage.
-        self._is_own: str | None = None
+        self._lines, self._stage, self._setting, self._tile = lines, stage, setting, tile
+        self._lanes, self._fetches = assignment.tiling.lanes, fetches
+        self._holder = Holder(lines, assignment.tiling, tile, setting, fetches)
 
-    def write(self) -> None:
-        choices, work = self._assignment.choices, self._assignment.work
-        if self._fetches and all(choice.hold == "nowhere" for choice in choices):
-            return
-        conditions = ["kLeads"] * (self._assignment.doer == "lead" and not self._fetches)
-        conditions += ["!f.has_failed()"] * (self._stage.is_guarded and not self._fetches)
-        with self._lines.only_if(" && ".join(conditions)), self._lines.block(), self._each_tile():
-            sums: dict[Term, str] = {}
-            for (summed, terms), site, choice in zip(
-                self._stage.sums().items(), work.loops, choices, strict=False
-            ):
-                sums |= self._sum(summed, terms, site, choice)
-            for term, name in sums.items() if self._tiling.lanes > 1 and not self._fetches else ():
-                combined = FUNCTIONS[term.detail[0]].cpp.format("a", "b")
-                lane = self._lines.number(self._lane)
-                self._lines.add(
-                    f"fold<{self._tiling.lanes}>({name}, {lane}, [](auto a, auto b) {{ return {combined}; }});"
-                )
-            self._finish(sums, work.end, choices[-1])
-
-    @contextlib.contextmanager
-    def _each_tile(self) -> Iterator[None]:
-        """A warp with work runs whole, since it shuffles. Its spare teams repeat the last tile."""
-        lines, tiling, threads = self._lines, self._tiling, self._setting.threads
-        items, teams, lanes = math.prod(tiling.counts), threads // tiling.lanes, tiling.lanes
-        shift = -self._setting.first_thread % threads
-        thread = lines.bounded(
-            f"u32(thread + {shift}) % {threads}u" if shift else "thread", threads
-        )
-        team, self._lane = thread.divided(lanes)
-        in_registers = any(choice.hold == "registers" for choice in self._assignment.choices)
-        unroll = tiling.passes if in_registers else 1 if self._assignment.work.loops else 4
-        with lines.loop(
-            tiling.passes, 1 if self._stage.serial and not in_registers else unroll
-        ) as self._pass:
-            item, together = (
-                total([(self._pass, teams), (team, 1)]),
-                WARP // lanes if lanes > 1 else 1,
-            )
-            reach = -(-items // together) * together
-            with lines.only_if(f"{lines.number(item)} < {reach}" if reach % teams else None):
-                if items % teams:
-                    number = lines.number(item)
-                    item = lines.bounded(
-                        f"least({number}, {items - 1})" if reach > items else number, items
-                    )
-                self._local = item.coordinates(tiling.counts)
-                tiles = list(self._local)
-                if (axis := self._assignment.axis) is not None:
-                    each, count = (
-                        tiling.counts[axis],
-                        self._stage.axes[axis].extent // tiling.tile[axis],
-                    )
-                    number = lines.named(
-                        "int", f"int(blockIdx.x) * {each} + {lines.number(tiles[axis])}"
-                    )
-                    if each * self._setting.blocks > count:
-                        self._is_own, number = (
-                            f"{number} < {count}",
-                            f"least({number}, {count - 1})",
-                        )
-                    tiles[axis] = lines.bounded(number, count)
-                self._corner = [total([pair]) for pair in zip(tiles, tiling.tile, strict=True)]
-                yield
-
-    def _place(self, element: Index) -> dict[Atom, Index]:
-        offsets = element.coordinates(self._tiling.tile)
-        return {
-            axis: corner.plus(offset)
-            for axis, corner, offset in zip(self._stage.axes, self._corner, offsets, strict=True)
-        }
-
-    def _sum(
-        self, summed: tuple[Atom, ...], terms: list[Term], site: Site, choice: Choice
+    def add_up(
+        self, summed: tuple[Atom, ...], terms: list[Term], site: Site, hold: Hold
     ) -> dict[Term, str]:
-        lines, along = self._lines, lanes_axis(summed)
-        others = [atom for atom in summed if atom != along]
-        # A lone running sum would wait for itself.
-        ways = (
-            1
-            if self._size * len(terms) >= 4 or site.length * site.repeats <= 4 * self._tiling.lanes
-            else 4 // (self._size * len(terms))
-        )
-        names = {term: [lines.new_name("s") for _ in range(ways)] for term in terms}
-        for term, name in (
-            (term, name) for term in terms for name in names[term] if not self._fetches
-        ):
-            start = ", ".join(
-                [literal(identity_of(term.detail[0], term.dtype), term.dtype)] * self._size
-            )
-            lines.add(f"{cpp_type(term.dtype)} {name}[] = {{{start}}};")
-        if self._fetches and choice.hold == "nowhere":
+        """Returns the name of each sum's array, which has this lane's part for each element."""
+        lines, size = self._lines, self._tile.size
+        if self._fetches and hold == "nowhere":
             return {}
-        for part in segments(site, self._tiling.lanes):
-            with self._each_step(site, choice, part, others) as (place, first, held):
-                elements = [
-                    (
-                        n,
-                        v,
-                        Element(
-                            lines, {**self._place(Index((), n)), **place, along: first.plus(v)}
-                        ),
-                    )
-                    for v in range(part.width)
-                    for n in range(self._size)
-                ]
-                self._hold([term.args[0] for term in terms], [each for *_, each in elements], held)
-                for (n, v, element), term in itertools.product(
-                    elements, () if self._fetches else terms
-                ):
-                    self._combine(
-                        term, f"{names[term][v % ways]}[{n}]", element.value(term.args[0])
-                    )
-        for term, n in itertools.product(() if self._fetches else terms, range(self._size)):
-            for to, way in [(0, 1), (2, 3), (0, 2)][: ways - 1]:
-                self._combine(term, f"{names[term][to]}[{n}]", f"{names[term][way]}[{n}]")
+        is_short = site.length * site.repeats <= _CHAINS * self._lanes
+        ways = 1 if is_short else max(1, _CHAINS // (size * len(terms)))
+        running = [] if self._fetches else terms
+        names = {term: [self._start_sum(term) for _ in range(ways)] for term in running}
+
+        def add(term: Term, way: int, n: int, value: str) -> None:
+            into = f"{names[term][way]}[{n}]"
+            lines.add(f"{into} = {_combined(term.detail[0], into, value)};")
+
+        for part in segments(site, self._lanes):
+            with self._each_step(summed, site, hold, part) as (places, held):
+                elements = {
+                    (v, n): Element(lines, self._tile.place(Index((), n)) | place)
+                    for v, place in enumerate(places)
+                    for n in range(size)
+                }
+                self._holder.hold([term.args[0] for term in terms], list(elements.values()), held)
+                for ((v, n), element), term in itertools.product(elements.items(), running):
+                    add(term, v % ways, n, element.value(term.args[0]))
+        for term, n in itertools.product(running, range(size)):
+            for way, other in [(0, 1), (2, 3), (0, 2)][: ways - 1]:
+                add(term, way, n, f"{names[term][other]}[{n}]")
         return {term: some[0] for term, some in names.items()}
 
-    def _combine(self, term: Term, into: str, value: str) -> None:
-        self._lines.add(f"{into} = {FUNCTIONS[term.detail[0]].cpp.format(into, value)};")
+    def _start_sum(self, term: Term) -> str:
+        name, first = self._lines.new_name("s"), identity_of(term.detail[0], term.dtype)
+        firsts = ", ".join([literal(first, term.dtype)] * self._tile.size)
+        self._lines.add(f"{cpp_type(term.dtype)} {name}[] = {{{firsts}}};")
+        return name
 
     @contextlib.contextmanager
     def _each_step(
-        self, site: Site, choice: Choice, part: Segment, others: list[Atom]
-    ) -> Iterator[tuple[dict[Atom, Index], Index, _Slots]]:
-        lines, lane = self._lines, self._lane
-        size = self._size * part.width * max(site.sums, sum(cost for _, cost in site.operations))
-        room = max(1, _UNROLLED // size)
-        if choice.hold == "nowhere" and site.held:
-            room = max(1, _FAR_LOADS * part.width // slots(site, (*self._tiling.tile, part.width)))
-        if self._fetches:
-            room = 4
-        if choice.hold == "registers":
-            room = part.steps * site.repeats
+        self, summed: tuple[Atom, ...], site: Site, hold: Hold, part: Segment
+    ) -> Iterator[tuple[list[dict[Atom, Index]], Slots]]:
+        """Gives the summed variables for each of the elements that this lane takes in a step."""
+        lines, lane, along = self._lines, self._tile.lane, lanes_axis(summed)
+        others = [atom for atom in summed if atom != along]
         counts = [*(atom.extent for atom in others), part.steps]
+        inner = [math.prod(counts[n + 1 :]) for n in range(len(counts))]
+        number = slots(site, (*self._tile.shape, part.width))
+        unroll = self._steps_at_once(site, hold, part, number)
         with contextlib.ExitStack() as stack:
-            if part.lanes < self._tiling.lanes:
+            if part.lanes < self._lanes:
                 stack.enter_context(lines.only_if(f"{lines.number(lane)} < {part.lanes}"))
                 lane = lines.bounded(lines.number(lane), part.lanes)
             stack.enter_context(lines.block())
             turns = [
-                stack.enter_context(lines.loop(count, max(1, room // math.prod(counts[n + 1 :]))))
-                for n, count in enumerate(counts)
+                stack.enter_context(lines.loop(count, max(1, unroll // within)))
+                for count, within in zip(counts, inner, strict=True)
             ]
-            step = total((turn, math.prod(counts[n + 1 :])) for n, turn in enumerate(turns))
+            step = Among(total(zip(turns, inner, strict=True)), math.prod(counts))
             first = total([(turns[-1], part.lanes * part.width), (lane, part.width)], part.first)
-            count = slots(site, (*self._tiling.tile, part.width))
-            held = self._slots(site, choice, count, (lane, part.lanes), (step, math.prod(counts)))
-            yield dict(zip(others, turns, strict=False)), first, held
+            place = dict(zip(others, turns, strict=False))
+            held = self._holder.take(site, hold, number, Among(lane, part.lanes), step)
+            yield [place | {along: first.plus(v)} for v in range(part.width)], held
 
-    def _slots(
-        self,
-        site: Site,
-        choice: Choice,
-        count: int,
-        lane: tuple[Index, int],
-        step: tuple[Index, int],
-    ) -> _Slots:
-        if choice.hold == "registers":
-            start = total([(self._pass, step[1] * count), (step[0], count)], self._next_register)
-            self._next_register += self._tiling.passes * step[1] * count
-            return _Slots(choice, count, start, 0)
-        if choice.hold == "nowhere":
-            return _Slots(choice, 0, Index(), 0)
-        (owner, owners), width = lane, table_width(count)
-        for axis in reversed(range(len(self._local))):
-            if any(depends[axis] for depends in site.held):
-                owner, owners = (
-                    total([(self._local[axis], owners), (owner, 1)]),
-                    owners * self._tiling.counts[axis],
-                )
-        start = total(
-            [(step[0], -(-count // width) * owners * width), (owner, width)], self._next_byte // 4
-        )
-        self._next_byte += table_bytes(site, count, self._tiling.counts, lane[1], step[1])
-        return _Slots(choice, count, start, owners * width)
+    def _steps_at_once(self, site: Site, hold: Hold, part: Segment, held: int) -> int:
+        if hold == "registers":
+            return part.steps * site.repeats
+        if self._fetches:
+            return _FAR_LOADS // PACK
+        if hold == "nowhere" and held:
+            return _FAR_LOADS * part.width // held
+        each = max(site.sums, sum(cost for _, cost in site.operations))
+        return _UNROLLED // (self._tile.size * part.width * each)
 
-    def _hold(self, roots: list[Term], elements: Sequence[Element], held: _Slots) -> None:
-        """Fills the slots, or tells the elements of them."""
-        lines, width, numbers = self._lines, table_width(held.count), dict[object, int]()
-        table = Buffer("shared", FLOAT32, 0)
-        for term, element in itertools.product(
-            terms_at_site(roots)[1] if held.count else (), elements
-        ):
-            key = (
-                term,
-                *(place for atom, place in element.place.items() if atom in term.variables),
-            )
-            is_new, number = key not in numbers, numbers.setdefault(key, len(numbers))
-            assert number < held.count
-            if held.choice.hold == "registers":
-                slot = f"f.local.held[{lines.number(held.start.plus(number))}]"
-            else:
-                pack = lines.pointer(table, held.start.plus(number // width * held.pack_stride))
-                name = (
-                    pack if self._fetches else lines.named("auto", f"load<{width}>({pack})") + ".at"
-                )
-                slot = f"{name}[{number % width}]"
-            if not self._fetches:
-                element.given[term] = lines.named(
-                    cpp_type(term.dtype), f"from_slot<{cpp_type(term.dtype)}>({slot})"
-                )
-            elif is_new:
-                lines.add(f"{slot} = to_slot({element.value(term)});")
-
-    def _finish(self, sums: Mapping[Term, str], site: Site, choice: Choice) -> None:
-        lines, stage = self._lines, self._stage
-        sharing = min(self._tiling.lanes, self._size)
-        lane, each = self._lane.divided(sharing)[1], self._size // sharing
-        held = self._slots(
-            site, choice, slots(site, (*self._tiling.tile, 1), each), (lane, sharing), (Index(), 1)
-        )
-        turns = stage.serial.extent if stage.serial and not self._fetches else 1
-        with lines.only_if(None if self._fetches else self._is_own), lines.loop(turns, 1) as turn:
-            elements = [Element(lines, self._place(lane.plus(n * sharing))) for n in range(each)]
+    def finish(self, sums: Mapping[Term, str], site: Site, hold: Hold) -> None:
+        lines, tile, serial = self._lines, self._tile, self._stage.serial
+        for term, name in sums.items() if self._lanes > 1 else ():
+            combine = f"[](auto a, auto b) {{ return {_combined(term.detail[0], 'a', 'b')}; }}"
+            lines.add(f"fold<{self._lanes}>({name}, {lines.number(tile.lane)}, {combine});")
+        sharing = min(self._lanes, tile.size)
+        lane, each = tile.lane.divided(sharing)[1], tile.size // sharing
+        number = slots(site, (*tile.shape, 1), each)
+        held = self._holder.take(site, hold, number, Among(lane, sharing), Among(Index(), 1))
+        turns = serial.extent if serial and not self._fetches else 1
+        with lines.only_if(None if self._fetches else tile.is_own), lines.loop(turns, 1) as turn:
+            elements = [Element(lines, tile.place(lane.plus(n * sharing))) for n in range(each)]
             for n, element in enumerate(elements):
                 element.given |= {term: f"{name}[{n}]" for term, name in sums.items()}
-                element.place |= {stage.serial: turn} if stage.serial else {}
-            self._hold(stage.roots(), elements, held)
+                element.place |= {serial: turn} if serial else {}
+            self._holder.hold(self._stage.roots(), elements, held)
             if not self._fetches:
                 self._store_all(elements)
 
@@ -279,7 +160,7 @@ class StageWriter:
         lines, stage, setting = self._lines, self._stage, self._setting
         placed = {
             store: [
-                (store.buffer.address(e.index(store.index.index)), e.value(store.value))
+                (store.buffer.address(e.index(store.at.index)), e.value(store.value))
                 for e in elements
             ]
             for store in stage.stores
@@ -288,35 +169,23 @@ class StageWriter:
             cell = total([(element.index(flat(stage.axes)), cells_for(value))], first)
             lines.add(f"cells.post({lines.number(cell)}, {element.value(value)});")
         for store, values in placed.items():
-            if is_gathered(store, setting) and not setting.keeps_posted:
+            if store.buffer.home == "failure":
+                for _, holds in values:
+                    lines.add(f"if (!{holds}) f.fail({store.buffer.at});")
+            elif setting.keeps_posted or not is_gathered(store, setting):
+                with lines.only_if("kLeads" if store.buffer.home in ("reply", "mirror") else None):
+                    self._store(store, dict(values))
+
+    def _store(self, store: Store, pending: dict[Index, str]) -> None:
+        lines, buffer = self._lines, store.buffer
+        while pending:
+            address = next(iter(pending))
+            pointer, pack = lines.pointer(buffer, address), [address.plus(n) for n in range(PACK)]
+            starts_a_pack = is_packed(buffer, address) and address.offset % PACK == 0
+            if starts_a_pack and pending.keys() >= set(pack):
+                values = ", ".join(map(pending.pop, pack))
+                lines.add(f"store<{cpp_type(buffer.dtype)}>({pointer}, {values});")
                 continue
-            with lines.only_if("kLeads" if store.buffer.home in ("reply", "mirror") else None):
-                self._store(store, values)
-
-    def _store(self, store: Store, values: list[tuple[Index, str]]) -> None:
-        lines, buffer, pending = self._lines, store.buffer, dict(values)
-        for address, value in values:
-            pack = [address.plus(n) for n in range(PACK)]
-            if buffer.home == "failure":
-                lines.add(f"if (!{value}) f.fail({buffer.at});")
-            elif address not in pending:
-                continue
-            elif (
-                is_packed(buffer, address)
-                and address.offset % PACK == 0
-                and pending.keys() >= set(pack)
-            ):
-                kind = cpp_type(buffer.dtype)
-                lines.add(
-                    f"store<{kind}>({lines.pointer(buffer, address)}, {', '.join(map(pending.pop, pack))});"
-                )
-            else:
-                target = f"*{lines.pointer(buffer, address)}"
-                lines.add(
-                    f"{target} = {FUNCTIONS[store.combine].cpp.format(target, value) if store.combine else value};"
-                )
-
-
-def is_gathered(store: Store, setting: Setting) -> bool:
-    is_sent = store.buffer.home in ("shared", "reply") and store.buffer not in setting.private
-    return is_sent and store.value in setting.cells
+            value = pending.pop(address)
+            value = _combined(store.combine, f"*{pointer}", value) if store.combine else value
+            lines.add(f"*{pointer} = {value};")

@@ -1,7 +1,8 @@
-"""From a graph to a schedule: stages in levels, each with its threads, and a place for every value."""
+"""From a graph to a schedule: stages in levels, their threads, and a place for every value."""
 
 from typing import NamedTuple
 
+from ..._core.errors import LaunchError
 from .fuse import Boundary, StateField, fuse
 from .levels import arrange
 from .memory import Memory, place_buffers
@@ -10,6 +11,8 @@ from .simplify import simplify
 from .stages import MESSAGE, PRELOAD, Buffer, Levels, Stage, stages_in
 
 __all__ = ["Boundary", "Buffer", "Schedule", "StateField", "schedule"]
+
+MAX_STAGES = 2000  # So many take minutes to compile.
 
 
 class Schedule(NamedTuple):
@@ -39,6 +42,11 @@ def schedule(
         ],
     )
     fused = fuse(boundary, shared_bytes)
+    if len(fused.tasks) > MAX_STAGES:
+        raise LaunchError(
+            f"the model has {len(fused.tasks):,} stages, and the limit is {MAX_STAGES:,}: a "
+            "loop in Python adds stages for every turn, where a recurrent layer does not"
+        )
     preload, levels = arrange(fused.tasks, PRELOAD), arrange(fused.tasks, MESSAGE)
     levels += [fused.commit] if fused.commit else []
     once = [*fused.reload, *(stage for stage, _ in stages_in(preload))]

@@ -39,7 +39,7 @@ def find_static(
 
 def find_sum_ends(order: Sequence[Node], static: Collection[Node]) -> set[Node]:
     """The maps that finish a sum: all that lies between can be done by whoever has the sum."""
-    is_reread = set()
+    is_reread: set[Node] = set()
     for node in reversed(order):
         repeats = node.kind == "view" and node.size > node.inputs[0].size
         if node.kind in SUMS or repeats or (node.kind in ("view", "check") and node in is_reread):

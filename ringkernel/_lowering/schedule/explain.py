@@ -21,7 +21,8 @@ def explain(levels: Levels, plan: Plan, threads: int, shared_bytes: int, device_
     return "\n".join(
         [
             f"A block's weights: {', '.join(held)}",
-            f"Values: {shared_bytes:,} bytes of each block's shared memory, {device_bytes:,} of device memory",
+            f"Values: {shared_bytes:,} bytes of each block's shared memory, "
+            f"{device_bytes:,} of device memory",
             "Stages, with a barrier after each number:",
             *_lines(levels, plan, ""),
         ]

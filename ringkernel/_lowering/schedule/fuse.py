@@ -55,7 +55,7 @@ class Fused(NamedTuple):
 
 class _Use(NamedTuple):
     stage: Stage
-    index: Index
+    at: Index
     summed: tuple[Atom, ...] = ()  # The variables of the sum that it is in.
     is_scattered: bool = False  # The index is read from data.
 
@@ -212,7 +212,7 @@ class _Fuser:
         elif node.kind == "scatter":
             self._add_scatter(node)
         elif node.kind == "concatenate":
-            self._add_parts(node, own + [self._own_sink(node)] if uses else own)
+            self._add_parts(node, [*own, self._own_sink(node)] if uses else own)
         elif node.kind == "view":
             self._descend(node, uses | ({self._stage_for(node, own, position): 0} if own else {}))
         elif node.kind in ("map", "gather", *SUMS) and (own or self._must_be_stored(node, uses)):
@@ -278,7 +278,7 @@ class _Fuser:
             sinks = [*sinks, self._own_sink(node)]
         if joins:
             use, depth = in_first[0], uses[in_first[0]]
-            self._roots[use.stage] += [(node, use.index, sink) for sink in sinks]
+            self._roots[use.stage] += [(node, use.at, sink) for sink in sinks]
         else:
             use, depth = self._stage_for(node, sinks, self._positions[node]), 0
         self._computes[use.stage].add(node)
@@ -291,15 +291,15 @@ class _Fuser:
                 below = [
                     (
                         node.inputs[0],
-                        use._replace(index=strided(use.index, node.shape, *node.detail)),
+                        use._replace(at=strided(use.at, node.shape, *node.detail)),
                     )
                 ]
             elif node.kind == "gather":
                 anywhere = of(variable("any", node.inputs[0].size))
                 is_scattered = use.is_scattered or node not in self._static
-                below[0] = (node.inputs[0], use._replace(index=anywhere, is_scattered=is_scattered))
+                below[0] = (node.inputs[0], use._replace(at=anywhere, is_scattered=is_scattered))
             elif node.kind in SUMS:
-                summed, operands = operands_of(node, use.index)
+                summed, operands = operands_of(node, use.at)
                 below = [(each, _Use(use.stage, index, summed)) for each, index in operands]
             for each, inner in below if node.kind != "carried" else ():
                 self._use(each, inner, depth + 1)

@@ -11,6 +11,8 @@ from .work import Work, work_of
 
 # Every block does all of a stage, or each does a share, or block 0 does it alone.
 Doer: TypeAlias = Literal["every", "share", "lead"]
+# Who does a stage, the axis that they share out, and how many exchanges that adds.
+_Way: TypeAlias = tuple[Doer, int | None, int]
 
 EXCHANGE, BARRIER = 1000, 40
 _GRID_BARRIER, _BLOCK, _SPILL = 2500, 4, 20
@@ -19,7 +21,8 @@ _DEVICE_BYTES_A_CYCLE = 2000
 # Of a register and of a kilobyte of table, in cycles. What one stage takes is lost to the others.
 _PRICES = ((1, 1), (4, 1), (8, 4), (16, 10), (40, 25))
 _WORTH_MORE_BLOCKS = 0.97  # They are taken from the neighbours.
-_BLOCK_COUNTS = (1, 2, 4, 8, 16, 32, 64)
+_SMALL_STAGE = 4096  # In elements and terms of sums.
+_BLOCK_COUNTS = (2, 4, 8, 16, 32, 64)
 _OTHER_REGISTERS = 104  # For the dispatch loop, and a stage of no more than `_USUAL_WORKING`.
 _USUAL_WORKING = 56
 _KEPT_FOR_ENDS = 0.05  # Of the tables' room.
@@ -53,6 +56,11 @@ class Plan(NamedTuple):
     @property
     def is_spread(self) -> bool:
         return any(each.doer == "share" for each in self.assignments.values())
+
+    @property
+    def keeps_in_step(self) -> bool:
+        """Whether it is spread, and block 0 hears from the others in every message."""
+        return self.is_spread and any(self.posted(s) or writes_for_all(s) for s in self.assignments)
 
     def posted(self, stage: Stage) -> list[Term]:
         """The values that go from its blocks to the others."""
@@ -98,21 +106,24 @@ def plain_assignment(stage: Stage, threads: int) -> Assignment:
 def choose(levels: Levels, room: Room, blocks: int | None) -> Plan:
     planner = _Planner(levels, room)
     best = planner.on(1, None)
-    counts = [n for n in _BLOCK_COUNTS[1:] if n < room.grid_blocks] + [room.grid_blocks]
-    for rows in (None, *planner.row_counts()):
+    if blocks is not None:
+        for is_eager in (False, True) * (blocks > 1):
+            rows = [None, *(count for count in planner.row_counts() if count % blocks == 0)]
+            plans = [planner.on(blocks, count, is_eager) for count in rows]
+            if spread := [plan for plan in plans if plan.keeps_in_step]:
+                return min(spread, key=lambda plan: plan.cycles)
+        return best._replace(blocks=blocks)
+    counts = [n for n in (*_BLOCK_COUNTS, room.grid_blocks) if 1 < n <= room.grid_blocks]
+    for length in (None, *planner.row_counts()) if best.cycles > 2 * EXCHANGE else ():
         worse, last = 0, best.cycles
-        for count in [blocks] if blocks else counts:
-            if count == 1 or (rows and rows % count) or best.cycles < 2 * EXCHANGE:
-                continue
-            plan = planner.on(count, rows)
-            # Block 0 must hear from the others, or it could run ahead of them.
-            meets = any(plan.posted(stage) or writes_for_all(stage) for stage in plan.assignments)
-            if plan.cycles < _WORTH_MORE_BLOCKS * best.cycles and plan.is_spread and meets:
+        for count in dict.fromkeys(n for n in counts if not length or length % n == 0):
+            plan = planner.on(count, length)
+            if plan.cycles < _WORTH_MORE_BLOCKS * best.cycles and plan.keeps_in_step:
                 best = plan
             worse, last = (worse + 1) * (plan.cycles > last), plan.cycles
-            if worse == 2 and count >= 16:
+            if worse >= 2 and count >= 16:
                 break
-    return best._replace(blocks=blocks or best.blocks)
+    return best
 
 
 class _Planner:
@@ -136,32 +147,38 @@ class _Planner:
             for load in stage.loads():
                 self._accesses[load.detail].append((stage, load.index, False))
             for store in stage.stores:
-                self._accesses[store.buffer].append((stage, store.index.index, True))
+                self._accesses[store.buffer].append((stage, store.at.index, True))
 
     def row_counts(self) -> list[int]:
-        """Lengths of axes that several stages have. Blocks that keep to their rows exchange less."""
+        """Lengths that several stages start with. Blocks that keep to their rows exchange less."""
         lengths = collections.Counter(
             work.shape[0] for work in self._works.values() if work.loops and len(work.shape) > 1
         )
         return [length for length, count in lengths.most_common(2) if count > 1]
 
-    def on(self, blocks: int, rows: int | None) -> Plan:
-        """Stages choose in turn, so prices rise until the first ones leave room for the last."""
+    def on(self, blocks: int, rows: int | None, is_eager: bool = False) -> Plan:
+        """With `is_eager`, every stage that is not small is shared out, whatever that costs.
+
+        Stages choose in turn, so prices rise until the first ones leave room for the last.
+        """
+        ways = {stage: self._ways(stage, blocks, rows, is_eager) for stage in self._turns}
         plans = []
         for prices in _PRICES:
-            plan, registers = self._at(prices, blocks, rows)
+            plan, registers = self._at(prices, blocks, ways)
             plans.append(plan)
             if registers > self._registers / 4:
                 break
         return min(plans, key=lambda plan: plan.cycles)
 
-    def _at(self, prices: tuple[int, int], blocks: int, rows: int | None) -> tuple[Plan, int]:
+    def _at(
+        self, prices: tuple[int, int], blocks: int, ways: Mapping[Stage, list[_Way]]
+    ) -> tuple[Plan, int]:
         """With the registers that it leaves."""
         registers, table_bytes, assignments = self._registers, self._room.table_bytes, {}
         for stage in self._turns:
             options = (
                 (cost + exchanges * _exchange(self._cells[stage], blocks), assignment)
-                for doer, axis, exchanges in self._ways(stage, blocks, rows)
+                for doer, axis, exchanges in ways[stage]
                 for cost, assignment in self._options(
                     stage, doer, axis, blocks, prices, (registers, table_bytes)
                 )
@@ -180,12 +197,9 @@ class _Planner:
             cycles += turns * (_exchange(cells, blocks) + plan.is_fenced(level) * _GRID_BARRIER)
         return plan._replace(cycles=cycles), registers
 
-    def _ways(
-        self, stage: Stage, blocks: int, rows: int | None
-    ) -> list[tuple[Doer, int | None, int]]:
-        """Who might do it, the axis that they share out, and how many exchanges that would add."""
+    def _ways(self, stage: Stage, blocks: int, rows: int | None, is_eager: bool) -> list[_Way]:
         is_for_all, shape = blocks > 1 and writes_for_all(stage), self._works[stage].shape
-        alone: tuple[Doer, None, int] = ("lead", None, 1) if is_for_all else ("every", None, 0)
+        alone: _Way = ("lead", None, 1) if is_for_all else ("every", None, 0)
         if blocks == 1 or stage.serial or self._homes[stage] & {"failure", "mirror", "request"}:
             return [alone]
         is_heavy = self._works[stage].loops or stage.size > 8 * self._room.threads
@@ -193,7 +207,10 @@ class _Planner:
         if rows in shape:
             own = shape.index(rows)
             return [("share", own, 0), *(("share", axis, 2) for axis in long[-1:] if axis != own)]
-        return [alone, *(("share", axis, 1) for axis in long)]
+        shared_out: list[_Way] = [("share", axis, 1) for axis in long]
+        terms = sum(site.length * site.repeats * site.sums for site in self._works[stage].loops)
+        is_large = stage.size * max(1, terms) > _SMALL_STAGE
+        return shared_out if is_eager and is_large and shared_out else [alone, *shared_out]
 
     def _options(
         self,

@@ -81,7 +81,7 @@ class Term:
 class Store(NamedTuple):
     value: Term
     buffer: Buffer
-    index: Term  # Of op "index".
+    at: Term  # Of op "index".
     combine: str | None = None  # With what is there.
 
 
@@ -103,7 +103,7 @@ class Stage:
         return math.prod(axis.extent for axis in self.axes)
 
     def roots(self) -> list[Term]:
-        return [term for store in self.stores for term in (store.value, store.index)]
+        return [term for store in self.stores for term in (store.value, store.at)]
 
     def loads(self) -> list[Term]:
         return [term for term in terms_under(self.roots()) if term.op == "load"]

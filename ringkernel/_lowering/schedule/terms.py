@@ -18,7 +18,7 @@ class Place(NamedTuple):
 
 def operands_of(node: Node, index: Index) -> tuple[tuple[Atom, ...], list[tuple[Node, Index]]]:
     """For one element of a reduction: the variables that it runs over, and what it reads."""
-    views = [
+    views: list[tuple[Any, ...]] = [
         (each.inputs[0], *each.detail) if each.kind == "view" else (each, strides_of(each.shape), 0)
         for each in node.inputs
     ]

@@ -97,7 +97,7 @@ def tilings(work: Work, threads: int, axis: int | None, blocks: int) -> tuple[Ti
         for tile, counts in _tiles(work, threads, axis, blocks)
         for lanes in _lane_counts(work, threads, tile, counts)
     ]
-    best = {}
+    best: dict[Tiling, None] = {}
     for hold in ("registers", "table", "nowhere"):
 
         def cost(tiling: Tiling, price: float, hold: str = hold) -> float:
@@ -221,7 +221,9 @@ def _traffic(
     """How many instructions a load takes for a tile, and for how many cycles each keeps a port."""
     count = _spanned(load.depends, extents)
     steps = [stride * extent for stride, extent in zip(load.strides, extents, strict=True)]
-    is_packed = any(s == 1 and n % PACK == 0 for s, n in zip(load.strides, extents, strict=True))
+    is_packed = load.is_aligned and any(
+        s == 1 and n % PACK == 0 for s, n in zip(load.strides, extents, strict=True)
+    )
     width = PACK if is_packed and all(s == 1 or s % PACK == 0 for s in load.strides) else 1
     starts = {lane * steps[-1] for lane in range(active)}
     teams = WARP // lanes

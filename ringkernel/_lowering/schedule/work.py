@@ -6,17 +6,18 @@ from typing import NamedTuple
 
 from ..graph import FUNCTIONS
 from .index import Atom, Index
-from .stages import Stage, Term, terms_at_site, terms_under
+from .stages import PACK, Stage, Term, terms_at_site, terms_under
 
 FAR = ("device", "state", "mirror", "weights", "constant")  # The homes that are off the chip.
 
 
 class Access(NamedTuple):
-    """A load. Each tuple has an entry for each of the stage's axes, and then for the lanes' axis."""
+    """A load. Each tuple has an entry for each axis of the stage, and then for the lanes'."""
 
     depends: tuple[bool, ...]
     strides: tuple[int, ...]  # In words, from the first element to the next.
     is_far: bool
+    is_aligned: bool  # No other variable moves it within a pack.
 
 
 class Site(NamedTuple):
@@ -40,7 +41,7 @@ class Work(NamedTuple):
 
 
 def lanes_axis(summed: Sequence[Atom]) -> Atom:
-    return max(reversed(summed), key=lambda atom: atom.extent)
+    return max(summed[::-1], key=lambda atom: atom.extent)
 
 
 def work_of(stage: Stage) -> Work:
@@ -71,7 +72,9 @@ def _site(roots: list[Term], axes: tuple[Atom | None, ...]) -> Site:
 
         words, first = max(1, term.dtype.itemsize // 4), address(None)
         strides = (words * abs(address(axis) - first) * (axis in term.variables) for axis in axes)
-        return Access(depends(term), tuple(strides), term.detail.home in FAR)
+        others = term.detail.address(term.index).terms
+        is_aligned = all(atom in axes or factor % PACK == 0 for atom, factor in others)
+        return Access(depends(term), tuple(strides), term.detail.home in FAR, is_aligned)
 
     worked, held = terms_at_site(roots)
     done_at: dict[Term, int] = {}

@@ -1,0 +1,62 @@
+"""The sample models as kernels, against their modules over a sequence of calls."""
+
+import copy
+import sys
+
+import numpy as np
+import pytest
+from helpers import ROOT, import_torch
+
+import ringkernel as rk
+from ringkernel._compiler import nvrtc
+from ringkernel._compiler.generate import ENTRY, generate
+from ringkernel._compiler.plan import plan_launch
+from ringkernel._definitions.definition import DeviceLimits
+
+torch = import_torch()
+sys.path.insert(0, str(ROOT))
+
+from bench import zoo  # noqa: E402
+
+NAMES = [name for name in zoo.ZOO if name not in ("moe_top2", "amp_lstm")]
+
+
+def compiled(name):
+    module, examples = zoo.ZOO[name]()
+    return rk.compile(module, *examples, carry=zoo.FEEDBACK.get(name)), module, examples
+
+
+def calls(name, module, examples, count):
+    """The arguments that are not carried, and the results that are not."""
+    module, carried = copy.deepcopy(module), zoo.FEEDBACK.get(name, {})
+    kept = {n: examples[n] for n in carried}
+    for step in range(count):
+        inputs = [kept.get(n, x) for n, x in enumerate(zoo.fresh(name, examples, step))]
+        with torch.no_grad():
+            outputs = module(*inputs)
+        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        kept = {n: outputs[m] for n, m in carried.items()}
+        yield (
+            [x.numpy() for n, x in enumerate(inputs) if n not in carried],
+            [y.numpy() for m, y in enumerate(outputs) if m not in carried.values()],
+        )
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_model_answers_as_its_module_does_and_again_after_a_reset(runtime, name):
+    actor, module, examples = compiled(name)
+    methods, sequence = runtime.launch(actor).methods, list(calls(name, module, examples, 5))
+    for forward, reset in ((methods.forward, methods.reset), (actor, actor.reset)):
+        for inputs, expected in sequence + sequence:
+            if inputs is sequence[0][0]:
+                reset()
+            found = forward(*inputs)
+            for x, y in zip(found if expected[1:] else [found], expected, strict=True):
+                np.testing.assert_allclose(x, y, rtol=1e-3, atol=2e-5, strict=True)
+
+
+def test_a_model_with_every_kind_of_stage_fits_and_compiles_for_sm_89():
+    plan = plan_launch(compiled("llama_kv_step")[0], limits=DeviceLimits(72, 99 << 10))
+    assert plan.blocks > 1
+    assert plan.shared_bytes <= 75 << 10
+    assert ENTRY.encode() in nvrtc.compile_cubin(generate(plan), 89)
