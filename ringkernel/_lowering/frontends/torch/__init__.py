@@ -19,8 +19,8 @@ from .arguments import Arguments
 from .exported import opened
 from .following import follow
 from .lines import current_line
-from .listing import supported_ops
 from .problems import Problem, RefusedError
+from .rules import COMPLEX, REAL, REWRITES
 
 __all__ = ["lower", "supported_ops"]
 
@@ -34,8 +34,8 @@ def lower(
         if not isinstance(model, torch.nn.Module):
             model, examples, keywords = opened(model, examples, keywords)
         _require_weights(model)
-        arguments = Arguments(model, examples, keywords)
-        with torch.inference_mode(False), torch.no_grad():
+        with torch.inference_mode(False), torch.no_grad(), torch.device("cpu"):
+            arguments = Arguments(model, examples, keywords)
             program, _, changed_inputs = follow(model, arguments)
         _require_clear_positions(arguments, program, carry)
     except RefusalError as error:
@@ -52,6 +52,12 @@ def lower(
     return program
 
 
+def supported_ops() -> list[str]:
+    """The ATen ops that have a lowering of their own. So, without one, do all views, the in-place
+    and `out=` forms of these, and all that PyTorch decomposes into them."""
+    return sorted({*REAL, *COMPLEX, *REWRITES})
+
+
 def _require_weights(module: Any) -> None:
     for name, tensor in (*module.named_parameters(), *module.named_buffers()):
         require(
@@ -63,8 +69,16 @@ def _require_weights(module: Any) -> None:
 def _require_clear_positions(
     arguments: Arguments, program: Program, carry: Mapping[Any, Any]
 ) -> None:
+    """A fixed argument leaves the signature, which moves all that come after it."""
     given = [name for name, leaf in arguments.leaves.items() if leaf is not None]
-    fixed = [(place, name) for place, name in enumerate(given) if name not in program.inputs]
-    for key in carry:
-        for place, name in fixed if isinstance(key, int) else ():
-            require(key < place, f"{name!r} is fixed, so `carry` must give input {key} by its name")
+    for place, fixed in enumerate(given):
+        for key in carry if fixed not in program.inputs else ():
+            if isinstance(key, int):
+                is_clear = 0 <= key < place
+            else:
+                is_clear = key not in given[place:] or arguments.is_by_name(fixed)
+            require(
+                is_clear,
+                f"{fixed!r} is fixed, and comes before an input that is carried. Pass both by"
+                " name, and use the input's name in `carry`",
+            )

@@ -82,6 +82,9 @@ class Arguments:
         self.leaves[name] = value
         return leaf
 
+    def is_by_name(self, leaf: str) -> bool:
+        return leaf in self._by_name
+
     def call(self, module: Any, inputs: Mapping[str, Any]) -> Any:
         """With these in place of the examples that have their names."""
         args, kwargs = self.with_inputs(inputs)
@@ -95,16 +98,20 @@ class Arguments:
     def parameters(self, inputs: Mapping[str, Any]) -> tuple[tuple[str, Tree], ...]:
         """Of the signature. What is not among `inputs` is fixed, and cannot be passed."""
         trees = {name: _tree(example, name, inputs) for name, example in self._given.items()}
-        return tuple((name, tree) for name, tree in trees.items() if tree is not None)
+        return tuple(_unfixed(trees, self._given).items())
+
+
+def _unfixed(trees: Mapping[Any, Tree], examples: Mapping[Any, Any]) -> dict[Any, Tree]:
+    """None keeps its place, since a call that passes anything else there is refused."""
+    return {key: tree for key, tree in trees.items() if tree is not None or examples[key] is None}
 
 
 def _tree(value: Any, name: str, inputs: Mapping[str, Any]) -> Tree:
     if (parts := _parts(value)) is None:
         return name if name in inputs else None
     trees = {key: _tree(part, f"{name}.{key}", inputs) for key, part in parts.items()}
-    if all(tree is None for tree in trees.values()):
+    if not (kept := _unfixed(trees, parts)):
         return None
-    kept = {key: tree for key, tree in trees.items() if tree is not None or parts[key] is None}
     if isinstance(value, tuple | list):
         return list(kept.values()) if isinstance(value, list) else tuple(kept.values())
     require(all(isinstance(key, str) for key in kept), f"the keys of {name!r} must be strings")

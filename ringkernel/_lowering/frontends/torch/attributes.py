@@ -123,10 +123,16 @@ def place_of(tensor: Tensor) -> tuple[Any, ...]:
     return tensor.untyped_storage()._cdata, tensor.dtype, layout_of(tensor)
 
 
+def _claim(tensor: Tensor) -> tuple[bool, int]:
+    """The least for the tensor that should own memory which several share."""
+    is_dense = len(place_of(tensor)) > 1 and layout_of(tensor).is_dense()
+    return not isinstance(tensor, nn.Parameter), -tensor.numel() if is_dense else 0
+
+
 def _copy_tensors(tensors: list[Tensor]) -> dict[int, Tensor]:
     """On the CPU. One that lies inside another still does, and each of the rest has a storage."""
-    copies, owners = {}, collections.defaultdict(list)
-    for tensor in sorted(tensors, key=lambda each: -each.numel()):
+    copies, owners = {}, collections.defaultdict[Any, list[Any]](list)
+    for tensor in sorted(tensors, key=_claim):
         place, made = place_of(tensor), None
         for layout, owner in owners[place[:2]] if len(place) > 1 else ():
             if layout == place[2]:
@@ -181,7 +187,7 @@ def copy_of(module: Any) -> Any:
 
 def _is_plain_object(value: Any) -> bool:
     is_other = isinstance(value, nn.Module) or hasattr(type(value), "__slots__")
-    return not is_other and type(value).__new__ is object.__new__
+    return not is_other and not any("__new__" in vars(kind) for kind in type(value).__mro__[:-1])
 
 
 def _copied(value: Any, memo: dict[int, Any]) -> Any:

@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.overrides import TorchFunctionMode
 
-from ...._core.convert import Array
 from ...._core.errors import HandlerError
 from ...graph import Program
-from .arguments import NUMBERS, Arguments, named_outputs
+from .arguments import Arguments, named_outputs
 from .attributes import attributes_of, copy_of
 from .modes import OnCpu, inference
 from .schemas import by_name
@@ -29,7 +27,7 @@ class _Reference(OnCpu):
     def run(self, op: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         aten = torch.ops.aten
         if op not in (aten.topk.default, aten.sort.default, aten.argsort.default):
-            return op(*args, **kwargs)
+            return super().run(op, args, kwargs)
         given = by_name(op, args, kwargs)
         descending = given.get("largest", given.get("descending"))
         found = torch.sort(args[0], dim=given["dim"], descending=descending, stable=True)
@@ -38,17 +36,10 @@ class _Reference(OnCpu):
         return found[1] if op is aten.argsort.default else tuple(found)
 
 
-class _NoFastPaths(TorchFunctionMode):  # type: ignore[misc]
-    """Under any such mode, a transformer layer takes the path that was traced."""
-
-    def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return call(*args, **(kwargs or {}))
-
-
 def _varied(value: Any, step: int, random: np.random.Generator, boldly: bool) -> Any:
     if isinstance(value, float):
         return (value or 1.0) * random.uniform(0.5, 1.5)
-    if isinstance(value, NUMBERS):
+    if isinstance(value, int):
         return type(value)(value ^ (step & 1)) if boldly else value
     x = value.numpy()
     if x.dtype.kind == "f":
@@ -86,7 +77,7 @@ def _answers(
             k: change(x.clone()) if isinstance(x, torch.Tensor) else x for k, x in given.items()
         }
         try:
-            with inference(), _NoFastPaths(), _Reference():
+            with inference(), _Reference():
                 result = arguments.call(module, given)
             outputs = named_outputs(result)[0].items()
         except Exception:
@@ -132,10 +123,6 @@ def _tolerance(expected: Any) -> float:
     return TOLERANCE * float(np.abs(values[np.isfinite(values)]).max(initial=0)) + 1e-7
 
 
-def _kind(value: Any) -> tuple[Array, ...]:
-    return value.shape, value.dtype
-
-
 def disagreement(program: Program, module: Any, arguments: Arguments) -> str | None:
     """How the two differ, if they do by more than rounding can explain."""
     for calls in _sequences(program, arguments):
@@ -144,7 +131,7 @@ def disagreement(program: Program, module: Any, arguments: Arguments) -> str | N
             break
     if not answers:
         return "the module fails on its examples"
-    state, nudged = program.first_state(), None
+    state, again, nudged = program.first_state(), None, None
     for step, (call, expected) in enumerate(zip(calls, answers, strict=False)):
         inputs = {name: np.asarray(call[name], node.dtype) for name, node in program.inputs.items()}
         try:
@@ -154,10 +141,14 @@ def disagreement(program: Program, module: Any, arguments: Arguments) -> str | N
         if list(outputs) != list(expected):
             return f"call {step + 1} returns {list(expected)}, not {list(outputs)}"
         for name, value in expected.items():
-            if isinstance(value, np.ndarray) and _kind(value) != _kind(outputs[name]):
+            kind = outputs[name].shape, outputs[name].dtype
+            if isinstance(value, np.ndarray) and (value.shape, value.dtype) != kind:
                 return f"{name!r} is {value.dtype}{list(value.shape)} in call {step + 1}"
             if (error_ := _distance(outputs[name], value)) <= _tolerance(value):
                 continue
+            again = again or _answers(copy_of(module), arguments, calls, lambda x: x)
+            if not again[step:] or _distance(again[step].get(name), value) > _tolerance(value):
+                return "the same calls give different answers each time"
             nudged = nudged or _nudged(module, arguments, calls)
             moves = [_distance(run[step].get(name, value), value) for run in nudged if run[step:]]
             if error_ > 4 * max(moves, default=0):

@@ -14,12 +14,15 @@ from ...._core.code import RefusalError, require
 from ... import arrays
 from ... import graph as g
 from ...graph import Node
-from .lines import current_line
+from .lines import current_line, is_inside
 from .memory import Window
 from .tracer import Tracer
 from .values import Tensor, Value, by_parts, mapped, tensors_in
 
 _EXPOSES = frozenset(("tolist", "numpy", "__array__", "__dlpack__", "__reduce_ex__"))
+# Inside `torch.Tensor([a, b])`, the tracer would not see these.
+_CONVERTS = frozenset(("__float__", "__int__", "__index__", "__complex__"))
+_FILLS = frozenset(("full", "full_like", "new_full"))
 _BUILDS = frozenset(("tensor", "as_tensor", "asarray", "new_tensor"))
 
 
@@ -51,7 +54,6 @@ class Escapes(TorchFunctionMode):  # type: ignore[misc]
         """With `keeps_items`, `.item()` gives a tensor, which most Python can use as a number."""
         super().__init__()
         self.tracer, self.keeps_items = tracer, keeps_items
-        self.has_kept_an_item = False
 
     def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(call, "__name__", "").partition(".")[0], kwargs or {}
@@ -59,8 +61,11 @@ class Escapes(TorchFunctionMode):  # type: ignore[misc]
             self.tracer.note_read(args[0])
             with torch._C._DisableTorchDispatch():
                 return call(args[0].clone(), *args[1:], **kwargs)
+        if name == "__bool__" and is_inside("_detect_is_causal_mask"):
+            return False  # Only a hint: a transformer then applies the mask that it was given.
+        if name in _CONVERTS:
+            self.tracer.note_read(args[0])
         if name in ("item", "_local_scalar_dense") and self.keeps_items and self._varies(args[0]):
-            self.has_kept_an_item = True
             is_integer = not (args[0].is_floating_point() or args[0].dtype == torch.bool)
             return args[0].reshape(()).to(torch.int64 if is_integer else args[0].dtype, copy=True)
         if name in ("__getitem__", "__setitem__") and tensors_in(_bounds(args[1])):
@@ -75,6 +80,10 @@ class Escapes(TorchFunctionMode):  # type: ignore[misc]
             return torch.Tensor.__getitem__(*self._indexed(args[0], index))
         elif name in _BUILDS and args and isinstance(args[-1], list | tuple):
             return self._built(call, args, kwargs)
+        elif name in _FILLS and len(args) > 1 and isinstance(args[-1], torch.Tensor):
+            with torch._C._DisableTorchDispatch():
+                number = args[-1].item()
+            return call(*args[:-1], number, **kwargs).fill_(args[-1].reshape(()))
         elif name == "cond" and isinstance(call, torch._ops.HigherOrderOperator):
             return self._cond(*args)
         elif name == "_assert_scalar" and isinstance(args[0], torch.Tensor):
@@ -101,13 +110,17 @@ class Escapes(TorchFunctionMode):  # type: ignore[misc]
 
         return torch.cat(flat(args[-1])).reshape(like.shape)
 
-    def _indexed(self, x: Tensor, index: Any) -> tuple[Tensor, tuple[Any, ...]]:
+    def _indexed(self, x: Tensor, index: Any) -> tuple[Tensor, Any]:
         """The same elements, by an index in which PyTorch has no single integer to read."""
+        if isinstance(index, list):
+            return x, index
         items = list(index) if isinstance(index, tuple) else [index]
         axis = 0
         for n, item in enumerate(items):
             if item is Ellipsis:
                 axis = x.ndim - sum(map(_axes_used_by, items[n:]))
+            elif isinstance(item, list) and tensors_in(item):
+                items[n] = self._built(torch.tensor, (item,), {})
             elif self._is_place(item) and not item.ndim:
                 x, items[n] = self._window(x, axis, item, 1, wraps=True), 0
             elif isinstance(item, slice) and self._is_place(item.start) and _is_index(item.stop):
@@ -200,8 +213,8 @@ class Escapes(TorchFunctionMode):  # type: ignore[misc]
 
         results[0] = mapped(held, results[0])
         tracer.checks[count:] = [
-            (g.apply("bitwise_or", excused(holds), is_other), *rest)
-            for holds, *rest in tracer.checks[count:]
+            (g.apply("bitwise_or", excused(holds), is_other), text, line)
+            for holds, text, line in tracer.checks[count:]
         ]
 
 

@@ -1,5 +1,6 @@
 """Finds the Program that answers as a module does over a sequence of calls."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...graph import State
+from ...graph import Program, State
 from .arguments import NUMBERS, Arguments
 from .attributes import Attribute, attributes_of, copy_of
 from .comparison import disagreement
@@ -20,17 +21,28 @@ from .values import Tensor, array_of
 
 def follow(module: Any, arguments: Arguments) -> Recording:
     """Each of Python's numbers among the examples is an input if it can be, and otherwise fixed."""
-    best = _with_any_items(module, arguments, {})
+    best = _with_numbers_fixed(module, arguments)
     numbers: dict[str, Tensor] = {}
     for name, value in arguments.leaves.items():
         for tensor in _stand_ins(value) if isinstance(value, NUMBERS) else ():
             try:
-                best = _checked(module, arguments, numbers | {name: tensor}, keeps_items=True)
+                tried = _checked(module, arguments, numbers | {name: tensor}, keeps_items=True)
             except RefusedError:
                 continue
-            numbers[name] = tensor
+            if _computes_with(tried.program, name):
+                best, numbers[name] = tried, tensor
             break
     return best
+
+
+def _computes_with(program: Program, name: str) -> bool:
+    """A number that is only checked, as in an exported program, or only looked at, is no input."""
+    seen, pending = set(), program.roots()
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            pending += node.inputs[:1] if node.kind == "check" else node.inputs
+    return program.inputs[name] in seen
 
 
 def _stand_ins(number: float) -> list[Tensor]:
@@ -40,23 +52,18 @@ def _stand_ins(number: float) -> list[Tensor]:
     return [torch.tensor(number)] if abs(number) < 2**63 else []
 
 
-def _with_any_items(module: Any, arguments: Arguments, numbers: dict[str, Tensor]) -> Recording:
-    try:
-        return _checked(module, arguments, numbers, keeps_items=True)
-    except RefusedError:
-        pass
-    try:
-        return _checked(module, arguments, numbers, keeps_items=False)
-    except RefusedError as refused:
-        if not all(problem.export_may_help for problem in refused.problems):
-            raise
-        exported = through_export(module, arguments)
+def _with_numbers_fixed(module: Any, arguments: Arguments) -> Recording:
+    refusals = []
+    for keeps_items in (True, False):
         try:
-            if exported is not None:
-                return _checked(module, arguments, numbers, keeps_items=True, traced=exported)
-        except RefusedError:
-            pass
-        raise
+            return _checked(module, arguments, {}, keeps_items)
+        except RefusedError as refused:
+            refusals.append(refused)
+    may_help = all(problem.export_may_help for problem in refusals[-1].problems)
+    if may_help and (exported := through_export(module, arguments)) is not None:
+        with contextlib.suppress(RefusedError):
+            return _checked(module, arguments, {}, keeps_items=True, traced=exported)
+    raise min(reversed(refusals), key=lambda each: len(each.problems))
 
 
 def _checked(

@@ -18,6 +18,7 @@ import torch
 _TORCH = str(Path(torch.__file__).parent) + os.sep
 _OURS = str(Path(__file__).parents[3]) + os.sep
 _STANDARD = str(Path(os.__file__).parent) + os.sep
+_PLUMBING = ("__torch_function__", "handle_torch_function", "__call__")
 
 
 def _is_users(file: str) -> bool:
@@ -71,16 +72,26 @@ def _unwrapped(method: Any) -> Any:
     return getattr(method, "__wrapped__", method) if callable(method) else None
 
 
+def _caller() -> types.FrameType:
+    """Of the op that is being traced."""
+    return next(
+        frame
+        for frame, _ in traceback.walk_stack(sys._getframe())
+        if not frame.f_code.co_filename.startswith(_OURS) and frame.f_code.co_name not in _PLUMBING
+    )
+
+
+def is_inside(function: str) -> bool:
+    """Whether that function of PyTorch's is what calls the op."""
+    code = _caller().f_code
+    return code.co_name == function and code.co_filename.startswith(_TORCH)
+
+
 def is_asserting() -> bool:
     """Whether the Python that is running tests a condition only to raise an error."""
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        file = frame.f_code.co_filename
-        if not file.startswith(_OURS) and frame.f_code.co_name not in _PLUMBING:
-            return line in _asserting_lines("".join(linecache.getlines(file, frame.f_globals)))
-    return False
-
-
-_PLUMBING = ("__torch_function__", "handle_torch_function", "__call__")
+    frame = _caller()
+    source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
+    return frame.f_lineno in _asserting_lines(source)
 
 
 @functools.lru_cache(16)

@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from .values import Tensor, mapped
 
 _CPU = torch.device("cpu")
+_KEYS, _exclude = torch._C.DispatchKey, torch._C._SetExcludeDispatchKeyGuard
 
 
 def _on_cpu(tensor: Tensor) -> Tensor:
@@ -32,7 +33,9 @@ class OnCpu(TorchDispatchMode):  # type: ignore[misc]
         kwargs = mapped(_on_cpu, dict(kwargs or {}))
         if kwargs.get("device") is not None:
             kwargs["device"] = _CPU
-        return self.run(op, args, kwargs)
+        # Or a composite op would miss the flags on the conjugated views that it makes.
+        with _exclude(_KEYS.Conjugate, False), _exclude(_KEYS.Negative, False):
+            return self.run(op, args, kwargs)
 
     def run(self, op: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         return op(*args, **kwargs)
@@ -45,6 +48,9 @@ def inference() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.callback(distribution.set_default_validate_args, distribution._validate_args)
         distribution.set_default_validate_args(False)
+        attention = torch.backends.mha  # Its fast path is one opaque op.
+        stack.callback(attention.set_fastpath_enabled, attention.get_fastpath_enabled())
+        attention.set_fastpath_enabled(False)
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(warnings.catch_warnings(action="ignore"))

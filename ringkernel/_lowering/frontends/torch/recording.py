@@ -96,7 +96,10 @@ def record(
     varying = {*inputs.values(), *(state.node for state in states.values())}
     checks = [*tracer.checks, *_guards(tracer.reads, varying, weights.values(), problems)]
     if problems:
-        raise RefusedError(problems)
+        # Export would freeze a changing attribute, and say nothing.
+        raise RefusedError(
+            each._replace(export_may_help=False) if unfollowed else each for each in problems
+        )
     _attach(checks, outputs, states)
 
     used = set(g.in_order([*outputs.values(), *(state.following for state in states.values())]))
@@ -106,7 +109,7 @@ def record(
     returned = {place_of(x) for x in results.values() if isinstance(x, torch.Tensor)}
     changed = [
         name
-        for name in inputs
+        for name in inputs.keys() - numbers.keys()
         if tracer.memory.cell_of(given[name]).is_written and place_of(given[name]) not in returned
     ]
     return Recording(program, unfollowed, changed)

@@ -44,6 +44,7 @@ from .values import (
 
 MAX_CONSTANT = 20_000  # Elements. A larger table is a weight, and stays out of the code.
 
+_METADATA = ("size", "stride", "numel", "dim", "storage_offset", "is_contiguous", "is_same_size")
 _READS = ("_local_scalar_dense", "item")
 _EMPTY = (
     "empty",
@@ -120,13 +121,16 @@ class Tracer(OnCpu):
             return self._restride(op, args, kwargs)
         for tensor in targets:
             self.require_writable(tensor)
+        if name.removeprefix("sym_") in _METADATA:
+            return op(*args, **kwargs)
         if name in _READS:
             self.note_read(args[0])
             return op(*args, **kwargs)
         if name == "copy_":
             self.write(args[0], self._as(args[1], args[0]))
             return op(*args, **kwargs)
-        if targets and (plain := without_writes(op)) is not None:
+        is_random = torch.Tag.nondeterministic_seeded in op.tags
+        if targets and not is_random and (plain := without_writes(op)) is not None:
             return self._write_through(op, plain, targets, args, kwargs)
         if name in REWRITES:
             with self:
@@ -144,7 +148,7 @@ class Tracer(OnCpu):
             for tensor in tensors_in(args):
                 self.memory.cell_of(tensor)
             return op(*args, **kwargs)
-        require(torch.Tag.nondeterministic_seeded not in op.tags, _RANDOM_PROBLEM)
+        require(not is_random, _RANDOM_PROBLEM)
         if name in _EMPTY:
             return self._empty(op, args, kwargs)
         if torch.Tag.dynamic_output_shape in op.tags or (
@@ -199,7 +203,9 @@ class Tracer(OnCpu):
 
     def _decompose(self, op: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         function = decomposition_table.get(op)
-        if op.namespace == "prims" or torch.Tag.view_copy in op.tags:
+        if torch.Tag.view_copy in op.tags:
+            function = getattr(torch.ops.aten, name_of(op).removesuffix("_copy"))
+        elif op.namespace == "prims":
             function = functools.partial(op._op_dk, EXPLICIT) if has_kernel(op, EXPLICIT) else None
         unsupported = "`{}` is not supported"
         if function is None or op in self._running[:-1]:

@@ -6,9 +6,11 @@ from . import (  # noqa: F401  (They fill the tables.)
     images,
     indexing,
     layers,
+    matrices,
     reductions,
     rewrites,
     shapes,
+    statistics,
 )
 from .table import COMPLEX, REAL, REWRITES, Op, has_rule, lowered
 

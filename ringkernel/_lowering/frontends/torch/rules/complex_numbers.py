@@ -49,8 +49,9 @@ def _polar(op: Op, length: Node, angle: Node) -> Pair:
 
 
 @complex_rule("ones ones_like new_ones")
-def _ones(op: Op, _: Any) -> Pair:
-    return as_pair(g.full(op.shape, 1, op.dtype))
+def _ones(op: Op, _: Any) -> Any:
+    ones = g.full(op.shape, 1, op.dtype)
+    return as_pair(ones) if op.results[0].is_complex() else ones
 
 
 @complex_rule("abs")

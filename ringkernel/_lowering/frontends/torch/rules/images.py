@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ....._core.code import require
 from ....._core.convert import Array
 from .... import arrays as a
 from .... import graph as g
@@ -100,10 +101,9 @@ def _patches(op: Op, x: Node, kernel_size: Any, dilation: Any, padding: Any, str
 def _sources(op: Op, old: int, new: int, step: Any) -> Array:
     """In the precision that PyTorch works them out in, since a floor may follow."""
     places = np.arange(new, dtype=type(step))
-    if "nearest_exact" in op.name:
-        return np.minimum(np.floor((places + 0.5) * step), old - 1)
     if "nearest" in op.name:
-        return np.minimum(np.floor(places * step), old - 1)
+        places = places + 0.5 if "exact" in op.name else places
+        return np.asarray(np.minimum(np.floor(places * step), old - 1))
     if op.given["align_corners"] and not op.name.endswith("_aa"):
         return np.asarray(places * step)
     return np.asarray((places + 0.5) * step - 0.5)
@@ -116,6 +116,7 @@ def _sources(op: Op, old: int, new: int, step: Any) -> Array:
 )
 def _resize(op: Op, x: Node, align_corners: bool = False, scale_factors: Any = None) -> Node:
     mode = next(each for each in ("nearest", "linear", "cubic") if each in op.name)
+    require(mode == "nearest" or x.dtype.kind == "f", "it takes floats. Call `.float()` first")
     named = [value for name, value in op.given.items() if name.startswith("scales")]
     number = np.float64 if x.dtype == g.FLOAT64 and mode != "nearest" else np.float32
     sources, steps = {}, {}

@@ -118,6 +118,8 @@ def _allclose(
 
 
 def _plus(x: Tensor, beta: float, product: Tensor, alpha: float) -> Tensor:
+    if not (product.is_floating_point() or product.is_complex()):
+        beta, alpha = int(beta), int(alpha)
     product = product if alpha == 1 else product * alpha
     return product.add(x, alpha=beta) if beta else product
 
@@ -162,19 +164,56 @@ def _pair_distances(tracer: Any, x: Tensor, p: float) -> Tensor:
     return torch.linalg.vector_norm(x[first] - x[second], p, -1)
 
 
+@rewrite("copy")
+def _copy(tracer: Any, x: Tensor, src: Tensor) -> Tensor:
+    return x.clone().copy_(src)
+
+
+@rewrite("native_dropout")
+def _dropout(tracer: Any, x: Tensor, p: float, train: bool | None) -> Any:
+    is_on = p and train is not False
+    return NotImplemented if is_on else (x.clone(), torch.ones_like(x, dtype=torch.bool))
+
+
+@rewrite("fake_quantize_per_tensor_affine fake_quantize_per_channel_affine")
+def _fake_quantize(tracer: Any, x: Tensor, scale: Any, zero_point: Any, given: Any) -> Tensor:
+    scale, zero = (torch.as_tensor(each, dtype=torch.float32) for each in (scale, zero_point))
+    along = (-1, *[1] * (x.ndim - 1 - given["axis"])) if "axis" in given else ()
+    scale, zero = scale.reshape(along), zero.reshape(along)
+    level = ((x * (1 / scale)).round() + zero).clamp(given["quant_min"], given["quant_max"])
+    return (level - zero) * scale
+
+
+@rewrite("channel_shuffle")
+def _channel_shuffle(tracer: Any, x: Tensor, groups: int) -> Tensor:
+    return x.unflatten(1, (groups, -1)).transpose(1, 2).flatten(1, 2).clone()
+
+
+@rewrite("pixel_shuffle")
+def _pixel_shuffle(tracer: Any, x: Tensor, upscale_factor: int) -> Tensor:
+    spread = x.unflatten(-3, (-1, upscale_factor, upscale_factor)).movedim((-4, -3), (-3, -1))
+    return spread.contiguous().flatten(-2).flatten(-3, -2).clone()
+
+
+@rewrite("pixel_unshuffle")
+def _pixel_unshuffle(tracer: Any, x: Tensor, downscale_factor: int) -> Tensor:
+    blocks = x.unflatten(-1, (-1, downscale_factor)).unflatten(-3, (-1, downscale_factor))
+    return blocks.movedim((-3, -1), (-4, -3)).contiguous().flatten(-5, -3).clone()
+
+
 @rewrite("rrelu")
 def _rrelu(tracer: Any, x: Tensor, lower: float, upper: float, training: bool) -> Any:
     return NotImplemented if training else aten.leaky_relu(x, (lower + upper) / 2)
 
 
-@rewrite("embedding_renorm_")
+@rewrite("embedding_renorm")
 def _renorm(
     tracer: Any, table: Tensor, indices: Tensor, max_norm: float, norm_type: float
 ) -> Tensor:
     rows = table[indices.reshape(-1)]
     lengths = torch.linalg.vector_norm(rows, norm_type, 1, keepdim=True)
     rows = torch.where(lengths > max_norm, rows * (max_norm / (lengths + 1e-7)), rows)
-    return table.index_put_([indices.reshape(-1)], rows)
+    return table.index_put([indices.reshape(-1)], rows)
 
 
 def _normalized(x: Tensor, axes: list[int], given: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
@@ -215,10 +254,11 @@ def _instance_norm(tracer: Any, x: Tensor, given: dict[str, Any]) -> Tensor:
     return _by_running_statistics(x, given)[0]
 
 
-@rewrite("slice_scatter select_scatter diagonal_scatter")
+@rewrite("slice_scatter select_scatter diagonal_scatter as_strided_scatter")
 def _scatter_in_view(tracer: Any, x: Tensor, given: dict[str, Any]) -> Tensor:
     source, *place = list(given.values())[1:]
-    view = aten.slice if "step" in given else aten.select if "index" in given else aten.diagonal
+    views = {"step": "slice", "index": "select", "dim1": "diagonal", "stride": "as_strided"}
+    view = next(getattr(aten, views[name]) for name in views if name in given)
     result = x.clone()
     view(result, *place).copy_(source)
     return result
