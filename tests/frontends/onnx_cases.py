@@ -19,6 +19,12 @@ SETTINGS = {
     *("frame_length", "frame_step", "image_shape", "K", "limit", "M", "output_shape", "pads"),
     *("repeats", "roi", "scales", "shape", "size", "sizes", "split", "start", "starts", "steps"),
 }
+# Before 1.24 these expect other values than they do since, and than ONNX Runtime gives.
+CORRECTED = {
+    "test_maxunpool_export_with_output_shape",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+}
 
 
 class Case(NamedTuple):
@@ -59,6 +65,8 @@ def all_cases():
         found = {case.name: case for case in collect_testcases(None)}
     cases = []
     for name, case in sorted(found.items()):
+        if name in CORRECTED and onnx.__version__.startswith("1.23."):
+            continue
         given, outputs = (list(map(_array, side)) for side in case.data_sets[0])
         inputs = {each.name: x for each, x in zip(case.model.graph.input, given, strict=False)}
         # An expanded case has the inputs of the one that it is expanded from.

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-onnx = pytest.importorskip("onnx")
+pytest.importorskip("onnx")
 
 from onnx_models import assert_agrees, assert_same, floats, in_onnx_runtime, parse, refusal
 
@@ -104,12 +104,14 @@ def test_a_slice_may_move_but_keeps_its_length():
         rk.compile(model, x, [0])(x, [6])
 
 
-def loop(body, turns, outputs="y", condition="yes"):
+def loop(body, turns, outputs="y"):
     results = ", ".join(f"float[] {name}" for name in outputs.split(", "))
     stacked = ", float[] row" * (outputs != "y")
     text = f"""(float[3] x) => ({results}) {{
-        {outputs} = Loop({"" if turns is None else "turns"}, {condition}, x) <
-            body = b (int64 i, bool go, float[] old) => (bool more, float[] new{stacked}) {{ {body} }}
+        {outputs} = Loop({"" if turns is None else "turns"}, yes, x) <
+            body = b (int64 i, bool go, float[] old) => (bool more, float[] new{stacked}) {{
+                {body}
+            }}
         >
     }}"""
     numbers = {"limit": np.float32(20), "two": np.float32(2), "first": [0], "four": 4}

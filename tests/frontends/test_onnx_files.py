@@ -6,8 +6,9 @@ import re
 import numpy as np
 import pytest
 
-onnx = pytest.importorskip("onnx")
+pytest.importorskip("onnx")
 
+import onnx
 from helpers import run_python
 from onnx_models import assert_agrees, assert_same, floats, in_onnx_runtime, parse, refusal
 

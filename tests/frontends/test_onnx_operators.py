@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-pytest.importorskip("onnx")
+pytest.importorskip("onnx", "1.23")
 
 from onnx_cases import difference, fits_a_small_message, lowered, merged
 

@@ -7,7 +7,7 @@ import pytest
 
 pytest.importorskip("onnx")
 
-from helpers import import_torch
+from helpers import ROOT, import_torch
 from onnx_models import assert_agrees, assert_same, floats, in_onnx_runtime, one_node
 
 import ringkernel as rk
@@ -23,6 +23,7 @@ def recurrent(gates, *more):
 
 
 BOTH_WAYS = {"hidden_size": 3, "direction": "bidirectional"}
+CORNERS = {"coordinate_transformation_mode": "align_corners"}
 NODES = [
     ("Softmax", 11, [X], 1, {}),
     ("Softmax", 13, [X], 1, {"axis": 1}),
@@ -46,6 +47,15 @@ NODES = [
     ("Resize", 10, [IMAGE, SCALES], 1, {}),
     ("Resize", 11, [IMAGE, NONE, SCALES], 1, {"mode": "cubic"}),
     ("Resize", 11, [IMAGE, NONE, NONE, [1, 2, 3, 9]], 1, {}),
+    ("Resize", 19, [IMAGE, None, SCALES], 1, CORNERS | {"mode": "linear"}),
+    ("Resize", 19, [IMAGE, None, SCALES], 1, CORNERS | {"mode": "cubic"}),
+    (
+        "MaxUnpool",
+        11,
+        [floats(1, 1, 1, 2), [[[[4, 2]]]], [1, 1, 3, 5]],
+        1,
+        {"kernel_shape": [2, 2]},
+    ),
     ("MaxPool", 8, [IMAGE], 2, {"kernel_shape": [2, 3], "storage_order": 1}),
     ("Conv", 7, [IMAGE, floats(4, 1, 2, 3)], 1, {"group": 2, "auto_pad": "SAME_LOWER"}),
     ("ConvTranspose", 7, [IMAGE, floats(2, 1, 3, 3)], 1, {"output_shape": [6, 7]}),
@@ -74,10 +84,11 @@ def test_an_integer_divided_by_zero_fails_its_message():
 @pytest.mark.parametrize(
     ("name", "dynamo"), [("rnnoise", False), ("nanogpt", False), ("tcn", False), ("tick_gru", True)]
 )
-def test_what_pytorch_exports_agrees_over_several_calls(name, dynamo, tmp_path):
+def test_what_pytorch_exports_agrees_over_several_calls(name, dynamo, tmp_path, monkeypatch):
     torch = import_torch()
     if dynamo:
         pytest.importorskip("onnxscript")
+    monkeypatch.syspath_prepend(ROOT)
     from bench import zoo
 
     module, examples = zoo.ZOO[name]()

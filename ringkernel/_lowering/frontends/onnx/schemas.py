@@ -86,13 +86,15 @@ def body_of(schema: Any, version: int, node: Any, inputs: Sequence[Value]) -> An
         else schema.function_opset_versions
     )
     version = max((each for each in versions if each <= version), default=min(versions))
-    if by_context:
-        types = [_type_of(each).SerializeToString() for each in inputs]
+    if not by_context:
+        return onnx.FunctionProto.FromString(schema.get_function_with_opset_version(version))
+    types = [_type_of(each).SerializeToString() for each in inputs]
+    try:
         content = schema.get_context_dependent_function_with_opset_version(
             version, node.SerializeToString(), types
         )
-    else:
-        content = schema.get_function_with_opset_version(version)
+    except RuntimeError as error:
+        raise RefusalError(f"ONNX cannot expand it: {error}") from None
     body = onnx.FunctionProto.FromString(content)
     require(body.node, "it is not supported with these inputs and attributes")
     return body
