@@ -104,6 +104,19 @@ def test_a_slice_may_move_but_keeps_its_length():
         rk.compile(model, x, [0])(x, [6])
 
 
+@pytest.mark.parametrize("op", ["ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"])
+def test_a_slice_that_is_reduced_may_have_any_length(op):
+    text = f"""(float[2, 6, 3] x, int64[1] n) => (float[] y) {{
+        part = Slice(x, one, n, one)
+        y = {op}(part, axes)
+    }}"""
+    x, model = floats(2, 6, 3), parse(text, one=[1], axes=[0, -2])
+    assert_agrees(model, *((x, [n]) for n in (3, 2, 99, -1, 0)))
+    along_others = assert_agrees(parse(text, one=[1], axes=[0]), (x, [3]))
+    with pytest.raises(rk.HandlerError, match=r"input 'n' must be \[3\].* at Slice"):
+        along_others(x, [4])
+
+
 def loop(body, turns, outputs="y"):
     results = ", ".join(f"float[] {name}" for name in outputs.split(", "))
     stacked = ", float[] row" * (outputs != "y")

@@ -81,20 +81,25 @@ def test_an_integer_divided_by_zero_fails_its_message():
         assert_agrees(model, (np.array([3, -2], "i4"),))(np.array([3, 0], "i4"))
 
 
+def exported(module, examples, dynamo, folder):
+    if dynamo:
+        pytest.importorskip("onnxscript")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        import_torch().onnx.export(module, examples, folder / "model.onnx", dynamo=dynamo)
+    return folder / "model.onnx"
+
+
 @pytest.mark.parametrize(
     ("name", "dynamo"), [("rnnoise", False), ("nanogpt", False), ("tcn", False), ("tick_gru", True)]
 )
 def test_what_pytorch_exports_agrees_over_several_calls(name, dynamo, tmp_path, monkeypatch):
-    torch = import_torch()
-    if dynamo:
-        pytest.importorskip("onnxscript")
+    import_torch()
     monkeypatch.syspath_prepend(ROOT)
     from bench import zoo
 
     module, examples = zoo.ZOO[name]()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        torch.onnx.export(module, examples, path := tmp_path / "model.onnx", dynamo=dynamo)
+    path = exported(module, examples, dynamo, tmp_path)
     carry = zoo.FEEDBACK.get(name, {})
     actor, kept = rk.compile(path, carry=carry), {}
     for step in range(3):
@@ -103,3 +108,14 @@ def test_what_pytorch_exports_agrees_over_several_calls(name, dynamo, tmp_path, 
         kept = {n: wanted[output] for n, output in carry.items()}
         result = actor(*(x for n, x in enumerate(inputs) if n not in carry))
         assert_same(result, [y for n, y in enumerate(wanted) if n not in carry.values()])
+
+
+@pytest.mark.parametrize(("mode", "dynamo"), [("sum", False), ("mean", False), ("max", True)])
+def test_exported_bags_of_embeddings_may_have_any_lengths(mode, dynamo, tmp_path):
+    torch = import_torch()
+    bags = torch.nn.EmbeddingBag(8, 4, mode=mode).eval()
+    index, weights = np.array([7, 0, 3, 3, 5, 1]), [floats(6)] * (mode == "sum")
+    calls = [(index, np.array(starts), *weights) for starts in ([0, 2, 4], [0, 0, 5], [0, 4, 5])]
+    actor = rk.compile(exported(bags, tuple(map(torch.tensor, calls[0])), dynamo, tmp_path))
+    for inputs in calls:
+        assert_same(actor(*inputs), [bags(*map(torch.tensor, inputs)).detach().numpy()])

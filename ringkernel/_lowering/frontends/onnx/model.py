@@ -14,7 +14,7 @@ from .examples import by_name, read_input
 from .files import read_model
 from .schemas import OLDEST_OPSET
 from .sources import Sources
-from .values import RefusedError, problems_in
+from .values import RefusedError, problems_in, without_span
 from .walk import Walk, functions_of, opsets_of
 
 
@@ -30,6 +30,7 @@ def lower(model: Any, examples: Sequence[Any], keywords: Mapping[str, Any]) -> P
         )
     except RefusedError as error:
         raise _refusal(error.problems) from None
+    results = list(map(_as_output, results))
     names = [each.name for each in graph.output]
     problems = problems_in((*inputs.values(), *results)) + [
         f"output {name!r}: only tensors can be outputs, not sequences or empty optionals"
@@ -43,6 +44,13 @@ def lower(model: Any, examples: Sequence[Any], keywords: Mapping[str, Any]) -> P
     parameters = tuple((name, name) for name in sources.inputs)
     signature = Signature(parameters, names[0] if len(names) == 1 else tuple(names))
     return Program(sources.inputs, outputs, signature, weights, aliases=dict.fromkeys(unused))
+
+
+def _as_output(value: Any) -> Any:
+    try:
+        return without_span(value)
+    except RefusedError as error:
+        return error
 
 
 def _refusal(problems: Iterable[str]) -> CompileError:

@@ -8,7 +8,7 @@ from ...._core.code import RefusalError
 from ...._core.convert import Array
 from ...graph import Node
 from .sources import Sources
-from .values import Value
+from .values import Value, without_span
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,10 @@ class Op:
     sources: Sources
     visible: Mapping[str, object]  # The values that its subgraphs can see.
     is_users: bool  # Rather than a part of ONNX's definition of another op.
-    run: Callable[[Any, Sequence[Value]], list[Value]]  # Lowers a subgraph, with these inputs.
+    lower: Callable[[Any, Sequence[Value]], list[Any]]  # A subgraph, which may give a Span.
+
+    def run(self, graph: Any, inputs: Sequence[Value]) -> list[Value]:
+        return list(map(without_span, self.lower(graph, inputs)))
 
     def __getitem__(self, attribute: str) -> Any:
         if attribute not in self.attributes:

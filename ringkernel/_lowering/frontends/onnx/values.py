@@ -1,13 +1,33 @@
 """What a name in an ONNX graph can stand for."""
 
-from collections.abc import Iterable
-from typing import TypeAlias
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 from ...._core.code import RefusalError
-from ...graph import Node
+from ...arrays import along
+from ...graph import Node, where
 
 # A tensor, a sequence of them, or an optional that is empty.
 Value: TypeAlias = Node | list[Node] | None
+
+
+@dataclass(frozen=True)
+class Span:
+    """A slice whose length depends on the request, as all of an array and a mask."""
+
+    whole: Node
+    axis: int
+    is_in: Node  # Of each place along that axis.
+    bounds: tuple[Node, Node]
+    fixed: Callable[[], Node]  # Makes it a tensor, whose length the examples fix.
+
+    def masked(self, outside: float) -> Node:
+        return where(along(self.is_in, self.axis, self.whole.ndim), self.whole, outside)
+
+
+def without_span(value: Any) -> Any:
+    return value.fixed() if isinstance(value, Span) else value
 
 
 class RefusedError(RefusalError):

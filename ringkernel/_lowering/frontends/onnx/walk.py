@@ -16,11 +16,11 @@ from . import schemas
 from .files import array_of
 from .lines import place_of
 from .op import Op
-from .rules import RULES
+from .rules import RULES, SPAN_RULES
 from .sources import MAX_CONSTANT, Sources
-from .values import RefusedError, Value, problems_in
+from .values import RefusedError, Span, Value, problems_in, without_span
 
-Scope: TypeAlias = ChainMap[str, Any]  # Of each name, a Value or a RefusedError.
+Scope: TypeAlias = ChainMap[str, Any]  # Of each name, a Value, a Span or a RefusedError.
 
 # What a rule raises on inputs or attributes that break ONNX's own rules.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
@@ -84,6 +84,17 @@ def _folded(value: Value) -> Value:
         array = known(value)
         return value if array is None else constant(array)
     return value
+
+
+def _with_fixed_lengths(op: Op, inputs: Sequence[Value | Span]) -> Any:
+    """It runs while a later node is lowered, so it puts its own place on its problems."""
+    try:
+        with located(op.place):
+            return RULES[op.name](op, *map(without_span, inputs))
+    except RefusedError:
+        raise
+    except (RefusalError, *_MALFORMED) as error:
+        raise RefusedError([f"{op.place}: {error}"]) from None
 
 
 @dataclass(frozen=True)
@@ -188,6 +199,11 @@ class Walk:
             run = functools.partial(self._subgraph, scope)
             outputs, is_users = list(node.output), not self.defined_op
             op = Op(key[1], version, place, attributes, outputs, self.sources, scope, is_users, run)
+            if op.name in SPAN_RULES:
+                fixed = functools.partial(_with_fixed_lengths, op, inputs)
+                if result := SPAN_RULES[op.name](op, fixed, *inputs):
+                    return [result]
+            inputs = list(map(without_span, inputs))
             results = RULES[op.name](op, *inputs)
             if results is not NotImplemented:
                 return list(map(_folded, results if isinstance(results, tuple) else [results]))
@@ -195,6 +211,7 @@ class Walk:
         for name, attribute in given.items():
             plain.attribute.append(attribute)
             plain.attribute[-1].name = name
+        inputs = list(map(without_span, inputs))
         body = schemas.body_of(schema, version, plain, inputs)
         opsets, arguments = {**self.opsets, **opsets_of(body)}, schemas.defaults_of(schema) | given
         return Walk(self.sources, {}, opsets, arguments, defined_op=place)._call(body, inputs)

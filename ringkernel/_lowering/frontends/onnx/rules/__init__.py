@@ -15,9 +15,11 @@ from . import (
     signals,
     windows,
 )
+from .spans import SPAN_RULES
 
 __all__ = [
     "RULES",
+    "SPAN_RULES",
     "control",
     "elementwise",
     "images",

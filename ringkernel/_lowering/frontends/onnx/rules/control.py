@@ -47,7 +47,7 @@ def _if(op: Op, condition: Node) -> tuple[Value, ...]:
     condition = g.reshape(condition, ())
     branches = {True: op["then_branch"], False: op["else_branch"]}
     if condition.is_known:
-        return tuple(op.run(branches[op.number(condition, "condition")], []))
+        return tuple(op.lower(branches[op.number(condition, "condition")], []))
     try:
         with op.sources.attempt():
             return tuple(_both_branches(op, condition, branches))

@@ -158,15 +158,18 @@ def _slice(op: Op, x: Node, *inputs: Any) -> Node:
     return x
 
 
+def clamped(bound: Node, length: g.Operand) -> Node:
+    """A forward slice's start or end, from 0 to the length."""
+    bound = g.cast(bound, g.INT64)
+    return arrays.clip(g.where(g.apply("less", bound, 0), g.add(bound, length), bound), 0, length)
+
+
 def _moving_slice(op: Op, x: Node, starts: Node, ends: Node, axes: list[int]) -> Node:
     """Such as `x[n : n + 4]`. The examples fix only its length."""
     whole = g.constant([x.shape[axis] for axis in axes], g.INT64)
-    starts, ends = (
-        arrays.clip(g.where(g.apply("less", each, 0), g.add(each, whole), each), 0, whole)
-        for each in (g.cast(starts, g.INT64), g.cast(ends, g.INT64))
-    )
-    spans = g.apply("maximum", g.subtract(ends, starts), 0)
-    lengths = op.sources.assume(spans, "the length of the slice").tolist()
+    starts, ends = clamped(starts, whole), clamped(ends, whole)
+    counts = g.apply("maximum", g.subtract(ends, starts), 0)
+    lengths = op.sources.assume(counts, "the length of the slice").tolist()
     for n, axis in enumerate(axes):
         first = g.apply("minimum", g.select(starts, 0, n), x.shape[axis] - lengths[n])
         x = arrays.take(x, g.add(first, g.iota(lengths[n], g.INT64)), axis, wraps=False)
