@@ -4,8 +4,9 @@ import inspect
 
 import pytest
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
+import torch
 import torch.nn.functional as F
 from torch_models import assert_agrees, assert_same, lowered, plain, run
 
