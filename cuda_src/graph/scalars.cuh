@@ -66,7 +66,7 @@ RK_DEVICE T truncated_remainder(T a, T b) {
 template <class T>
 RK_DEVICE T power(T base, T exponent) {
   if constexpr (kIsFloat<T>) {
-    return pow(base, exponent);
+    return exponent == 2 ? base * base : pow(base, exponent);  // Exporters make 2 a weight.
   } else {
     const bool is_unit = base == 1 || base == T(-1);
     return py::power(base, exponent < 0 && is_unit ? T(exponent & 1) : exponent);

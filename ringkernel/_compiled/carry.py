@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.convert import Array, to_array
+from .._core.convert import to_array
 from .._core.errors import CompileError
 from .._core.signature import Signature, Tree, leaves
 from .._lowering.graph import Program, State
@@ -14,9 +14,7 @@ from .._lowering.graph import Program, State
 _GONE = object()
 
 
-def with_carry(
-    program: Program, carry: Mapping[Any, Any], examples: Mapping[str, Array]
-) -> Program:
+def with_carry(program: Program, carry: Mapping[Any, Any]) -> Program:
     """An input with no example starts from zeroes."""
     states, pairs = dict(program.states), dict[str, str]()
     for key, value in carry.items():
@@ -35,7 +33,7 @@ def with_carry(
         pairs[name], own_name = source, name
         while own_name in states or own_name in program.weights or own_name in program.aliases:
             own_name += "_carried"
-        first = examples.get(name, np.zeros(node.shape, node.dtype))
+        first = program.examples.get(name, np.zeros(node.shape, node.dtype))
         states[own_name] = State(
             node,
             to_array(node.dtype, first, f"the example of {name!r}", node.shape).copy(),

@@ -2,16 +2,14 @@
 
 import importlib.util
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from .._core.errors import CompileError, MessageError
-from .._core.signature import Tree
 from .._lowering.graph import Program
 from .actor import Compiled
 from .carry import with_carry
-from .weights import on_the_host
 
 
 def compile(
@@ -29,13 +27,7 @@ def compile(
             f"`carry` must be a dict from inputs to outputs, not {type(carry).__name__}"
         )
     program = _lower(model, examples, keywords, carry or {})
-    if carry:
-        given = dict(
-            zip((name for name, _ in program.signature.parameters), examples, strict=False)
-        )
-        program = with_carry(
-            program, carry, _by_input(dict(program.signature.parameters), given | keywords)
-        )
+    program = with_carry(program, carry) if carry else program
     try:
         return Compiled(program)
     except MessageError as error:
@@ -77,14 +69,3 @@ def _require(package: str) -> None:
             f"this model needs the `{package}` extra, as in pip install 'ringkernel[{package}]'",
             name=package,
         )
-
-
-def _by_input(tree: Tree, value: Any) -> dict[str, Any]:
-    if isinstance(tree, str):
-        return {tree: on_the_host(value)}
-    pairs = []
-    if isinstance(tree, dict) and isinstance(value, Mapping):
-        pairs = [(part, value[key]) for key, part in tree.items() if key in value]
-    elif isinstance(tree, tuple | list) and isinstance(value, Sequence):
-        pairs = list(zip(tree, value, strict=False))
-    return {name: leaf for pair in pairs for name, leaf in _by_input(*pair).items()}

@@ -19,6 +19,8 @@ def on_the_host(value: Any) -> Any:
     if not hasattr(value, "detach"):
         return value
     value = value.detach().cpu()
+    if value.is_complex():  # A model has its parts along a last axis.
+        return np.stack([value.real.numpy(), value.imag.resolve_neg().numpy()], -1)
     is_narrow = value.is_floating_point() and value.element_size() < 4  # NumPy has no bfloat16.
     return (value.float() if is_narrow else value).numpy()
 

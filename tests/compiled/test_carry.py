@@ -54,3 +54,12 @@ def test_a_model_whose_every_input_is_carried_takes_no_request(runtime):
 def test_a_carry_that_does_not_fit_is_refused(carry, words):
     with pytest.raises(rk.CompileError, match=words):
         rk.compile(Step(), *examples(), carry=carry)
+
+
+def test_a_fixed_argument_does_not_move_the_example_of_a_carried_input():
+    class Sum(torch.nn.Module):
+        def forward(self, x, count, total):
+            return total + x[:count].sum(), total
+
+    actor = rk.compile(Sum(), torch.ones(3), 2, torch.tensor(5.0), carry={"total": 0})
+    assert [actor(np.ones(3, "f4")) for _ in range(2)] == [5, 7]

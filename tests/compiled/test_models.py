@@ -60,3 +60,27 @@ def test_a_model_with_every_kind_of_stage_fits_and_compiles_for_sm_89():
     assert plan.blocks > 1
     assert plan.shared_bytes <= 75 << 10
     assert ENTRY.encode() in nvrtc.compile_cubin(generate(plan), 89)
+
+
+class Spectral(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.response = torch.nn.Parameter(torch.randn(9, dtype=torch.complex64))
+
+    def forward(self, x):
+        return torch.fft.irfft(torch.fft.rfft(x) * self.response)
+
+
+@pytest.mark.parametrize("name", ["tcn", "wavenet_stream", "nanogpt", "spectral"])
+def test_update_does_what_load_state_dict_does(runtime, name):
+    """Weight norms, buffers that are state, tied weights and complex ones."""
+    module, examples = zoo.ZOO[name]() if name in zoo.ZOO else (Spectral(), (torch.randn(16),))
+    kernel = runtime.launch(rk.compile(module, *examples))
+    kernel.methods.forward(*examples)
+    with torch.no_grad():
+        for tensor in (*module.parameters(), *module.buffers()):
+            tensor += 0.05 * torch.randn_like(tensor)
+        kernel.update(module.state_dict())
+        for _ in range(2):
+            found = kernel.methods.forward(*examples)
+            np.testing.assert_allclose(found, module(*examples), rtol=1e-3, atol=2e-5)

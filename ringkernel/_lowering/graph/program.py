@@ -33,6 +33,8 @@ class Program:
     states: Mapping[str, State] = field(default_factory=dict)
     # Other names that a dict of weights may have: for the weight that one is tied to, or for None.
     aliases: Mapping[str, str | None] = field(default_factory=dict)
+    # Of those inputs that were given one. `carry` starts from them, and they are not stored.
+    examples: Mapping[str, Array] = field(default_factory=dict)
 
     def roots(self) -> list[Node]:
         return [*self.outputs.values(), *(state.following for state in self.states.values())]

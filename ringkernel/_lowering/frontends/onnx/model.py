@@ -43,7 +43,9 @@ def lower(model: Any, examples: Sequence[Any], keywords: Mapping[str, Any]) -> P
     weights, unused = sources.weights(outputs.values())
     parameters = tuple((name, name) for name in sources.inputs)
     signature = Signature(parameters, names[0] if len(names) == 1 else tuple(names))
-    return Program(sources.inputs, outputs, signature, weights, aliases=dict.fromkeys(unused))
+    return Program(
+        sources.inputs, outputs, signature, weights, {}, dict.fromkeys(unused), sources.examples()
+    )
 
 
 def _as_output(value: Any) -> Any:

@@ -22,6 +22,10 @@ class Sources:
         self._fixed: frozenset[Node] = frozenset()
         self._assumed: tuple[tuple[Node, str], ...] = ()  # What must hold, and the problem if not.
 
+    def examples(self) -> dict[str, Array]:
+        given = self._examples
+        return {name: given[node] for name, node in self.inputs.items() if node in given}
+
     def add_input(self, name: str, node: Node, example: Array | None) -> None:
         self.inputs[name] = node
         if example is not None:

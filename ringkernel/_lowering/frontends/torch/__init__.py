@@ -8,9 +8,11 @@ Python that reads a tensor's values, which some libraries skip while they are ex
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from ...._core.code import RefusalError, require
@@ -47,9 +49,9 @@ def lower(
             warnings.warn(
                 f"{title} changes its input {name!r} in place, and a kernel leaves the caller's"
                 " array as it is. If the next call needs the change, return it and use `carry=`",
-                stacklevel=3,
+                stacklevel=4,
             )
-    return program
+    return replace(program, examples={n: np.asarray(arguments.leaves[n]) for n in program.inputs})
 
 
 def supported_ops() -> list[str]:
@@ -73,12 +75,7 @@ def _require_clear_positions(
     given = [name for name, leaf in arguments.leaves.items() if leaf is not None]
     for place, fixed in enumerate(given):
         for key in carry if fixed not in program.inputs else ():
-            if isinstance(key, int):
-                is_clear = 0 <= key < place
-            else:
-                is_clear = key not in given[place:] or arguments.is_by_name(fixed)
             require(
-                is_clear,
-                f"{fixed!r} is fixed, and comes before an input that is carried. Pass both by"
-                " name, and use the input's name in `carry`",
+                not isinstance(key, int) or 0 <= key < place,
+                f"{fixed!r} is fixed, so give `carry` the name of input {key}, not its position",
             )

@@ -82,9 +82,6 @@ class Arguments:
         self.leaves[name] = value
         return leaf
 
-    def is_by_name(self, leaf: str) -> bool:
-        return leaf in self._by_name
-
     def call(self, module: Any, inputs: Mapping[str, Any]) -> Any:
         """With these in place of the examples that have their names."""
         args, kwargs = self.with_inputs(inputs)
