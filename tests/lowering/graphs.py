@@ -22,22 +22,8 @@ TYPES = [*FLOATS * 4, *INTEGERS, g.BOOL, g.BOOL]
 SLOTS = 5  # The input "slot" is an index into this many.
 
 # Of a float from -1 to 1, or from 1 to 3.
-NEAR_ZERO = [
-    "exp",
-    "exp2",
-    "expm1",
-    "sigmoid",
-    "sin",
-    "cos",
-    "tan",
-    "arctan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "arcsinh",
-    "erf",
-    "erfc",
-]
+NEAR_ZERO = ["exp", "exp2", "expm1", "sigmoid", "erf", "erfc", "sin", "cos", "tan", "arctan"]
+NEAR_ZERO += ["sinh", "cosh", "tanh", "arcsinh"]
 NEAR_ZERO_HALVED = ["arcsin", "arccos", "arctanh"]
 POSITIVE = ["sqrt", "rsqrt", "log", "log2", "log10", "log1p", "arccosh", "lgamma"]
 ROUNDINGS = ["floor", "ceil", "trunc", "rint"]

@@ -63,7 +63,7 @@ def launched(runtime, program, blocks, threads, shared_kib, is_eager_to_spread):
         if is_eager_to_spread:
             patch.setattr(plan, "EXCHANGE", 1)
             patch.setattr(plan, "_GRID_BARRIER", 1)
-        blocks = blocks and min(blocks, own.grid_blocks)
+        blocks = blocks and min(blocks, max(own.grid_blocks, 7))
         kernel = runtime.launch(Compiled(program), blocks=blocks, threads=threads)
     try:
         yield kernel
@@ -126,3 +126,17 @@ def test_every_function_of_every_type_agrees_at_the_edges(runtime):
     got = forward(runtime.launch(Compiled(program)), program, arrays).values()
     wanted = program.run(arrays, {})[0].values()
     assert_same(*(dict(zip(results, each, strict=True)) for each in (got, wanted)), "at the edges")
+
+
+def test_a_loop_that_never_reads_what_it_carries_still_replaces_it(runtime):
+    x, inputs = g.placeholder((5,), "i4"), {"x": np.arange(5, dtype="i4")}
+    late = g.subtract(x, g.reduce("add", g.subtract(x, g.reduce("maximum", x))))
+    (last,), _ = g.loop(2, [late], lambda step, _: ([g.add(x, step)], []))
+    program = program_of({"x": x}, [last])
+    assert forward(runtime.launch(Compiled(program)), program, inputs)["y0"].tolist() == [
+        1,
+        2,
+        3,
+        4,
+        5,
+    ]

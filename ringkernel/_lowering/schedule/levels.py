@@ -14,7 +14,9 @@ def arrange(tasks: Sequence[Stage | Loop], scope: int) -> Levels:
     for task in own:
         if isinstance(task, Loop):
             task.levels = arrange(tasks, task.number)
-        level = max((ready_at.get(buffer, 0) for buffer in task.reads()), default=0)
+        # A loop overwrites the first value of what it carries, even if it never reads that.
+        needed = task.reads() + task.writes() if isinstance(task, Loop) else task.reads()
+        level = max((ready_at.get(buffer, 0) for buffer in needed), default=0)
         if isinstance(task, Stage) and task.is_guarded:
             level = max(level, checked_at)
         levels[task] = level
