@@ -15,6 +15,7 @@ BENCHMARKS = {
     "python": "a handler in Python against its twin in CUDA C++",
     "profile": "what a profile costs, and its times against handlers of known length",
     "inference": "MLPs and LSTMs from NumPy to NumPy, against PyTorch graphs and the CPU",
+    "models": "compiled models, against PyTorch graphs, torch.compile and ONNX Runtime",
     "ops": "each op on small and large inputs, against PyTorch",
     "neighbours": "what kernels cost PyTorch, CuPy and JAX, and the pauses that those cause them",
     "deadlines": "calls and a timer at 10 kHz while PyTorch fills the GPU, against a CUDA graph",
@@ -32,13 +33,20 @@ def main() -> None:
         command = commands.add_parser(name, help=purpose, description=purpose)
         command.add_argument("--out", type=Path, default=Path("build/bench"), help="for results")
         command.add_argument("--scale", type=float, default=1, help="multiplies every count")
+    models = commands.choices["models"]
+    models.add_argument("--only", nargs="+", metavar="NAME", help="of bench/zoo.py, or `inference`")
+    models.add_argument("--no-peers", dest="peers", action="store_false", help="time only ours")
+    models.add_argument("--no-warm", dest="warm", action="store_false", help="skip warm starts")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     if arguments.name == "all":
         raise SystemExit(everything.run(list(BENCHMARKS), arguments.scale, arguments.out))
     module = importlib.import_module(f"bench.{arguments.name}")
-    results = module.run(arguments.scale, arguments.out) | {"targets": targets.judged}
+    options = {key: x for key, x in vars(arguments).items() if key not in ("name", "scale", "out")}
+    results = module.run(arguments.scale, arguments.out, **options) | {"targets": targets.judged}
     (arguments.out / f"{arguments.name}.json").write_text(json.dumps(results, indent=1) + "\n")
+    if failed := results.get("failed"):
+        raise SystemExit(f"failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
-"""The command that runs everything, with small programs in place of the real ones."""
+"""The benchmarks' own machinery, with small programs in place of the real ones."""
 
 import json
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, import_torch, run_python
 
 
 @pytest.fixture
@@ -41,3 +41,36 @@ def test_a_failure_stops_nothing_else_and_its_old_results_do_not_count(
     assert everything.run(["broken", "quick"], 1, tmp_path) == "failed: tests, broken"
     assert "1 of 1 targets met" in capsys.readouterr().out
     assert "a wrong answer" in (tmp_path / "broken.log").read_text()
+
+
+def test_the_models_benchmark_outlives_a_wrong_model_and_absent_peers(tmp_path):
+    import_torch()
+    for name in ("onnx", "onnxruntime"):
+        pytest.importorskip(name)
+    run_python(
+        f"""if True:
+        import json, pathlib, sys
+        sys.path.insert(0, {str(ROOT)!r})
+        from bench import model_hosts, models, zoo
+
+        def never_the_same():
+            module, examples = build()
+            module[-2].bias.data[0] = next(biases)
+            return module, examples
+
+        build, biases = zoo.ZOO["jet_tagger"], iter(range(9))
+        zoo.ZOO["jet_tagger"] = never_the_same
+        del model_hosts.PEERS["ONNX Runtime, exported"]  # It takes seconds.
+        out = pathlib.Path({str(tmp_path)!r})
+        results = models.run(0.01, out, only=["tick_gru", "jet_tagger"], backend="cpu")
+        (out / "models.json").write_text(json.dumps(results))
+        """,
+        CUDA_VISIBLE_DEVICES="",
+    )
+    results = json.loads((tmp_path / "models.json").read_text())
+    assert results["failed"] == ["jet_tagger"]
+    assert "Not equal to tolerance" in results["jet_tagger"]["failure"]
+    found = results["tick_gru"]
+    assert sorted(found["rows"]) == ["ONNX Runtime, traced", "ringkernel"]
+    assert sorted(found["absent"]) == ["PyTorch graph", "torch.compile in a graph"]
+    assert min(found["cold"]["seconds"], found["warm"]["seconds"], found["blocks"]) > 0
