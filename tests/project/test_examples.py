@@ -8,6 +8,7 @@ RUN_BY = {
     "pipeline.py": "test_the_pipeline_example_equals_scipy",
     "pond.py": "test_the_pond_example_saves_a_moving_picture",
     "service.py": "test_the_http_examples_workers_share_one_model",
+    "vad.py": "test_the_vad_example_finds_speech_as_onnx_runtime_does",
     "vector_add.py": "test_the_vector_add_example_runs",  # Only on a GPU, since it loads PTX.
 }
 FILES = sorted(path for path in (ROOT / "examples").iterdir() if path.is_file())
