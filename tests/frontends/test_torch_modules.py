@@ -76,7 +76,7 @@ def test_a_number_is_an_input_unless_a_shape_or_a_branch_depends_on_it():
 
 
 def test_a_number_that_a_tensor_cannot_stand_for_is_fixed():
-    module = plain(lambda x, gain: x * gain if isinstance(gain, float) else x + gain)
+    module = plain(lambda x, gain: x * gain if type(gain) is float else x + gain)
     assert list(lowered(module, torch.ones(2), 3.0).inputs) == ["x0"]
 
 
@@ -225,7 +225,7 @@ def caching(self, x):
         (lambda: Custom(ring, {"seen": torch.zeros(3, 2), "place": torch.tensor(0)}), "place seen"),
         (lambda: Custom(shifting, {"old": torch.ones(2), "older": torch.zeros(2)}), "old older"),
         (lambda: Custom(smoothing, level=torch.ones(2)), "level"),
-        (lambda: Custom(smoothing, level=5.0), "level"),
+        (lambda: Custom(smoothing, level=5.0), "<started> level"),
         (
             lambda: Custom(
                 recurring, cell=nn.GRUCell(2, 2), held=types.SimpleNamespace(hidden=None)
@@ -261,7 +261,7 @@ class Counting(nn.Module):
 
     def forward(self, x):
         self.calls += 1
-        return x * (self.calls > 1000)
+        return x if self.calls > 1000 else -x
 
 
 def test_a_counter_is_refused_with_its_line_however_late_it_would_show():
@@ -270,14 +270,6 @@ def test_a_counter_is_refused_with_its_line_however_late_it_would_show():
     assert "self.calls += 1" in text
     assert "register_buffer" in text
     assert module.calls == 0
-
-
-def test_a_first_call_that_differs_from_the_others_is_refused():
-    def forward(self, x):
-        self.origin = x if self.origin is None else self.origin
-        return x - self.origin
-
-    assert "`origin`" in refusal(Custom(forward, origin=None), torch.ones(2))
 
 
 TICKS, TOTAL = itertools.count(), torch.zeros(2)
@@ -291,8 +283,8 @@ TICKS, TOTAL = itertools.count(), torch.zeros(2)
         (lambda x: torch.Tensor([x[1], x[0]]), "Python reads a value"),
         (lambda x: x[x > 0].sum(), "a shape that depends on the data"),
         (lambda x: F.dropout(x), "model.eval()"),
-        (lambda x: x + random.random(), "different answers each time"),
-        (lambda x: x + next(TICKS), "different answers each time"),
+        (lambda x: x + random.random(), "random numbers from `random`"),
+        (lambda x: x + next(TICKS), "changes `TICKS`"),
         (lambda x: TOTAL.add_(x), "a tensor that the module does not hold"),
         (lambda x: x.bfloat16().float(), "bfloat16 is not supported"),
         (lambda x: x.view(torch.int32), "cannot be viewed"),

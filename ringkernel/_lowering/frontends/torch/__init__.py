@@ -38,7 +38,14 @@ def lower(
         _require_weights(model)
         with torch.inference_mode(False), torch.no_grad(), torch.device("cpu"):
             arguments = Arguments(model, examples, keywords)
-            program, _, changed_inputs = follow(model, arguments)
+            try:
+                recording = follow(model, arguments)
+            except RefusedError:
+                is_double = any(each.dtype == torch.float64 for each in model.parameters())
+                if is_double or not arguments.narrow():
+                    raise
+                recording = follow(model, arguments)
+        program, changed_inputs = recording.program, recording.changed_inputs
         _require_clear_positions(arguments, program, carry)
     except RefusalError as error:
         raise RefusedError([Problem(str(error), current_line())]).for_the_user(title) from None

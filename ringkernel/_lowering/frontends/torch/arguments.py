@@ -67,6 +67,7 @@ class Arguments:
         self._given |= {name: keywords[name] for name in later}
         self._by_name = list(keywords)
         self.leaves: dict[str, Any] = {}
+        self._numpys_doubles: list[str] = []
         for name, example in self._given.items():
             _changed(example, name, self._add)
 
@@ -76,11 +77,17 @@ class Arguments:
         if isinstance(leaf, np.ndarray | np.generic):
             require(leaf.dtype.kind in "biufc", f"the input {name!r} is {leaf.dtype}, not numbers")
             value = torch.from_numpy(np.array(leaf, leaf.dtype.newbyteorder("="), order="C"))
+            self._numpys_doubles += [name] * (value.dtype == torch.float64)
         if isinstance(value, torch.Tensor):
             _require_real(value, f"the input {name!r}")
             value = value.detach().cpu().contiguous()
         self.leaves[name] = value
         return leaf
+
+    def narrow(self) -> bool:
+        """Takes NumPy's float64, which is only its default, for float32. False if there is none."""
+        self.leaves |= {name: self.leaves[name].float() for name in self._numpys_doubles}
+        return bool(self._numpys_doubles)
 
     def call(self, module: Any, inputs: Mapping[str, Any]) -> Any:
         """With these in place of the examples that have their names."""

@@ -2,7 +2,9 @@
 
 import collections
 import copy
+import enum
 import functools
+import queue
 import sys
 import types
 from collections.abc import Iterator
@@ -13,13 +15,15 @@ import torch
 from torch import nn
 
 from .memory import layout_of
+from .numbers import of_the_same_kind
 from .values import Tensor
 
 _TABLES = ("_parameters", "_buffers", "_modules")
 # What PyTorch keeps for itself, and rebuilds as it likes.
 _BOOKKEEPING = ("_flat_weights", "_flat_weight_refs", "_compiled_call_impl", "_wrapped_call")
 _SEQUENCES = (list, tuple, collections.deque)
-_PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic)
+_PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, enum.Enum)
+_CONTAINERS = (types.SimpleNamespace, collections.UserList, collections.UserDict, queue.Queue)
 
 
 class Attribute(NamedTuple):
@@ -34,12 +38,14 @@ def _is_compiled(module: Any) -> bool:
 
 def _is_record(value: Any) -> bool:
     """Whether it is an object of the user's own, whose attributes may be the model's state."""
-    if isinstance(value, type | types.ModuleType | torch.Tensor) or not hasattr(value, "__dict__"):
+    if isinstance(value, (type, types.ModuleType, torch.Tensor, *_PLAIN)):
+        return False
+    if not hasattr(value, "__dict__") and not hasattr(type(value), "__slots__"):
         return False
     package = type(value).__module__.partition(".")[0]
     if package == "torch":
         return isinstance(value, torch.distributions.Distribution | torch.distributions.Transform)
-    return isinstance(value, types.SimpleNamespace) or (
+    return isinstance(value, _CONTAINERS) or (
         package == "__main__" or package not in sys.stdlib_module_names
     )
 
@@ -68,8 +74,20 @@ def _children(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, functools.partial):
         return {"func": value.func, "args": value.args, "keywords": value.keywords}
     if isinstance(value, types.FunctionType):
-        return None if (value.__module__ or "").startswith("torch.") else _cells(value)
-    return dict(vars(value)) if _is_record(value) else None
+        if (value.__module__ or "").startswith("torch."):
+            return None
+        defaults = {"__defaults__": value.__defaults__, "__kwdefaults__": value.__kwdefaults__}
+        return _cells(value) | vars(value) | {k: each for k, each in defaults.items() if each}
+    return _slots(value) | getattr(value, "__dict__", {}) if _is_record(value) else None
+
+
+def _slots(value: Any) -> dict[str, Any]:
+    return {
+        name: getattr(value, name, None)
+        for kind in type(value).__mro__
+        for name, each in vars(kind).items()
+        if isinstance(each, types.MemberDescriptorType)
+    }
 
 
 def _scripted_attributes(module: Any) -> dict[str, Any]:
@@ -105,6 +123,10 @@ def attributes_of(module: Any) -> dict[str, Attribute]:
         for path, found, is_leaf in _walk(module)
         if is_leaf
     }
+
+
+def arrays_of(module: Any) -> list[Any]:
+    return [each.value for _, each, _ in _walk(module) if isinstance(each.value, np.ndarray)]
 
 
 def is_same(old: Any, new: Any) -> bool:
@@ -145,7 +167,7 @@ def _copy_tensors(tensors: list[Tensor]) -> dict[int, Tensor]:
         if made is None:
             made = tensor.detach().to("cpu", copy=True)
             owners[place[:2]].append((place[-1], made))
-        is_parameter = isinstance(tensor, nn.Parameter)
+        is_parameter, made = isinstance(tensor, nn.Parameter), of_the_same_kind(made, tensor)
         copies[id(tensor)] = nn.Parameter(made, requires_grad=False) if is_parameter else made
     return copies
 
@@ -170,12 +192,15 @@ def copy_of(module: Any) -> Any:
         memo[id(each)] = object.__new__(_Uncompiled if _is_compiled(each) else type(each))
     for each in closures:
         cells = tuple(types.CellType() for _ in each.__closure__ or ())
-        made = types.FunctionType(each.__code__, each.__globals__, None, each.__defaults__, cells)
-        made.__kwdefaults__ = each.__kwdefaults__
+        made = types.FunctionType(each.__code__, each.__globals__, None, None, cells)
         memo[id(each)] = functools.update_wrapper(made, each)
     for each in closures:
+        made = memo[id(each)]
+        made.__defaults__ = _copied(each.__defaults__, memo)
+        made.__kwdefaults__ = _copied(each.__kwdefaults__, memo)
+        vars(made).update(_copied(vars(each), memo))
         for name, value in _cells(each).items():
-            cell = memo[id(each)].__closure__[each.__code__.co_freevars.index(name)]
+            cell = made.__closure__[each.__code__.co_freevars.index(name)]
             cell.cell_contents = _copied(value, memo)
     for each in shells:
         own = {k: v for k, v in vars(each).items() if k != "_compiled_call_impl"}

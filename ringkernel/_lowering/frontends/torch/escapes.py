@@ -7,6 +7,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
@@ -14,14 +15,19 @@ from ...._core.code import RefusalError, require
 from ... import arrays
 from ... import graph as g
 from ...graph import Node
-from .lines import current_line, is_inside
+from .lines import current_line, is_augmenting, is_called_by_the_user, is_inside
 from .memory import Window
+from .numbers import as_number, as_tensors
+from .rebuilding import excused
 from .tracer import Tracer
 from .values import Tensor, Value, by_parts, mapped, tensors_in
 
 _EXPOSES = frozenset(("tolist", "numpy", "__array__", "__dlpack__", "__reduce_ex__"))
 # Inside `torch.Tensor([a, b])`, the tracer would not see these.
 _CONVERTS = frozenset(("__float__", "__int__", "__index__", "__complex__"))
+_TESTS = frozenset(("__bool__", "__format__"))
+_MAPS_IN_PYTHON = frozenset(("apply_", "map_", "map2_"))
+_ADDRESS_PROBLEM = "`data_ptr` gives a tensor to code that cannot be traced. Use PyTorch's ops"
 _FILLS = frozenset(("full", "full_like", "new_full"))
 _BUILDS = frozenset(("tensor", "as_tensor", "asarray", "new_tensor"))
 
@@ -51,23 +57,43 @@ def _axes_used_by(item: Any) -> int:
 
 class Escapes(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, tracer: Tracer, keeps_items: bool) -> None:
-        """With `keeps_items`, `.item()` gives a tensor, which most Python can use as a number."""
+        """With `keeps_items`, `.item()` gives a Number."""
         super().__init__()
         self.tracer, self.keeps_items = tracer, keeps_items
+        self._every_row: list[Tensor] = []
 
     def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(call, "__name__", "").partition(".")[0], kwargs or {}
+        if name == "__get__":
+            return call(*args)
+        args, kwargs = as_tensors(args, kwargs, keeps_width=name in _EXPOSES | _CONVERTS | _TESTS)
         if name in _EXPOSES:
             self.tracer.note_read(args[0])
             with torch._C._DisableTorchDispatch():
-                return call(args[0].clone(), *args[1:], **kwargs)
+                exposed = call(args[0].clone(), *args[1:], **kwargs)
+            if isinstance(exposed, np.ndarray):
+                exposed.flags.writeable = False  # The tensor would not see a write to this copy.
+            return exposed
+        require(
+            name not in _MAPS_IN_PYTHON,
+            f"`{name}` runs Python for each element. Use PyTorch's ops",
+        )
+        if name == "data_ptr" and is_called_by_the_user():
+            self.tracer.note_read(args[0], _ADDRESS_PROBLEM)
         if name == "__bool__" and is_inside("_detect_is_causal_mask"):
             return False  # Only a hint: a transformer then applies the mask that it was given.
         if name in _CONVERTS:
             self.tracer.note_read(args[0])
-        if name in ("item", "_local_scalar_dense") and self.keeps_items and self._varies(args[0]):
-            is_integer = not (args[0].is_floating_point() or args[0].dtype == torch.bool)
-            return args[0].reshape(()).to(torch.int64 if is_integer else args[0].dtype, copy=True)
+        if name in ("item", "_local_scalar_dense") and self._stays_a_number(args[0]):
+            return as_number(args[0])
+        if name == "__getitem__" and self._is_mask(*args) and is_augmenting():
+            # `x[mask] += 1` changes every row, and then keeps those that the mask picks.
+            self._every_row.append(args[0].flatten(0, args[1].ndim - 1).clone())
+            return self._every_row[-1]
+        if name == "__setitem__" and self._every_row and args[2] is self._every_row[-1]:
+            x, mask, rows = args[0], args[1], self._every_row.pop()
+            mask = mask.reshape(*mask.shape, *[1] * (x.ndim - mask.ndim))
+            return call(x, Ellipsis, torch.where(mask, rows.reshape(x.shape), x))
         if name in ("__getitem__", "__setitem__") and tensors_in(_bounds(args[1])):
             args = (*self._indexed(*args[:2]), *args[2:])
         elif name in ("select", "narrow") and len(args) > 2 and self._is_place(args[2]):
@@ -92,6 +118,15 @@ class Escapes(TorchFunctionMode):  # type: ignore[misc]
 
     def _varies(self, tensor: Tensor) -> bool:
         return not tensor.is_complex() and not self.tracer.node_of(tensor).is_known
+
+    def _stays_a_number(self, tensor: Tensor) -> bool:
+        """No object can stand for a bool in the user's `is True`."""
+        is_flag = tensor.dtype == torch.bool and is_called_by_the_user()
+        return self.keeps_items and not is_flag and self._varies(tensor)
+
+    def _is_mask(self, x: Tensor, index: Any) -> bool:
+        is_bool = isinstance(index, torch.Tensor) and index.dtype == torch.bool and index.ndim > 0
+        return is_bool and index.shape == x.shape[: index.ndim] and self._varies(index)
 
     def _is_place(self, value: Any) -> bool:
         return _is_index(value) and self._varies(value)
@@ -197,23 +232,17 @@ class Escapes(TorchFunctionMode):  # type: ignore[misc]
         for cell, reason in zip(cells.values(), reasons, strict=True):
             cell.forbids_writes = reason
 
-        def excused(root: Node) -> Node:
-            new: dict[Node, Node] = {}
-            for node in g.in_order([root], outer.__contains__):
-                inputs = [new.get(each, each) for each in node.inputs]
-                if node.kind == "check":
-                    inputs[1] = g.apply("bitwise_or", inputs[1], is_other)
-                new[node] = node.with_inputs(inputs)
-            return new.get(root, root)
+        def spared(root: Node) -> Node:
+            return excused([root], is_other, outer)[0]
 
         def held(tensor: Tensor) -> Tensor:
-            value = by_parts(excused, memory.read(tensor))
+            value = by_parts(spared, memory.read(tensor))
             with torch._C._DisableTorchDispatch():
                 return memory.hold(tensor, value)
 
         results[0] = mapped(held, results[0])
         tracer.checks[count:] = [
-            (g.apply("bitwise_or", excused(holds), is_other), text, line)
+            (g.apply("bitwise_or", spared(holds), is_other), text, line)
             for holds, text, line in tracer.checks[count:]
         ]
 

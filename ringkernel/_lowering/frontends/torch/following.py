@@ -1,37 +1,36 @@
 """Finds the Program that answers as a module does over a sequence of calls."""
 
 import contextlib
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-import torch
-
-from ...graph import Program, State
+from ...graph import Program
 from .arguments import NUMBERS, Arguments
 from .attributes import Attribute, attributes_of, copy_of
 from .comparison import disagreement
 from .exported import through_export
+from .first_call import with_first_call
 from .lines import current_line, line_that_changes
+from .numbers import number_for
+from .outside import changes_outside
 from .problems import Problem, RefusedError
 from .recording import Recording, record
-from .values import Tensor, array_of
+from .values import Tensor
 
 
 def follow(module: Any, arguments: Arguments) -> Recording:
     """Each of Python's numbers among the examples is an input if it can be, and otherwise fixed."""
-    best = _with_numbers_fixed(module, arguments)
+    best, traced = _with_numbers_fixed(module, arguments)
+    if problems := changes_outside(module, arguments):
+        raise RefusedError(problems)
     numbers: dict[str, Tensor] = {}
     for name, value in arguments.leaves.items():
-        for tensor in _stand_ins(value) if isinstance(value, NUMBERS) else ():
-            try:
-                tried = _checked(module, arguments, numbers | {name: tensor}, keeps_items=True)
-            except RefusedError:
-                continue
-            if _computes_with(tried.program, name):
-                best, numbers[name] = tried, tensor
-            break
+        if isinstance(value, NUMBERS) and (isinstance(value, float) or abs(value) < 2**63):
+            more = numbers | {name: number_for(value)}
+            with contextlib.suppress(RefusedError):
+                tried = _checked(module, arguments, more, keeps_items=True, traced=traced)
+                if _computes_with(tried.program, name):
+                    best, numbers = tried, more
     return best
 
 
@@ -45,25 +44,31 @@ def _computes_with(program: Program, name: str) -> bool:
     return program.inputs[name] in seen
 
 
-def _stand_ins(number: float) -> list[Tensor]:
-    """float64 is exact, but unlike a float it widens what it is added to, if that is one number."""
-    if isinstance(number, float):
-        return [torch.tensor(number, dtype=dtype) for dtype in (torch.float64, torch.float32)]
-    return [torch.tensor(number)] if abs(number) < 2**63 else []
-
-
-def _with_numbers_fixed(module: Any, arguments: Arguments) -> Recording:
+def _with_numbers_fixed(module: Any, arguments: Arguments) -> tuple[Recording, Any]:
+    """And what was traced in place of the module, if anything."""
     refusals = []
     for keeps_items in (True, False):
         try:
-            return _checked(module, arguments, {}, keeps_items)
+            return _checked(module, arguments, {}, keeps_items), None
         except RefusedError as refused:
             refusals.append(refused)
     may_help = all(problem.export_may_help for problem in refusals[-1].problems)
-    if may_help and (exported := through_export(module, arguments)) is not None:
-        with contextlib.suppress(RefusedError):
-            return _checked(module, arguments, {}, keeps_items=True, traced=exported)
+    with contextlib.suppress(RefusedError):
+        traced = (through_export if may_help else _with_counters)(module, arguments)
+        if traced is not None:
+            return _checked(module, arguments, {}, keeps_items=True, traced=traced), traced
     raise min(reversed(refusals), key=lambda each: len(each.problems))
+
+
+def _with_counters(module: Any, arguments: Arguments) -> Any:
+    """A copy with a Number for each int or float attribute that a call changes, if there is one."""
+    changed = record(copy_of(module), arguments, {}, keeps_items=True).unfollowed
+    copied, has_counters = copy_of(module), False
+    for path, (value, owner, name) in attributes_of(copied).items():
+        is_counter = path in changed and type(value) in (int, float) and abs(value) < 2**63
+        if is_counter and getattr(owner, "__dict__", {}).get(name) is value:
+            vars(owner)[name], has_counters = number_for(value), True
+    return copied if has_counters else None
 
 
 def _checked(
@@ -73,41 +78,32 @@ def _checked(
     keeps_items: bool,
     traced: Any = None,
 ) -> Recording:
-    copied = copy_of(module if traced is None else traced)
+    source = module if traced is None else traced
+    copied = copy_of(source)
     recording = first = record(copied, arguments, numbers, keeps_items)
     if first.unfollowed:
-        # A first call may set things up: a cache, or a hidden state that starts as None.
-        second = record(copy_of(copied), arguments, numbers, keeps_items)
-        if second.unfollowed:
-            raise RefusedError(_about(second.unfollowed))
-        if second.program.states.keys() & first.unfollowed.keys():
-            recording = _from_the_start(second, attributes_of(module), first.unfollowed)
+        as_state = [name for name, is_state in first.set_tensors.items() if is_state]
+        later = record(copy_of(copied), arguments, numbers, keeps_items, as_state)
+        if later.unfollowed:
+            raise RefusedError(_about(later.unfollowed))
+        wanted = [
+            *later.program.states,
+            *(n for n in later.program.weights if n in first.set_tensors),
+        ]
+        first = record(copy_of(source), arguments, numbers, keeps_items, wanted=wanted)
+        before = {name: each.value for name, each in attributes_of(source).items()}
+        program = with_first_call(first.program, first.left, later.program, before)
+        if program is None:
+            raise RefusedError(_about(first.unfollowed))
+        recording = later._replace(program=program)
     if (how := disagreement(recording.program, module, arguments)) is not None:
         unexplained = Problem(
             f"a kernel would not answer as the module does: {how}. Look for state, random numbers"
             " or arithmetic outside PyTorch's tensors, and keep state in buffers",
             current_line(),
         )
-        raise RefusedError(_about(first.unfollowed) or [unexplained])
+        raise RefusedError(changes_outside(module, arguments) or [unexplained])
     return recording
-
-
-def _from_the_start(
-    later: Recording, attributes: Mapping[str, Attribute], changed: Mapping[str, Attribute]
-) -> Recording:
-    """A later call's program, with the state that the first call found. None is tried as zeros."""
-
-    def restarted(name: str, state: State) -> State:
-        value = attributes[name].value if name in attributes else None
-        value = array_of(value) if isinstance(value, torch.Tensor) else value
-        try:
-            first = np.broadcast_to(0 if value is None else value, state.node.shape)
-            return state._replace(first=np.array(first, state.node.dtype, order="C"))
-        except (TypeError, ValueError):
-            raise RefusedError(_about(changed)) from None
-
-    states = {name: restarted(name, state) for name, state in later.program.states.items()}
-    return later._replace(program=dataclasses.replace(later.program, states=states))
 
 
 def _about(changed: Mapping[str, Attribute]) -> list[Problem]:

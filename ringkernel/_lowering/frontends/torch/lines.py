@@ -13,18 +13,22 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 _TORCH = str(Path(torch.__file__).parent) + os.sep
+_NUMPY = str(Path(np.__file__).parent) + os.sep
 _OURS = str(Path(__file__).parents[3]) + os.sep
 _STANDARD = str(Path(os.__file__).parent) + os.sep
 _PLUMBING = ("__torch_function__", "handle_torch_function", "__call__")
 
 
-def _is_users(file: str) -> bool:
+def is_users(file: str) -> bool:
     if file.startswith(_STANDARD) and "-packages" not in file:
         return False
-    return not file.startswith((_TORCH, _OURS, "<eval_with_key", "<frozen")) and not re.search(
+    return not file.startswith(
+        (_TORCH, _NUMPY, _OURS, "<eval_with_key", "<frozen")
+    ) and not re.search(
         r"-packages[/\\]torch[/\\]",
         file,  # As on the machine that exported a program.
     )
@@ -37,9 +41,9 @@ def _line_in(frames: Iterable[tuple[types.FrameType, int]]) -> str:
         if code.co_name == "run_node" and code.co_filename.startswith(_OURS):
             recorded = frame.f_locals["node"].meta.get("stack_trace") or ""
             for file, number in reversed(re.findall(r'File "(.*)", line (\d+)', recorded)):
-                if _is_users(file):
+                if is_users(file):
                     return f"{file}:{number}"
-        elif _is_users(code.co_filename):
+        elif is_users(code.co_filename):
             return f"{code.co_filename}:{line}"
     return ""
 
@@ -60,7 +64,7 @@ def line_that_changes(owner: object, attribute: str) -> str:
         for method in vars(kind).values()
         if isinstance(code := getattr(_unwrapped(method), "__code__", None), types.CodeType)
         and code.co_name != "__init__"
-        and _is_users(code.co_filename)
+        and is_users(code.co_filename)
         for each in dis.get_instructions(code)
         if each.argval == attribute and (place := each.positions) and place.lineno
     ]
@@ -85,6 +89,17 @@ def is_inside(function: str) -> bool:
     """Whether that function of PyTorch's is what calls the op."""
     code = _caller().f_code
     return code.co_name == function and code.co_filename.startswith(_TORCH)
+
+
+def is_called_by_the_user() -> bool:
+    return is_users(_caller().f_code.co_filename)
+
+
+def is_augmenting() -> bool:
+    """Whether the Python that is running reads `x[i]` to do `x[i] += y` or the like."""
+    frame = _caller()
+    earlier = [each for each in dis.get_instructions(frame.f_code) if each.offset < frame.f_lasti]
+    return [(each.opname, each.arg) for each in earlier[-2:]] == [("COPY", 2)] * 2
 
 
 def is_asserting() -> bool:

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +13,12 @@ from ...._core.signature import Signature
 from ... import graph as g
 from ...graph import Node, Program, State, Weight
 from .arguments import Arguments, named_outputs
-from .attributes import Attribute, attributes_of, is_same, place_of
+from .attributes import Attribute, arrays_of, attributes_of, is_same, place_of
 from .escapes import Escapes
 from .lines import current_line, line_of_error
 from .memory import Cell, fills_its_storage, joined, parted, storage_of
 from .modes import inference
+from .numbers import of_the_same_kind
 from .problems import Problem, RefusedError
 from .tracer import Read, Tracer
 from .values import Pair, Tensor, Value, array_of, dtype_of
@@ -53,13 +54,23 @@ class Recording(NamedTuple):
     # What the call changed that the program does not follow, such as None that became a tensor.
     unfollowed: dict[str, Attribute]
     changed_inputs: list[str]  # Those that it wrote to, and did not return.
+    # The tensors that it set. True for one that the next call must find as state, and False for a
+    # cache, which only the weights decide.
+    set_tensors: dict[str, bool]
+    left: dict[str, Node]  # In the tensors that were asked for.
 
 
 def record(
-    module: Any, arguments: Arguments, numbers: Mapping[str, Tensor], keeps_items: bool
+    module: Any,
+    arguments: Arguments,
+    numbers: Mapping[str, Tensor],
+    keeps_items: bool,
+    as_state: Collection[str] = (),
+    wanted: Collection[str] = (),
 ) -> Recording:
-    """It calls `module`, which must be a copy. `numbers` stand for those among the examples."""
-    tracer, before = Tracer(), attributes_of(module)
+    """It calls `module`, which must be a copy. `numbers` stand for those among the examples. The
+    tensors in `as_state` are state even if this call only reads them."""
+    tracer, before = Tracer(arrays_of(module)), attributes_of(module)
     saved = _saved(module, before)
     held = _held(before | {name: Attribute(x, module, name) for name, x in saved.items()}, saved)
     for each in held:
@@ -68,14 +79,16 @@ def record(
     for name, example in given.items():
         if isinstance(example, torch.Tensor):
             inputs[name] = g.placeholder(example.shape, dtype_of(example.dtype))
-            given[name] = tracer.memory.hold(example.clone(), inputs[name])
+            made = tracer.memory.hold(example.clone(), inputs[name])
+            given[name] = of_the_same_kind(made, example)
     try:
         with inference(), Escapes(tracer, keeps_items), tracer:
             result = arguments.call(module, given)
         results, tree = named_outputs(result)
         outputs = {name: _output(tracer, value) for name, value in results.items()}
         after = attributes_of(module)
-        states, unfollowed = _changes(tracer, held, before, after)
+        states, unfollowed = _changes(tracer, held, before, after, as_state)
+        left = {name: _whole(tracer, after[name].value) for name in wanted}
     except Exception as error:
         is_ours = isinstance(error, RefusalError)
         text = str(error) if is_ours else f"it raises {type(error).__name__}: {error}"
@@ -87,8 +100,13 @@ def record(
     }
     weights = {name: each._replace(is_replaceable=name in saved) for name, each in weights.items()}
     weights |= {f"<table {n}>": each for n, each in enumerate(tracer.tables)}
+    set_tensors = {}
+    for name in (*states, *unfollowed) if unfollowed else ():
+        if name in after and isinstance(after[name].value, torch.Tensor):
+            is_cache = name not in saved and _is_cache(tracer, after[name].value, held, states)
+            set_tensors[name] = not is_cache
     buffers = [name for name, _ in module.named_buffers()]
-    states, needed = _needed(tracer, outputs, states, buffers)
+    states, needed = _needed(tracer, [*outputs.values(), *left.values()], states, buffers)
     problems = [
         *tracer.problems,
         *(tracer.unlowered[x][0] for x in needed if x in tracer.unlowered),
@@ -102,7 +120,8 @@ def record(
         )
     _attach(checks, outputs, states)
 
-    used = set(g.in_order([*outputs.values(), *(state.following for state in states.values())]))
+    ends = [*left.values(), *(state.following for state in states.values())]
+    used = set(g.in_order([*outputs.values(), *ends]))
     weights = {name: weight for name, weight in weights.items() if weight.node in used}
     signature = Signature(arguments.parameters(inputs), tree)
     program = Program(inputs, outputs, signature, weights, states, _aliases(module, held, weights))
@@ -112,7 +131,7 @@ def record(
         for name in inputs.keys() - numbers.keys()
         if tracer.memory.cell_of(given[name]).is_written and place_of(given[name]) not in returned
     ]
-    return Recording(program, unfollowed, changed)
+    return Recording(program, unfollowed, changed, set_tensors, left)
 
 
 def _saved(module: Any, attributes: Mapping[str, Attribute]) -> dict[str, Tensor]:
@@ -138,10 +157,45 @@ def _output(tracer: Tracer, value: Any) -> Node:
     return tracer.node_of(value) if isinstance(value, torch.Tensor) else g.constant(value)
 
 
+def _whole(tracer: Tracer, tensor: Tensor) -> Node:
+    value = tracer.memory.read(tensor)
+    return joined(value) if isinstance(value, Pair) else value
+
+
+def _is_cache(tracer: Tracer, tensor: Tensor, held: list[Held], states: Collection[str]) -> bool:
+    try:
+        sources = {node for node in g.in_order([_whole(tracer, tensor)]) if node.kind == "input"}
+    except RefusalError:
+        return False
+    fixed = [each.weight for each in held if each.is_used() and each.name not in states]
+    return sources <= {each.node for each in (*fixed, *tracer.tables)}
+
+
+def _now_shared(held: list[Held], after: dict[str, Attribute]) -> set[str]:
+    """The names that were apart and now share memory, so that the next call's write to one in
+    place would reach the other."""
+    groups = collections.defaultdict(list)
+    for each in held:
+        now = after[each.name].value if each.name in after else None
+        if isinstance(now, torch.Tensor):
+            groups[place_of(now)[0]].append(each)
+    return {
+        each.name
+        for group in groups.values()
+        if len(group) > 1 and any(each.cell.is_written for each in group)
+        for each in group
+        if place_of(after[each.name].value) != each.places[each.name]
+    }
+
+
 def _changes(
-    tracer: Tracer, held: list[Held], before: dict[str, Attribute], after: dict[str, Attribute]
+    tracer: Tracer,
+    held: list[Held],
+    before: dict[str, Attribute],
+    after: dict[str, Attribute],
+    as_state: Collection[str],
 ) -> tuple[dict[str, State], dict[str, Attribute]]:
-    states, followed = {}, set()
+    states, followed, shared = {}, set(), _now_shared(held, after)
     for each in held:
         now = {name: after[name].value for name in each.tensors if name in after}
         if not all(isinstance(x, torch.Tensor) for x in now.values()):
@@ -150,16 +204,16 @@ def _changes(
         moved = [name for name in places if places[name] != each.places[name]]
         last = now.get(each.name, each.tensor)
         if moved and (
-            len({*places.values()}) > 1
+            each.name in shared
+            or len({*places.values()}) > 1
             or len({*each.places.values()}) > 1
             or (last.shape, last.dtype) != (each.tensor.shape, each.tensor.dtype)
         ):
+            followed |= set() if each.cell.is_written else now.keys() - moved
             continue
         followed |= set(now)
-        if moved or each.cell.is_written:
-            value = tracer.memory.read(last)
-            following = joined(value) if isinstance(value, Pair) else value
-            states[each.name] = State(each.weight.node, each.weight.array, following)
+        if moved or each.cell.is_written or (each.name in as_state and each.is_used()):
+            states[each.name] = State(each.weight.node, each.weight.array, _whole(tracer, last))
     unfollowed = {
         name: after.get(name) or before[name]
         for name in (before | after)
@@ -178,12 +232,12 @@ def _is_unchanged(old: Attribute | None, new: Attribute | None) -> bool:
 
 
 def _needed(
-    tracer: Tracer, outputs: dict[str, Node], states: dict[str, State], buffers: list[str]
+    tracer: Tracer, outputs: list[Node], states: dict[str, State], buffers: list[str]
 ) -> tuple[dict[str, State], list[Node]]:
     """Without the attributes that a call only sets, as pruning sets `weight`. And all nodes."""
     causes = {node: each for node, (_, each) in tracer.unlowered.items()}
     causes |= {state.node: [state.following] for state in states.values()}
-    pending = [*outputs.values(), *(states[name].node for name in buffers if name in states)]
+    pending = [*outputs, *(states[name].node for name in buffers if name in states)]
     pending += [*(read.node for read in tracer.reads), *(check[0] for check in tracer.checks)]
     needed: dict[Node, None] = {}
     while found := g.in_order(pending, needed.__contains__):

@@ -4,7 +4,7 @@ PyTorch's own result gives the shape, the type and the strides, so none of them 
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +63,7 @@ _SHAPE_PROBLEM = (
     "`{}` gives a shape that depends on the data. Compute every case and choose with"
     " `torch.where(condition, a, b)` or a product with a mask, or take a fixed number with `topk`"
 )
+_AS_WRITTEN = {"index": "x[mask]", "index_put": "x[mask] = y", "where": "torch.where(mask)"}
 _RANDOM_PROBLEM = (
     "`{}` draws random numbers. Call `model.eval()` if this is dropout. Otherwise pass the noise"
     " as an input, or use a distribution's mean"
@@ -83,8 +84,10 @@ def _zeros_like(tensor: Tensor) -> Value:
 
 
 class Tracer(OnCpu):
-    def __init__(self) -> None:
+    def __init__(self, arrays: Iterable[Array]) -> None:
+        """`arrays` are those that the module holds."""
         super().__init__()
+        self._arrays = list(arrays)
         self.memory = Memory(self._adopt)
         self.tables: list[Weight] = []
         self.reads: list[Read] = []
@@ -143,7 +146,7 @@ class Tracer(OnCpu):
             with self:
                 return op._op_dk(COMPOSITE, *args, **kwargs)
         if name == "lift_fresh":
-            return self.memory.hold(args[0], self._table(args[0]))
+            return self._lift(args[0])
         if is_view(op):
             for tensor in tensors_in(args):
                 self.memory.cell_of(tensor)
@@ -156,6 +159,19 @@ class Tracer(OnCpu):
         ):
             return self._fix_result(op, args, kwargs)
         return self._decompose(op, args, kwargs)
+
+    def _lift(self, tensor: Tensor) -> Tensor:
+        """From Python's data, or from a NumPy array, whose memory it shares."""
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+            arrays = self._arrays if has_dtype(tensor.dtype) else ()
+            is_held = any(np.may_share_memory(array_of(tensor), each) for each in arrays)
+        tensor = self.memory.hold(tensor, self._table(tensor))
+        if is_held:
+            self.memory.cell_of(tensor).forbids_writes = (
+                "`{}` changes a NumPy array of the module's. Make it a buffer, with"
+                " `register_buffer`"
+            )
+        return tensor
 
     def _are_known(self, *arguments: Any) -> bool:
         values = map(self.memory.read, tensors_in(arguments))
@@ -244,7 +260,8 @@ class Tracer(OnCpu):
 
     def _fix_result(self, op: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """What has a shape that depends on its arguments is a constant, as long as they are."""
-        text = _SHAPE_PROBLEM.format(name_of(self._running[0]))
+        name = name_of(self._running[0])
+        text = _SHAPE_PROBLEM.format(_AS_WRITTEN.get(name, name))
         for tensor in tensors_in([args, kwargs]):
             self.note_read(tensor, text)
         result = op(*args, **kwargs)
