@@ -64,10 +64,11 @@ def _with_counters(module: Any, arguments: Arguments) -> Any:
     """A copy with a Number for each int or float attribute that a call changes, if there is one."""
     changed = record(copy_of(module), arguments, {}, keeps_items=True).unfollowed
     copied, has_counters = copy_of(module), False
-    for path, (value, owner, name) in attributes_of(copied).items():
+    for path, each in attributes_of(copied).items():
+        value, owner, name = each
         is_counter = path in changed and type(value) in (int, float) and abs(value) < 2**63
         if is_counter and getattr(owner, "__dict__", {}).get(name) is value:
-            vars(owner)[name], has_counters = number_for(value), True
+            vars(owner)[name], has_counters = number_for(each.value), True
     return copied if has_counters else None
 
 
