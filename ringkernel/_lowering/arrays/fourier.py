@@ -31,9 +31,8 @@ from ..graph import (
     where,
 )
 from .elementwise import either
-from .indexing import pick
 from .padding import pad
-from .shapes import positions, unfold
+from .shapes import unfold
 
 Pair: TypeAlias = tuple[Node, Node]
 
@@ -175,14 +174,8 @@ def _transform(
 
 def _columns(x: Node, width: int) -> Node:
     """Of the last axis, as rows of that width with zeros to fill the last."""
-    *outer, given = x.shape
-    if given % width:
-        # Unlike padding, this is no stage of its own.
-        places = iota(given + -given % width)
-        rows = [positions(x.shape, axis) for axis in range(len(outer))]
-        picked = pick(x, [*rows, apply("minimum", places, given - 1)])
-        x = where(apply("less", places, given), picked, 0)
-    return moveaxis(reshape(x, (*outer, -1, width)), -1, -2)
+    filled = pad(x, [(0, -x.shape[-1] % width)])
+    return moveaxis(reshape(filled, (*x.shape[:-1], -1, width)), -1, -2)
 
 
 def _by_chirps(

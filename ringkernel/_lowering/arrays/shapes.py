@@ -139,7 +139,8 @@ def windows(
 def unfold(x: Node, axis: int, length: int, step: int) -> Node:
     """Frames along one axis, whose elements are a new last axis, as `Tensor.unfold`."""
     axis = axis_in(axis, x.ndim)
-    x = x if x.ndim else reshape(x, (1,))
+    if not x.ndim:
+        return reshape(unfold(reshape(x, (1,)), 0, length, step), (length,))
     require(step > 0 and length <= x.shape[axis], f"{list(x.shape)} has no frames of {length}")
     count = (x.shape[axis] - length) // step + 1
     moves = [*({each: step if each == axis else 1} for each in range(x.ndim)), {axis: 1}]
