@@ -10,7 +10,7 @@ import torch
 
 import ringkernel as rk
 
-from . import inference, model_peers, zoo
+from . import model_peers, zoo
 from .model_calls import Calls, Contender, build
 from .timing import Case, Samples
 
@@ -19,12 +19,6 @@ PEERS: dict[str, tuple[Callable[..., dict[str, Contender]], dict[str, bool]]] = 
     "torch.compile in a graph": (model_peers.in_a_graph, {"compiled": True}),
     "ONNX Runtime, traced": (model_peers.by_onnx_runtime, {"by_dynamo": False}),
     "ONNX Runtime, exported": (model_peers.by_onnx_runtime, {"by_dynamo": True}),
-}
-NETWORKS: dict[str, Callable[[], inference.Model]] = {
-    "MLP 64-128-128-16": lambda: inference.mlp(64, 128, 128, 16),
-    "MLP 256-1024-1024-64": lambda: inference.mlp(256, 1024, 1024, 64),
-    "LSTM, 2 layers of 96": lambda: inference.lstm(2, 96),
-    "LSTM, 3 layers of 192": lambda: inference.lstm(3, 192),
 }
 
 
@@ -93,13 +87,6 @@ class Host:
         added = {peer + words: each for words, each in make(self.calls, **options).items()}
         self._cases |= {name: self.calls.case_for(each) for name, each in added.items()}
         return list(added)
-
-    def add_network(self) -> None:
-        """One of the inference benchmark's, as that times it."""
-        torch.manual_seed(0)
-        torch.set_grad_enabled(False)
-        self._cases["ringkernel"] = inference.resident(self._runtime, NETWORKS[self._name]())
-        self.turn("ringkernel", 1)
 
     def turn(self, case: str, count: int) -> Samples:
         return self._cases[case](count)

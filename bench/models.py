@@ -18,7 +18,7 @@ from typing import Any
 
 from .cases import table
 from .model_calls import BATCH, NAMES
-from .model_hosts import NETWORKS, PEERS, Host
+from .model_hosts import PEERS, Host
 from .targets import verdict
 from .timing import Samples
 from .workers import Worker, WorkerError, for_each
@@ -26,8 +26,6 @@ from .workers import Worker, WorkerError, for_each
 CORES = len(os.sched_getaffinity(0))
 TO_PREPARE, FOR_A_TURN = 150, 30  # Seconds, after which a process is given up.
 ON_THE_GPU, ON_THE_CPU = ("PyTorch", "torch.compile"), ("ONNX",)
-# The p50 of each on an H100, in µs, when networks had an engine of their own.
-NETWORKS_BEFORE = dict(zip(NETWORKS, (3.37, 5.91, 4.96, 7.54), strict=True))
 
 
 class Entry:
@@ -65,15 +63,14 @@ class Entry:
                 self.found.setdefault("device", device)
 
     def first_answer(self, role: str, cache: str) -> None:
-        if role in self.workers and self.name not in NETWORKS and not self.has_failed:
+        if role in self.workers and not self.has_failed:
             with self.trying():
                 self.found[cache] = self.ask(role, "first_answer")
 
     def check(self) -> None:
         if not self.has_failed:
             with self.trying():
-                is_network = self.name in NETWORKS
-                self.found |= self.ask("own", "add_network" if is_network else "check") or {}
+                self.found |= self.ask("own", "check")
 
     def add_peers(self, role: str, prefixes: tuple[str, ...]) -> None:
         for peer in PEERS:
@@ -169,10 +166,8 @@ def run(
     warm: bool = True,
     backend: str = "cuda",
 ) -> dict[str, Any]:
-    """`only` has names of models, and "inference" for that benchmark's four networks."""
-    known = [*NAMES, "inference"]
-    if unknown := sorted(set(only or ()) - set(known)):
-        raise SystemExit(f"there is no model {unknown[0]!r}; the names are {' '.join(known)}")
+    if unknown := sorted(set(only or ()) - set(NAMES)):
+        raise SystemExit(f"there is no model {unknown[0]!r}; the names are {' '.join(NAMES)}")
     roles = ["own", *["second"] * (peers or warm), *["cpu"] * peers]
     (log := out.resolve() / "models-workers.log").write_text("")
     caches = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
@@ -184,20 +179,16 @@ def run(
                 stack.callback(worker.end)
             return entry
 
-        models = [entry_for(name, roles) for name in NAMES if name in (only or known)]
-        networks = [entry_for(name, ["own"]) for name in NETWORKS if "inference" in (only or known)]
-        _prepare(models + networks, backend, log, peers=peers, warm=warm)
-        for entry in models + networks:
+        models = [entry_for(name, roles) for name in NAMES if name in (only or NAMES)]
+        _prepare(models, backend, log, peers=peers, warm=warm)
+        for entry in models:
             entry.time(2000 * scale)
 
     results: dict[str, Any] = {"device": None}
-    for entry in models + networks:
+    for entry in models:
         results["device"] = entry.found.pop("device", None) or results["device"]
         results[entry.name] = entry.found
     print(f"\n{(results['device'] or {}).get('name')}")
     _print_summary(models)
     _judge(models, peers=peers, warm=warm)
-    for entry in networks:
-        what = f"{entry.name}, µs against its earlier figure on an H100"
-        verdict(what, entry.best(), at_most=NETWORKS_BEFORE[entry.name])
-    return results | {"failed": [entry.name for entry in models + networks if entry.has_failed]}
+    return results | {"failed": [entry.name for entry in models if entry.has_failed]}

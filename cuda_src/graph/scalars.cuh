@@ -7,7 +7,9 @@ namespace rk::graph {
 
 using py::kIsFloat;
 
-// Integers wrap. A product of floats may be fused with a sum.
+// Integers wrap. A product is fused with a sum only by `multiply_add`. Left to the compiler, that
+// could differ between block 0's code and the others', and their copies of a value would too.
+using py::multiply;
 template <class T>
 RK_DEVICE T add(T a, T b) {
   if constexpr (kIsFloat<T>) return a + b;
@@ -19,9 +21,12 @@ RK_DEVICE T subtract(T a, T b) {
   return py::subtract(a, b);
 }
 template <class T>
-RK_DEVICE T multiply(T a, T b) {
-  if constexpr (kIsFloat<T>) return a * b;
-  return py::multiply(a, b);
+RK_DEVICE T multiply_add(T a, T b, T c) {
+  if constexpr (kIsFloat<T>) {
+    return fma(a, b, c);
+  } else {
+    return add(multiply(a, b), c);
+  }
 }
 template <class T>
 RK_DEVICE T negative(T a) {
@@ -62,11 +67,12 @@ RK_DEVICE T truncated_remainder(T a, T b) {
   }
 }
 
-// A negative power of an integer is rounded toward zero.
+// Exporters make a weight even of the 2 of a square. A negative power of an integer is rounded
+// toward zero.
 template <class T>
 RK_DEVICE T power(T base, T exponent) {
   if constexpr (kIsFloat<T>) {
-    return exponent == 2 ? base * base : pow(base, exponent);  // Exporters make 2 a weight.
+    return exponent == 2 ? multiply(base, base) : pow(base, exponent);
   } else {
     const bool is_unit = base == 1 || base == T(-1);
     return py::power(base, exponent < 0 && is_unit ? T(exponent & 1) : exponent);

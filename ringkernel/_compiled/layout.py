@@ -72,12 +72,12 @@ class Layout:
         weights = ("weights", Tensor("u4", 1, readonly=True))
         self.state = resolve([weights, *_record(states, self.state_fields)], "the model's state")
 
-        # After the weights come the first values of the state, which `reset` needs.
-        arrays = {("weight", name): program.weights[name].array for name in sorted(program.weights)}
-        firsts = {("first", name): program.states[name].first for name in states}
-        self._arrays = arrays | {
-            key: first for key, first in firsts.items() if any(first.tobytes())
-        }
+        # After the weights come the first values of the state, which `reset` needs. Zeroes are left
+        # out, unless a dict of weights can replace them.
+        self._arrays = {("weight", n): program.weights[n].array for n in sorted(program.weights)}
+        for name in states:
+            if name in program.aliases or any(program.states[name].first.tobytes()):
+                self._arrays["first", name] = program.states[name].first
         self.places, self.nbytes = {}, 0
         for key, array in self._arrays.items():
             self.places[key], self.nbytes = self.nbytes, round_up(self.nbytes + array.nbytes, UNIT)
@@ -92,10 +92,7 @@ class Layout:
     def packed(self, replaced: Mapping[str, Array]) -> Array:
         data = np.zeros(self.nbytes, "u1")
         for (kind, name), own in self._arrays.items():
-            array, at = (
-                replaced.get(name, own) if kind == "weight" else own,
-                self.places[kind, name],
-            )
+            array, at = replaced.get(name, own), self.places[kind, name]
             data[at : at + own.nbytes].view(own.dtype).reshape(own.shape)[...] = array
         return data.view("u4")
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._core.code import Code
-from .._core.types import resolve
+from .._core.types import resolve, round_up
 from .._definitions.definition import Definition, Target
 from .._definitions.handler import Handler
 from .._lowering.emit import write
@@ -20,6 +20,7 @@ _PRELOAD = "rk::graph::preload(state, shared, local, ctx);"
 _ASSIST = "rk::graph::assist(state, shared, local, ctx);"
 # In cycles. A batch would save little of such a message, and its code is compiled all over again.
 _LONG_MESSAGE = 9000
+_SCRATCH_UNIT = 64 << 10  # Leaves room for the code of a `reload`.
 _STATIC_BYTES = 24 << 10  # The dispatch loop's shared memory, at the most.
 
 
@@ -59,13 +60,7 @@ def specialise(
         preload=Code(_PRELOAD),
         assist=Code(_ASSIST) if plan.is_spread else None,
         has_batches=plan.cycles < _LONG_MESSAGE,
-        scratch_bytes=written.scratch_bytes,
-        facts=(
-            ("the set of weights, which `update` replaces,", digest),
-            (
-                "the memory between blocks",
-                f"{written.scratch_bytes:,} bytes for {written.exchanges} exchanges",
-            ),
-        ),
+        scratch_bytes=round_up(written.scratch_bytes, _SCRATCH_UNIT),
+        facts=(("the set of weights, which `update` replaces,", digest),),
         explanation=explain(scheduled.levels, plan, threads, *scheduled.memory),
     ).with_defines(written.defines)

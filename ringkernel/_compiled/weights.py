@@ -11,6 +11,7 @@ from .._core.convert import Array, to_array
 from .._core.errors import MessageError
 from .._definitions.definition import Occasion, StateFormat
 from .._device.buffers import Buffer
+from .._lowering.graph import Node
 from .layout import Layout
 
 
@@ -40,6 +41,10 @@ class WeightsFormat(StateFormat, abc.ABC):
     def _pack(self, given: Mapping[str, Any], what: str) -> Array:
         """With nothing given, the actor's own."""
 
+    def _state_in_weights(self, names: Collection[str]) -> Collection[str]:
+        """Of a whole dict of weights, those that are state. `reset` then goes back to them."""
+        return ()
+
     def _first_state(self) -> Mapping[str, Array]:
         return {}
 
@@ -63,6 +68,8 @@ class WeightsFormat(StateFormat, abc.ABC):
                 f"{what}: instances share the weights, so update those on the kernel; an "
                 f"instance has {sorted(set(fields.values()))}"
             )
+        if occasion != "update of an instance" and not is_packed:
+            given |= {name: values[name] for name in self._state_in_weights(values)}
         if occasion == "update of an instance" or (occasion == "update" and not given):
             return state
         return state | {"weights": packed if is_packed else upload(self._pack(given, what))}
@@ -102,12 +109,23 @@ class ProgramWeights(WeightsFormat):
         states = self.places.program.states
         return {field: states[name].first for name, field in self.places.state_fields.items()}
 
+    def _replaceable(self) -> dict[str, Node]:
+        weights = self.places.program.weights.items()
+        return {name: weight.node for name, weight in weights if weight.is_replaceable}
+
+    def _state_in_weights(self, names: Collection[str]) -> Collection[str]:
+        program = self.places.program
+        has_all = {program.aliases.get(name) or name for name in names} >= set(self._replaceable())
+        return [
+            name for name in names if has_all and name in program.states.keys() & program.aliases
+        ]
+
     def _pack(self, given: Mapping[str, Any], what: str) -> Array:
-        program, arrays = self.places.program, dict[str, Array]()
-        known = {name: each.node for name, each in program.weights.items() if each.is_replaceable}
+        program, arrays, known = self.places.program, dict[str, Array](), self._replaceable()
         meant = {name: program.aliases.get(name) or name for name in given}
         if given:
             check_names(dict.fromkeys(meant.values()), known, program.aliases, what, "actor")
+        known |= {name: state.node for name, state in program.states.items()}
         for name, weight in meant.items():
             if node := known.get(weight):
                 array = to_array(

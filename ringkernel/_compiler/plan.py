@@ -105,6 +105,10 @@ class Plan:
         return 0 if self.definition.shared is None else self.definition.shared.itemsize
 
     @property
+    def scratch_room(self) -> int:
+        return self.offsets["console"] - self.offsets["resume_state"] - self.scratch_at
+
+    @property
     def send_bytes(self) -> int:
         return _largest(dtype for _, dtype in self.definition.sends)
 

@@ -35,6 +35,11 @@ def _attempt(life: Lifecycle, actor: Actor, deadline: Deadline) -> None:
     if old.sync == "launches" and not can_launch_each_phase(new):
         raise LaunchError("with sync='launches' it can have no `resume` and no `suspend`")
     check_hooks(new, old.instances)
+    if new.scratch_bytes > old.scratch_room:
+        raise LaunchError(
+            f"the new code needs {new.scratch_bytes:,} bytes of device memory to work in, and the "
+            f"kernel was launched with {old.scratch_room:,}"
+        )
     plan = dataclasses.replace(
         old,
         actor=actor,
@@ -48,6 +53,8 @@ def _attempt(life: Lifecycle, actor: Actor, deadline: Deadline) -> None:
             wait_for_copies(life)
             if life.backend is not backend:
                 raise MovedError
+            if new.scratch_bytes:  # The new code might take what the old one left for its own.
+                backend.zero(life.memory.address(old.scratch_at), new.scratch_bytes)
             life.replace_code(plan, loaded, spare)
     finally:
         backend.give_back(spare)

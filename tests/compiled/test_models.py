@@ -2,6 +2,7 @@
 
 import copy
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -81,6 +82,25 @@ def test_update_does_what_load_state_dict_does(runtime, name):
         for tensor in (*module.parameters(), *module.buffers()):
             tensor += 0.05 * torch.randn_like(tensor)
         kernel.update(module.state_dict())
-        for _ in range(2):
-            found = kernel.methods.forward(*examples)
-            np.testing.assert_allclose(found, module(*examples), rtol=1e-3, atol=2e-5)
+        expected = [module(*examples) for _ in range(2)]
+    for _ in range(2):
+        found = [kernel.methods.forward(*examples) for _ in expected]
+        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=2e-5)
+        kernel.methods.reset()
+
+
+def test_a_reset_does_not_undo_an_update_of_a_weight_that_forward_changes(runtime):
+    kernel = runtime.launch(rk.compile(torch.nn.Embedding(3, 2, max_norm=100.0), torch.tensor([1])))
+    kernel.update({"weight": torch.ones(3, 2)})
+    kernel.methods.reset()
+    assert kernel.methods.forward([2]).tolist() == [[1, 1]]
+
+
+def test_padding_that_pytorch_may_zero_is_warned_of():
+    layer = torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+    x, padding = torch.randn(1, 3, 4), torch.tensor([[False, False, True]])
+    with pytest.warns(UserWarning, match="enable_nested_tensor=False"):
+        rk.compile(torch.nn.TransformerEncoder(layer, 1).eval(), x, src_key_padding_mask=padding)
+    plain = torch.nn.TransformerEncoder(layer, 1, enable_nested_tensor=False).eval()
+    with warnings.catch_warnings(action="error"):
+        rk.compile(plain, x, src_key_padding_mask=padding)

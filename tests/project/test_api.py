@@ -32,7 +32,17 @@ EXTRAS = {
 }
 # The library makes these, so their constructors are its own.
 HANDED_OUT = {
-    *("Buffer", "Client", "Compiled", "DeadLetter", "Instance", "Kernel", "MemoryUsage", "Module", "Op"),
+    *(
+        "Buffer",
+        "Client",
+        "Compiled",
+        "DeadLetter",
+        "Instance",
+        "Kernel",
+        "MemoryUsage",
+        "Module",
+        "Op",
+    ),
     *("Periodic", "Profile", "Server", "Status", "Timer", "Value"),
 }
 # Likewise, and they are not exported. Each goes by the expression that gives one.

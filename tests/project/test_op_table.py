@@ -9,12 +9,12 @@ from helpers import ROOT, import_torch
 PAGE = ROOT / "docs" / "model-ops.md"
 HEAD = """# Ops of models
 
-What [`rk.compile`](models.md) takes. These tables are generated from the code. An op in them may still be refused for one of its
-options or types, by name.
+What [`rk.compile`](models.md) takes. These tables are generated from the code.
+An op in them may still be refused for one of its options or types, by name.
 """
 SECTIONS = {
-    "PyTorch": """These ATen ops have rules of their own. All views work too, as do the in-place and `out=` forms of these, and every
-op that PyTorch decomposes into them, which is most of the rest.""",  # noqa: E501
+    "PyTorch": "These ATen ops have rules of their own. All views work too, as do the in-place and "
+    "`out=` forms of these, and every\nop that PyTorch decomposes into them.",
     "ONNX": "From opset 7 on. A model's own functions work too.",
 }
 

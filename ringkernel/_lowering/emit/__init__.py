@@ -25,7 +25,6 @@ class Written(NamedTuple):
     registers: int  # That each thread holds values in.
     shared_bytes: int
     scratch_bytes: int
-    exchanges: int  # In a message.
 
 
 def write(schedule: Schedule) -> Written:
@@ -93,9 +92,7 @@ class _Writer:
             "RK_GRAPH_STRIDE": cell_bytes // 8,
         }
         scratch_bytes = cell_bytes * _COPIES + schedule.memory.device_bytes
-        return Written(
-            code, defines, self._registers, self._shared_bytes, scratch_bytes, self._exchanges
-        )
+        return Written(code, defines, self._registers, self._shared_bytes, scratch_bytes)
 
     def _plainly(self, lines: Lines, stages: Iterable[Stage]) -> None:
         for stage in stages:

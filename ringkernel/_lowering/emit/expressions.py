@@ -133,6 +133,11 @@ class Element:
             self.given[term] = self._value(term)
         return self.given[term]
 
+    def combined(self, how: str, first: str, term: Term) -> str:
+        if (how, term.op) == ("add", "multiply") and not term.is_static:
+            return f"multiply_add({', '.join(map(self.value, term.args))}, {first})"
+        return FUNCTIONS[how].cpp.format(first, self.value(term))
+
     def _value(self, term: Term) -> str:
         if term.op == "literal":
             return literal(term.detail, term.dtype)
@@ -140,5 +145,9 @@ class Element:
             return self._lines.load(term.detail, self.index(term.index))
         if term.op == "index":
             return self._lines.named("int", self._lines.number(self.index(term.index)))
-        expression = FUNCTIONS[term.op].cpp.format(*map(self.value, term.args))
+        if term.op == "add":
+            other, last = sorted(term.args, key=lambda each: each.op == "multiply")
+            expression = self.combined("add", self.value(other), last)
+        else:
+            expression = FUNCTIONS[term.op].cpp.format(*map(self.value, term.args))
         return self._lines.named(cpp_type(term.dtype), expression)

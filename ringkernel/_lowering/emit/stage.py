@@ -75,10 +75,6 @@ class _Writer:
         running = [] if self._fetches else terms
         names = {term: [self._start_sum(term) for _ in range(ways)] for term in running}
 
-        def add(term: Term, way: int, n: int, value: str) -> None:
-            into = f"{names[term][way]}[{n}]"
-            lines.add(f"{into} = {_combined(term.detail[0], into, value)};")
-
         for part in segments(site, self._lanes):
             with self._each_step(summed, site, hold, part) as (places, held):
                 elements = {
@@ -88,10 +84,12 @@ class _Writer:
                 }
                 self._holder.hold([term.args[0] for term in terms], list(elements.values()), held)
                 for ((v, n), element), term in itertools.product(elements.items(), running):
-                    add(term, v % ways, n, element.value(term.args[0]))
+                    into = f"{names[term][v % ways]}[{n}]"
+                    lines.add(f"{into} = {element.combined(term.detail[0], into, term.args[0])};")
         for term, n in itertools.product(running, range(size)):
             for way, other in [(0, 1), (2, 3), (0, 2)][: ways - 1]:
-                add(term, way, n, f"{names[term][other]}[{n}]")
+                into, part_sum = (f"{names[term][each]}[{n}]" for each in (way, other))
+                lines.add(f"{into} = {_combined(term.detail[0], into, part_sum)};")
         return {term: some[0] for term, some in names.items()}
 
     def _start_sum(self, term: Term) -> str:

@@ -4,9 +4,11 @@ import collections
 from collections.abc import Collection, Sequence
 
 from ..graph import Node, is_reshape
+from .stages import buffer_for
 
 SUMS = ("reduce", "contract")
 MAX_DEPTH = 64  # Of an expression.
+_VIEW_DEPTH = 8  # A static expression is never cut short, and each view can double its code.
 _ALWAYS_STORED = (*SUMS, "concatenate", "scatter")
 _NEVER_STATIC = ("input", "step", "carried", "loop")
 
@@ -30,9 +32,11 @@ def find_static(
         if node.kind in _NEVER_STATIC or node.loops or not all(each in depths for each in inputs):
             continue
         if node.kind in _ALWAYS_STORED:
-            if 2 * node.nbytes <= room:
-                depths[node], room = 0, room - node.nbytes
-        elif (depth := 1 + max((depths[each] for each in inputs), default=0)) < MAX_DEPTH:
+            if 2 * (size := buffer_for(node).nbytes) <= room:
+                depths[node], room = 0, room - size
+            continue
+        step = _VIEW_DEPTH if node.kind in ("view", "gather") and not is_reshape(node) else 1
+        if (depth := step + max((depths[each] for each in inputs), default=0)) < MAX_DEPTH:
             depths[node] = depth
     return set(depths), room
 

@@ -20,11 +20,12 @@ from .analysis import (
     under_reshapes,
 )
 from .index import Atom, Index, flat, of, strided, total, variable
-from .stages import MESSAGE, PRELOAD, Buffer, Loop, Stage, Store
+from .stages import MESSAGE, PRELOAD, Buffer, Loop, Stage, Store, buffer_for
 from .terms import Place, Terms, operands_of
 
 _MAX_REPEATS = 3  # Of each element of a map, over all of its uses.
-_MAX_USES = 4
+_FEW_USES, _MAX_USES = 4, 32  # Each has its own code.
+_MAX_DIVISIONS = 5  # One inside the other, in an index.
 _SMALL_TABLE = 32 << 10  # In bytes. One that messages index is copied to the chip.
 
 
@@ -76,12 +77,6 @@ def fuse(boundary: Boundary, room: int) -> Fused:
 
 def _axes(shape: Sequence[int]) -> tuple[Atom, ...]:
     return tuple(variable(f"i{n}", length) for n, length in enumerate(x for x in shape if x > 1))
-
-
-def _buffer_for(node: Node, copies: int = 1) -> Buffer:
-    row = next((length for length in reversed(node.shape) if length > 1), 1)
-    has_gaps = row % 16 == 0 and node.size >= 4 * row and node.dtype.itemsize == 4
-    return Buffer("shared", node.dtype, copies * node.size, row=row * has_gaps)
 
 
 def _copy(
@@ -159,14 +154,14 @@ class _Fuser:
             self._fused.reset.append(_copy(first, node.shape, [replace(buffer)]))
             is_in_place = node in self._in_place.values()
             targets = [buffer]
-            if (needed := (2 - is_in_place) * node.nbytes) <= room:
+            if (needed := (2 - is_in_place) * buffer_for(node).nbytes) <= room:
                 room, buffer.home = room - needed, "mirror"
-                targets.insert(0, _buffer_for(node))
+                targets.insert(0, buffer_for(node))
                 targets[0].is_kept, self._mirrors[targets[0]] = True, buffer
                 self._fused.reload.append(_copy(buffer, node.shape, targets[:1]))
             self._places[node] = Place(targets[0])
             if not is_in_place and following is not node:
-                self._sinks[following].append(_Sink(fresh := _buffer_for(node), MESSAGE, math.inf))
+                self._sinks[following].append(_Sink(fresh := buffer_for(node), MESSAGE, math.inf))
                 self._fused.commit.append(_copy(fresh, node.shape, targets))
                 self._fused.commit[-1].is_guarded = True
 
@@ -213,20 +208,23 @@ class _Fuser:
             self._add_scatter(node)
         elif node.kind == "concatenate":
             self._add_parts(node, [*own, self._own_sink(node)] if uses else own)
-        elif node.kind == "view":
-            self._descend(node, uses | ({self._stage_for(node, own, position): 0} if own else {}))
-        elif node.kind in ("map", "gather", *SUMS) and (own or self._must_be_stored(node, uses)):
+        elif not is_made_here:
+            self._descend(node, uses)
+        elif self._must_be_stored(node, uses, bool(own)):
             self._store(node, uses, own)
         else:
-            self._descend(node, uses)
+            self._descend(node, uses | ({self._stage_for(node, own, position): 0} if own else {}))
 
-    def _must_be_stored(self, node: Node, uses: dict[_Use, int]) -> bool:
+    def _must_be_stored(self, node: Node, uses: dict[_Use, int], has_sinks: bool) -> bool:
         if node in self._static and node.kind not in SUMS:
-            return self._is_a_small_table(node, uses)
-        scope = self._scope_of(node)
-        if any(use.stage.scope != scope or use.is_scattered for use in uses):
+            return node.kind != "view" and self._is_a_small_table(node, uses)
+        is_tangled = any(use.at.depth() > _MAX_DIVISIONS for use in uses)
+        if node.kind == "view":  # What is under it can be stored, unless that is a view too.
+            (base,) = node.inputs
+            return is_tangled and base.kind == "view" and node.size <= base.size
+        if has_sinks or is_tangled or len(uses) > _MAX_USES or max(uses.values()) > MAX_DEPTH:
             return True
-        if max(uses.values()) > MAX_DEPTH:
+        if any(use.stage.scope != self._scope_of(node) or use.is_scattered for use in uses):
             return True
         work = sum(
             use.stage.size
@@ -234,23 +232,25 @@ class _Fuser:
             for use in uses
         )
         if node in self._sum_ends or node.kind in SUMS:
-            return work > node.size or any(use.summed or use.stage.serial for use in uses)
-        is_few = len(uses) <= _MAX_USES and not any(use.summed for use in uses)
+            is_gathered = any(atom.name == "any" for use in uses for atom in use.at.leaves())
+            is_in_a_loop = any(use.summed or use.stage.serial for use in uses)
+            return work > node.size or is_in_a_loop or is_gathered
+        is_few = len(uses) <= _FEW_USES and not any(use.summed for use in uses)
         return work > _MAX_REPEATS * node.size and not is_few
 
     def _is_a_small_table(self, node: Node, uses: dict[_Use, int]) -> bool:
-        fits = node.nbytes <= min(_SMALL_TABLE, self._static_room)
+        fits = buffer_for(node).nbytes <= min(_SMALL_TABLE, self._static_room)
         if (
             fits
             and any(use.is_scattered for use in uses)
             and all(u.stage.scope != PRELOAD for u in uses)
         ):
-            self._static_room -= node.nbytes
+            self._static_room -= buffer_for(node).nbytes
             return True
         return False
 
     def _own_sink(self, node: Node) -> _Sink:
-        buffer, scope = _buffer_for(node), self._scope_of(node)
+        buffer, scope = buffer_for(node), self._scope_of(node)
         buffer.is_kept = buffer.is_static = scope == PRELOAD
         self._places[node] = Place(buffer)
         return _Sink(
@@ -367,13 +367,13 @@ class _Fuser:
 
         for place, value in enumerate(values):
             if place < count:
-                buffer, half = _buffer_for(value, 2), step.divided(2)[1]
+                buffer, half = buffer_for(value, 2), step.divided(2)[1]
                 self._places[carried[place]] = Place(buffer, total([(half, value.size)]))
                 self._sinks[carried[place].inputs[0]].append(_Sink(buffer, outer, position))
                 self._sinks[value].append(sink(buffer, total([(half, -value.size)], value.size)))
                 last = Place(buffer, Index((), turns % 2 * value.size))
             elif place in results:
-                last = Place(_buffer_for(results[place]))
+                last = Place(buffer_for(results[place]))
                 self._sinks[value].append(sink(last.buffer, total([(step, value.size)])))
             if place in results:
                 self._places[results[place]] = last

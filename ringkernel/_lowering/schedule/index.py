@@ -73,6 +73,11 @@ class Index(NamedTuple):
             for leaf in ([atom] if atom.kind in ("variable", "value") else atom.source.leaves())
         ]
 
+    def depth(self) -> int:
+        """Of its divisions. The work of using it doubles with each."""
+        divided = (atom.source for atom, _ in self.terms if atom.divisor > 1)
+        return max((1 + source.depth() for source in divided), default=0)
+
     def replaced(self, replace: Callable[[Atom], "Index"]) -> "Index":
         """With something else for each variable and value."""
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from .index import Index, of
 from .stages import Buffer, Levels, Stage, Term, levels_in, stages_in
-from .tiling import Choice, Tiling, tilings
+from .tiling import Choice, Tiling, overlapped, tilings
 from .work import Work, work_of
 
 # Every block does all of a stage, or each does a share, or block 0 does it alone.
@@ -107,12 +107,7 @@ def choose(levels: Levels, room: Room, blocks: int | None) -> Plan:
     planner = _Planner(levels, room)
     best = planner.on(1, None)
     if blocks is not None:
-        for is_eager in (False, True) * (blocks > 1):
-            rows = [None, *(count for count in planner.row_counts() if count % blocks == 0)]
-            plans = [planner.on(blocks, count, is_eager) for count in rows]
-            if spread := [plan for plan in plans if plan.keeps_in_step]:
-                return min(spread, key=lambda plan: plan.cycles)
-        return best._replace(blocks=blocks)
+        return planner.spread_over(blocks) or best._replace(blocks=blocks)
     counts = [n for n in (*_BLOCK_COUNTS, room.grid_blocks) if 1 < n <= room.grid_blocks]
     for length in (None, *planner.row_counts()) if best.cycles > 2 * EXCHANGE else ():
         worse, last = 0, best.cycles
@@ -123,7 +118,7 @@ def choose(levels: Levels, room: Room, blocks: int | None) -> Plan:
             worse, last = (worse + 1) * (plan.cycles > last), plan.cycles
             if worse >= 2 and count >= 16:
                 break
-    return best
+    return planner.spread_over(best.blocks) or best
 
 
 class _Planner:
@@ -155,6 +150,14 @@ class _Planner:
             work.shape[0] for work in self._works.values() if work.loops and len(work.shape) > 1
         )
         return [length for length, count in lengths.most_common(2) if count > 1]
+
+    def spread_over(self, blocks: int) -> Plan | None:
+        rows = [None, *(length for length in self.row_counts() if length % blocks == 0)]
+        for is_eager in (False, True) if blocks > 1 else ():
+            plans = [self.on(blocks, length, is_eager) for length in rows]
+            if spread := [plan for plan in plans if plan.keeps_in_step]:
+                return min(spread, key=lambda plan: plan.cycles)
+        return None
 
     def on(self, blocks: int, rows: int | None, is_eager: bool = False) -> Plan:
         """With `is_eager`, every stage that is not small is shared out, whatever that costs.
@@ -225,7 +228,7 @@ class _Planner:
         reserve = _KEPT_FOR_ENDS * self._room.table_bytes
 
         def time(choice: Choice) -> float:
-            return max(choice.cycles, choice.far_bytes * blocks / _DEVICE_BYTES_A_CYCLE)
+            return overlapped(choice.cycles, choice.far_bytes * blocks / _DEVICE_BYTES_A_CYCLE)
 
         def cost(choice: Choice) -> float:
             price = prices[0] * choice.registers + prices[1] * choice.table_bytes / 1024

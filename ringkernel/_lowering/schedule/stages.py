@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ..._core.types import DType, round_up
-from ..graph import in_order
+from ..graph import Node, in_order
 from .index import Atom, Index, total
 
 PACK = 4  # Elements of four bytes, which one instruction can load.
@@ -37,6 +37,12 @@ class Buffer:
 
     def address(self, index: Index) -> Index:
         return total([(index, 1), (index.divided(self.row)[0], PACK)]) if self.row else index
+
+
+def buffer_for(node: Node, copies: int = 1) -> Buffer:
+    row = next((length for length in reversed(node.shape) if length > 1), 1)
+    has_gaps = row % 16 == 0 and node.size >= 4 * row and node.dtype.itemsize == 4
+    return Buffer("shared", node.dtype, copies * node.size, row=row * has_gaps)
 
 
 class Term:

@@ -85,6 +85,11 @@ def table_bytes(site: Site, count: int, counts: tuple[int, ...], lanes: int, ste
     return -(-words // PACK) * 4 * PACK
 
 
+def overlapped(a: float, b: float) -> float:
+    """The time of two kinds of work that mostly go on at once."""
+    return max(a, b) + 0.3 * min(a, b)
+
+
 def _spanned(depends: tuple[bool, ...], extents: tuple[int, ...]) -> int:
     return math.prod(itertools.compress(extents, depends))
 
@@ -189,8 +194,8 @@ def _estimate(
 
         def cycles(loads: float, more_waves: float, wait: float) -> float:
             issue = max((instructions + loads) * max(crowd, 1.3 * passes), chain * passes)
-            memory = (waves + more_waves) * all_warps
-            return turns * (max(issue, memory) + 0.3 * min(issue, memory) + passes * (fixed + wait))
+            memory = (waves + more_waves) * (all_warps + passes / 2)  # Few warps leave gaps.
+            return turns * (overlapped(issue, memory) + passes * (fixed + wait))
 
         if not site.held:
             return (Choice("nowhere", cycles(0, 0, 0)),)
@@ -202,7 +207,7 @@ def _estimate(
             Choice("table", cycles(table_loads, table_waves, _LOAD / 3), table_bytes=room),
             Choice(
                 "nowhere",
-                max(streaming, far_bytes / _FAR_BYTES_A_CYCLE + _FAR_LOAD),
+                overlapped(streaming, far_bytes / _FAR_BYTES_A_CYCLE),
                 far_bytes=far_bytes,
             ),
         )

@@ -21,6 +21,7 @@ from .arguments import Arguments
 from .exported import opened
 from .following import follow
 from .lines import current_line
+from .modes import noting_padded_encoders
 from .problems import Problem, RefusedError
 from .rules import COMPLEX, REAL, REWRITES
 
@@ -36,7 +37,12 @@ def lower(
         if not isinstance(model, torch.nn.Module):
             model, examples, keywords = opened(model, examples, keywords)
         _require_weights(model)
-        with torch.inference_mode(False), torch.no_grad(), torch.device("cpu"):
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.device("cpu"),
+            noting_padded_encoders() as padded,
+        ):
             arguments = Arguments(model, examples, keywords)
             try:
                 recording = follow(model, arguments)
@@ -51,6 +57,13 @@ def lower(
         raise RefusedError([Problem(str(error), current_line())]).for_the_user(title) from None
     except RefusedError as refused:
         raise refused.for_the_user(title) from refused.__cause__
+    if padded:
+        warnings.warn(
+            f"{title} has a TransformerEncoder with a padding mask. A kernel works out the padded"
+            " positions, where PyTorch under `no_grad` gives zeroes. If they matter, make it with"
+            " enable_nested_tensor=False",
+            stacklevel=4,
+        )
     for place, name in enumerate(program.inputs):
         if name in changed_inputs and name not in carry and place not in carry:
             warnings.warn(

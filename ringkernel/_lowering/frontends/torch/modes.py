@@ -58,3 +58,18 @@ def inference() -> Iterator[None]:
         stack.enter_context(torch.jit.optimized_execution(False))
         stack.enter_context(torch.inference_mode())
         yield
+
+
+@contextlib.contextmanager
+def noting_padded_encoders() -> Iterator[list[Any]]:
+    """Those that are called in a way for which PyTorch's fast path gives other results."""
+    found: list[Any] = []
+
+    def note(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], _: Any) -> None:
+        if isinstance(module, torch.nn.TransformerEncoder):
+            masks = dict(zip(("mask", "src_key_padding_mask"), args[1:], strict=False)) | kwargs
+            is_padded = masks.get("src_key_padding_mask") is not None and masks.get("mask") is None
+            found.extend([module] * (is_padded and module.use_nested_tensor))
+
+    with torch.nn.modules.module.register_module_forward_hook(note, with_kwargs=True):
+        yield found
