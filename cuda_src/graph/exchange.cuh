@@ -12,8 +12,6 @@ namespace rk::graph {
 struct Exchange {
   u64* cells;
   u32 stamp;
-  u32 stride;
-  static constexpr u32 kCopies = RK_GRAPH_COPIES;
 
   // A value of eight bytes takes two cells.
   template <class T>
@@ -22,8 +20,7 @@ struct Exchange {
       post(cell, u32(bit_cast<u64>(value)));
       post(cell + 1, u32(bit_cast<u64>(value) >> 32));
     } else {
-      RK_UNROLL
-      for (u32 copy = 0; copy < kCopies; ++copy) store_relaxed_device(cells + copy * stride + cell, stamped(bit_cast<u32>(to_slot(value)), stamp));
+      store_relaxed_device(cells + cell, stamped(bit_cast<u32>(to_slot(value)), stamp));
     }
   }
 
@@ -35,7 +32,6 @@ struct Exchange {
     constexpr u32 kRounds = (kEach + 15) / 16, kAtOnce = (kEach + kRounds - 1) / kRounds;
     // Every poll delays the stores that it waits for, so a warp with no cell stays away.
     if (kCells < kThreads && threadIdx.x >= round_up(kCells, kWarp)) return true;
-    const u64* const own = cells + blockIdx.x % kCopies * stride;
     RK_NO_UNROLL
     for (u32 first = 0; first < kCells; first += kAtOnce * kThreads) {
       u64 found[kAtOnce];
@@ -43,7 +39,7 @@ struct Exchange {
         RK_UNROLL
         for (u32 k = 0; k < kAtOnce; ++k)
           found[k] =
-              load_relaxed_device(own + least(first + k * kThreads + threadIdx.x, kCells - 1));
+              load_relaxed_device(cells + least(first + k * kThreads + threadIdx.x, kCells - 1));
         // In flight with the cells, so that it delays no message. A handover waits for this answer.
         const bool gives_up = polls % 2 == 0 && is_over();
         bool has_all = true;

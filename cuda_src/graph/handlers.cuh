@@ -1,7 +1,9 @@
 // The handlers and hooks of an actor that runs a `Graph`.
 //
-// A message has block scope. Block 0 posts the request, after a cell that names the instance if there is state, and the other blocks wait for that in `assist`, so a message skips the grid's protocol. Block 0
-// cannot finish without a cell from each of them, so it never posts over what is still being read.
+// A message has block scope. Block 0 posts the request, after a cell that names the instance if
+// there is state. The other blocks wait for that in `assist`, so a message skips the grid's
+// protocol. Block 0 cannot finish without a cell from each of them, so it never posts over what is
+// still being read.
 //
 // Every block has a copy of the latest instance's state, and makes the same changes to it. Block 0
 // also makes them in device memory, from which all of them load it when the instance changes.
@@ -31,7 +33,7 @@ RK_DEVICE void resume(Local& local, const rk_team& ctx) {
 }
 
 RK_DEVICE void change_instance(const Frame& f) {
-  const Exchange meeting{f.scratch + Graph::kMeetingAt, f.local.message, RK_GRAPH_STRIDE};
+  const Exchange meeting{f.scratch + Graph::kMeetingAt, f.local.message};
   // Pairs with the fence in `forward`, which hands on what block 0 has written.
   if (Graph::kIsSpread) fence_device();
   __syncthreads();
@@ -49,7 +51,7 @@ RK_DEVICE void assist(State& first, Shared& shared, Local& local, const rk_team&
   };
   const auto is_over = [&] { return ctx.rk_has_order(); };
   for (;;) {
-    const Exchange entry{f.scratch, local.message + 1, RK_GRAPH_STRIDE};
+    const Exchange entry{f.scratch, local.message + 1};
     if (barrier_count(!entry.gather<Graph::kEntryCells>(take, is_over))) return;
     ++local.message;
     if (Graph::kHasState) {
@@ -70,7 +72,7 @@ RK_DEVICE void forward(const void* request, void* reply, State& state, Shared& s
                        const Ctx& ctx) {
   const Frame f{shared, local, ctx.rk_scratch(), (u8*)&state, (const u8*)request, (u8*)reply};
   const bool is_new = Graph::kHasState && local.instance != ctx.instance();
-  const Exchange entry{f.scratch, Graph::kIsSpread ? ++local.message : 0, RK_GRAPH_STRIDE};
+  const Exchange entry{f.scratch, Graph::kIsSpread ? ++local.message : 0};
   const int thread = own_thread();
   Graph::enter(f, thread, entry);
   // The last thread has the least of the request to copy.

@@ -57,7 +57,10 @@ def test_the_list_of_ops_has_those_that_compile_and_none_that_never_does():
     assert [op for op in supported_ops() if op in never and not elsewhere.search(op)] == []
 
 
-def test_a_sample_of_the_cases_passes_as_kernels(runtime, backend):
+@pytest.mark.parametrize("share", range(6))
+def test_a_sample_of_the_cases_passes_as_kernels(runtime, backend, share):
+    if backend == "cpu" and share > 1:
+        pytest.skip("two shares are enough without a GPU")
     by_op = {}
     for case, program in compiled():
         if "_expanded" not in case.name and fits_a_small_message(case):
@@ -65,12 +68,11 @@ def test_a_sample_of_the_cases_passes_as_kernels(runtime, backend):
     chance = random.Random(0)
     sample = [chance.choice(pairs) for pairs in by_op.values()]
     chance.shuffle(sample)
-    for start in range(0, len(sample) if backend == "cuda" else 1, 30):
-        pairs = sample[start : start + 30]
-        program, inputs = merged(pairs)
-        results = runtime.launch(Compiled(program)).methods.forward(**inputs)
-        problems = (
-            difference(case, outputs, slack=1e-5)
-            for (case, _), outputs in zip(pairs, results, strict=True)
-        )
-        assert list(filter(None, problems)) == []
+    pairs = sample[share::6]
+    program, inputs = merged(pairs)
+    results = runtime.launch(Compiled(program)).methods.forward(**inputs)
+    problems = (
+        difference(case, outputs, slack=1e-5)
+        for (case, _), outputs in zip(pairs, results, strict=True)
+    )
+    assert list(filter(None, problems)) == []

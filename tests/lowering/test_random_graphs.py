@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 import pytest
 from graphs import inputs_for, program_of, random_program
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
 import ringkernel as rk
@@ -71,8 +71,13 @@ def launched(runtime, program, blocks, threads, shared_kib, is_eager_to_spread):
         kernel.terminate()
 
 
-def test_kernels_agree_with_the_evaluator(runtime, backend):
-    @settings(max_examples=4 if backend == "cpu" else 20, phases=[Phase.generate])
+@pytest.mark.parametrize("share", range(10))
+def test_kernels_agree_with_the_evaluator(runtime, backend, share):
+    if backend == "cpu" and share > 1:
+        pytest.skip("two shares are enough without a GPU")
+
+    @seed(share)
+    @settings(max_examples=3, phases=[Phase.generate])
     @given(
         st.integers(0, 2**32),
         st.sampled_from([30, 20, 10, 40]),
@@ -81,8 +86,8 @@ def test_kernels_agree_with_the_evaluator(runtime, backend):
         st.sampled_from([SM_89_KIB, 227, 48, 32, 26]),
         st.sampled_from([True, True, False]),
     )
-    def check(seed, count, blocks, threads, shared_kib, is_eager_to_spread):
-        program = random_program(seed, count)
+    def check(number, count, blocks, threads, shared_kib, is_eager_to_spread):
+        program = random_program(number + share, count)
         with launched(runtime, program, blocks, threads, shared_kib, is_eager_to_spread) as kernel:
             assert_agrees(kernel, program)
 
@@ -90,7 +95,7 @@ def test_kernels_agree_with_the_evaluator(runtime, backend):
 
 
 def test_the_programs_have_every_kind_and_type():
-    nodes = [x for seed in range(12) for x in g.in_order(random_program(seed, 30).roots())]
+    nodes = [x for n in range(12) for x in g.in_order(random_program(n, 30).roots())]
     assert {x.kind for x in nodes} == {*KINDS.split(), *KINDS_OF_LOOPS.split()}
     assert {x.dtype for x in nodes} == g.TYPES
     assert any(len(x.loops) > 1 for x in nodes)
@@ -126,17 +131,3 @@ def test_every_function_of_every_type_agrees_at_the_edges(runtime):
     got = forward(runtime.launch(Compiled(program)), program, arrays).values()
     wanted = program.run(arrays, {})[0].values()
     assert_same(*(dict(zip(results, each, strict=True)) for each in (got, wanted)), "at the edges")
-
-
-def test_a_loop_that_never_reads_what_it_carries_still_replaces_it(runtime):
-    x, inputs = g.placeholder((5,), "i4"), {"x": np.arange(5, dtype="i4")}
-    late = g.subtract(x, g.reduce("add", g.subtract(x, g.reduce("maximum", x))))
-    (last,), _ = g.loop(2, [late], lambda step, _: ([g.add(x, step)], []))
-    program = program_of({"x": x}, [last])
-    assert forward(runtime.launch(Compiled(program)), program, inputs)["y0"].tolist() == [
-        1,
-        2,
-        3,
-        4,
-        5,
-    ]

@@ -15,8 +15,7 @@ from .stage import is_gathered, write_stage
 from .tiles import Setting
 
 _LINE_CELLS = 16
-_COPIES = 1
-_LONG = 4  # Stages.
+_LONG = 4  # Levels.
 
 
 class Written(NamedTuple):
@@ -87,11 +86,9 @@ class _Writer:
                 any(s.is_guarded and bool(s.serial) for s in stages)
             ),
             "RK_GRAPH_CAN_FAIL": int(bool(schedule.problems)),
-            "RK_GRAPH_VALUES_AT": cell_bytes * _COPIES,
-            "RK_GRAPH_COPIES": _COPIES,
-            "RK_GRAPH_STRIDE": cell_bytes // 8,
+            "RK_GRAPH_VALUES_AT": cell_bytes,
         }
-        scratch_bytes = cell_bytes * _COPIES + schedule.memory.device_bytes
+        scratch_bytes = cell_bytes + schedule.memory.device_bytes
         return Written(code, defines, self._registers, self._shared_bytes, scratch_bytes)
 
     def _plainly(self, lines: Lines, stages: Iterable[Stage]) -> None:

@@ -1,6 +1,7 @@
 """Chooses the blocks, each stage's tiling, and where weights are held, by the cost model."""
 
 import collections
+import math
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -14,8 +15,8 @@ Doer: TypeAlias = Literal["every", "share", "lead"]
 # Who does a stage, the axis that they share out, and how many exchanges that adds.
 _Way: TypeAlias = tuple[Doer, int | None, int]
 
-EXCHANGE, BARRIER = 1000, 40
-_GRID_BARRIER, _BLOCK, _SPILL = 2500, 4, 20
+EXCHANGE, BARRIER = 1000, 40  # The first is for 8 blocks.
+_GRID_BARRIER, _SPILL = 2500, 20
 _CELLS_A_CYCLE, _CELLS_A_CYCLE_IN_A_BLOCK = 300, 3
 _DEVICE_BYTES_A_CYCLE = 2000
 # Of a register and of a kilobyte of table, in cycles. What one stage takes is lost to the others.
@@ -190,7 +191,7 @@ class _Planner:
             registers -= sum(choice.registers for choice in picked.choices)
             table_bytes -= sum(choice.table_bytes for choice in picked.choices)
         plan = Plan(blocks, assignments, frozenset(self._private(assignments)), 0)
-        cycles = plan.is_spread * EXCHANGE + blocks * _BLOCK + 0.0
+        cycles = _exchange(plan.is_spread, blocks)
         for level, turns in levels_in(self._levels):
             cells = sum(
                 stage.size * cells_for(value) for stage in level for value in plan.posted(stage)
@@ -273,4 +274,4 @@ class _Planner:
 
 def _exchange(cells: int, blocks: int) -> float:
     rate = min(_CELLS_A_CYCLE / blocks, _CELLS_A_CYCLE_IN_A_BLOCK)
-    return EXCHANGE + cells / rate if cells else 0
+    return EXCHANGE * (0.67 + 0.11 * math.log2(blocks)) + cells / rate if cells else 0
