@@ -147,17 +147,15 @@ def test_a_model_of_too_many_stages_is_refused_before_any_code_is_compiled():
         plan_launch(actor_of(x, y))
 
 
-@pytest.mark.gpu
-def test_a_model_that_is_too_large_for_the_device_is_refused_with_the_numbers():
-    x = g.placeholder((40_000,), "f4")
-    squares = [g.apply("sin", g.add(g.expand_dims(x, 1), g.add(x, n))) for n in range(40)]
+def test_a_model_that_is_too_large_for_the_device_is_refused_with_the_numbers(runtime):
+    x = g.placeholder((40_000,), "f8")
+    powers = [g.add(g.expand_dims(x, 1), x)]
+    for _ in range(30):
+        powers.append(g.contract(g.expand_dims(powers[-1], 1), powers[0]))
     y = x
-    for square in squares + squares[::-1]:
-        y = g.contract(g.add(square, g.reduce("add", square, [0])), y)
-    with (
-        rk.Runtime("cuda") as runtime,
-        pytest.raises(MemoryError, match=r"[\d,]{14} bytes .* free"),
-    ):
+    for power in reversed(powers):  # So that all of them, of 12.8 GB each, are needed at once.
+        y = g.contract(power, y)
+    with pytest.raises(rk.LaunchError, match=r"\d{3},\d{3},\d{3},\d{3} bytes"):
         runtime.launch(actor_of(x, y))
 
 

@@ -60,7 +60,7 @@ def test_an_mlp_answers_each_message_and_each_row_of_a_map(launch, blocks):
 def test_weights_in_registers_shared_memory_and_device_memory_give_one_answer(
     runtime, threads, blocks
 ):
-    weights = mlp_weights(0, 101, 2001, 259, 3)
+    weights = mlp_weights(0, 101, 110, 130, 1001, 259, 3)
     network, x = mlp(weights, rows=(2,)), normal(1, (2, 101))
     kernel = runtime.launch(network, threads=threads, blocks=blocks)
     assert all(bytes_of_weights(kernel.explain())), kernel.explain()
