@@ -21,7 +21,7 @@ _CELLS_A_CYCLE, _CELLS_A_CYCLE_IN_A_BLOCK = 300, 3
 _DEVICE_BYTES_A_CYCLE = 2000
 # Of a register and of a kilobyte of table, in cycles. What one stage takes is lost to the others.
 _PRICES = ((1, 1), (4, 1), (8, 4), (16, 10), (40, 25))
-_WORTH_MORE_BLOCKS = 0.97  # They are taken from the neighbours.
+_WORTH_MORE_BLOCKS = 0.99  # They are taken from the neighbours.
 _SMALL_STAGE = 4096  # In elements and terms of sums.
 _BLOCK_COUNTS = (2, 4, 8, 16, 32, 64)
 _OTHER_REGISTERS = 104  # For the dispatch loop, and a stage of no more than `_USUAL_WORKING`.
