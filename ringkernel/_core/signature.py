@@ -11,6 +11,7 @@ class Signature(NamedTuple):
 
     parameters: tuple[tuple[str, Tree], ...]  # Each may be given by position or by its name.
     result: Tree
+    defaults: tuple[tuple[str, Any], ...] = ()  # Of the parameters that have one.
 
 
 def leaves(tree: Tree) -> list[str]:

@@ -76,7 +76,7 @@ def _interface(definition: Definition) -> dict[str, str]:
         types = f"from {words(handler._request)} to {words(handler._reply)}"
         facts[f"handler {name!r}"] = f"{kind}, {types}{sends}"
         if handler._signature:
-            parameters, result = handler._signature
+            parameters, result, _ = handler._signature
             facts[f"the signature of {name!r}"] = f"from {dict(parameters)} to {result!r}"
     return facts
 

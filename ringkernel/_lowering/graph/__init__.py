@@ -1,6 +1,7 @@
 """The graph that every model becomes. node.py lists its kinds, and evaluate.py runs them."""
 
 from .build import (
+    Checks,
     Operand,
     add,
     apply,
@@ -8,6 +9,7 @@ from .build import (
     cast,
     check,
     checked_index,
+    collecting_checks,
     concatenate,
     constant,
     contract,
@@ -22,6 +24,7 @@ from .build import (
     scatter,
     subtract,
     where,
+    while_loop,
 )
 from .evaluate import evaluate, known, problem_of
 from .node import (
@@ -37,7 +40,7 @@ from .node import (
     located,
     strides_of,
 )
-from .program import Program, State, Weight
+from .program import Effect, Methods, Program, State, Weight
 from .scalars import FUNCTIONS, identity_of
 from .views import (
     as_strided,
@@ -62,6 +65,9 @@ __all__ = [
     "INT32",
     "INT64",
     "TYPES",
+    "Checks",
+    "Effect",
+    "Methods",
     "Node",
     "Operand",
     "Program",
@@ -78,6 +84,7 @@ __all__ = [
     "cast",
     "check",
     "checked_index",
+    "collecting_checks",
     "concatenate",
     "constant",
     "contract",
@@ -107,4 +114,5 @@ __all__ = [
     "subtract",
     "transpose",
     "where",
+    "while_loop",
 ]

@@ -1,8 +1,11 @@
 """Makes the nodes that compute. No type changes unless `cast` is asked for."""
 
+import contextlib
+import contextvars
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -143,10 +146,38 @@ def concatenate(parts: Sequence[Node], axis: int) -> Node:
     return Node("concatenate", filled, shape, parts[0].dtype, axis)
 
 
+@dataclass
+class Checks:
+    """Those of a program in which a check counts even if nothing needs the value."""
+
+    guard: Node  # One bool: whether the statement at hand is reached.
+    passed: Node  # True, by way of every check so far.
+    loops: frozenset[int] = frozenset()  # Those that carry `passed`.
+
+
+_checks = contextvars.ContextVar[Checks | None]("checks", default=None)
+
+
+@contextlib.contextmanager
+def collecting_checks() -> Iterator[Checks]:
+    token = _checks.set(checks := Checks(constant(True), constant(True)))
+    try:
+        yield checks
+    finally:
+        _checks.reset(token)
+
+
 def check(x: Node, holds: Node, problem: str) -> Node:
     """`x`, but a message that needs it fails with `problem` unless all of `holds` is true."""
-    if (value := known(holds)) is not None:
-        require(value.all(), problem)
+    checks, value = _checks.get(), known(holds)
+    if value is not None and value.all():
+        return x
+    if checks and not known(checks.guard):
+        holds = apply("bitwise_or", holds, apply("invert", checks.guard))
+    else:
+        require(value is None, problem)
+    if checks and holds.loops <= checks.loops:
+        checks.passed = Node("check", (checks.passed, holds), (), BOOL, problem)
         return x
     return Node("check", (x, holds), x.shape, x.dtype, problem) if x.size else x
 
@@ -210,6 +241,23 @@ def loop(
     types = [(x.shape, x.dtype) for x in first] + [((turns, *x.shape), x.dtype) for x in stacked]
     results = [Node("result", (whole,), *each, place) for place, each in enumerate(types)]
     return results[: len(first)], results[len(first) :]
+
+
+def while_loop(first: Sequence[Node], body: Callable[[list[Node]], Sequence[Node]]) -> list[Node]:
+    """Replaces the values by `body(values)` for as long as the first, one bool, is true.
+
+    What does not depend on them is worked out before the loop, even if that then takes no turn.
+    """
+    require((first[0].shape, first[0].dtype) == ((), BOOL), "a loop's condition must be one bool")
+    number = new_loop_number()
+    carried = [Node("carried", (x,), x.shape, x.dtype, number) for x in first]
+    following = body(carried)
+    for old, new in zip(first, following, strict=True):
+        require((old.shape, old.dtype) == (new.shape, new.dtype), f"a loop turns {old} into {new}")
+    require(all(x.size for x in first), "a loop cannot have an empty array")
+    step = Node("step", (), (), INT32, number)
+    whole = Node("loop", (step, *carried, *following), (), BOOL, (number, 0, len(first)))
+    return [Node("result", (whole,), x.shape, x.dtype, place) for place, x in enumerate(first)]
 
 
 def at_step(x: Node, step: Node) -> Node:

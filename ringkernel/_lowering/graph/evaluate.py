@@ -1,6 +1,7 @@
 """What a graph means, in NumPy. Passes are tested against this, and it is what runs on the host."""
 
 import collections
+import itertools
 from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any
 
@@ -45,7 +46,9 @@ def _loop(node: Node, entered: frozenset[int], outer: MutableMapping[Node, Any])
     carried, results = rest[:count], rest[count:]
     body = in_order(results, lambda each: each in outer or each in carried)
     current, stacks = [outer[each.inputs[0]] for each in carried], []
-    for turn in range(turns):
+    for turn in range(turns) if turns else itertools.count():
+        if not turns and not current[0]:
+            break
         own = {step: np.array(turn, step.dtype), **dict(zip(carried, current, strict=True))}
         values = collections.ChainMap(own, outer)
         _run(body, entered | {number}, values)

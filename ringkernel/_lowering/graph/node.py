@@ -17,6 +17,8 @@
 | carried | Its input in the first turn, and then what the last turn left | The loop's number |
 | loop | None. Inputs: step, carried, their next values, stacked. | (number, turns, carried count) |
 | result | A loop's last carried value, or a stacked value of all turns | Its place among those |
+
+A loop of 0 turns goes on while its first carried value is true, and stacks nothing.
 """
 
 import contextlib

@@ -1,11 +1,12 @@
 """Program: what a front end makes of a model. It says what each input of the graph is."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from ..._core.convert import Array
 from ..._core.signature import Signature
+from ..._core.types import DType
 from .evaluate import evaluate
 from .node import Node
 
@@ -22,6 +23,25 @@ class Weight(NamedTuple):
     is_replaceable: bool = True  # By `update`, under its name.
 
 
+class Effect(NamedTuple):
+    """Values that are emitted or sent, in order, once the call has succeeded.
+
+    Each node has a first axis with an entry for each value.
+    """
+
+    name: str  # Of the emit or the outlet.
+    when: Node  # Bool: whether that value goes.
+    fields: tuple[Node, ...]  # The arrays of its type, in their order.
+    instance: Node | None = None  # Int64: which of the receiver's gets it, if the program says.
+
+    def nodes(self) -> list[Node]:
+        return [self.when, *self.fields, *filter(None, [self.instance])]
+
+
+# Whether it is an "input", an "output" or "state", and its name.
+Role: TypeAlias = tuple[Literal["input", "output", "state"], str]
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """Names are the model's own, and may be any text."""
@@ -35,9 +55,15 @@ class Program:
     aliases: Mapping[str, str | None] = field(default_factory=dict)
     # Of those inputs that were given one. `carry` starts from them, and they are not stored.
     examples: Mapping[str, Array] = field(default_factory=dict)
+    effects: Sequence[Effect] = ()
+    checks: Sequence[Node] = ()  # Needed though no result depends on them.
+    # Users see these as complex numbers. The graph has their two parts along a last axis.
+    complexes: frozenset[Role] = frozenset()
 
     def roots(self) -> list[Node]:
-        return [*self.outputs.values(), *(state.following for state in self.states.values())]
+        following = (state.following for state in self.states.values())
+        effects = (node for effect in self.effects for node in effect.nodes())
+        return [*self.outputs.values(), *following, *effects, *self.checks]
 
     def first_state(self) -> dict[str, Array]:
         return {name: state.first for name, state in self.states.items()}
@@ -52,3 +78,19 @@ class Program:
         values = iter(evaluate(self.roots(), given))
         outputs = {name: next(values) for name in self.outputs}
         return outputs, {name: next(values) for name in self.states}
+
+
+@dataclass(frozen=True, eq=False)
+class Methods:
+    """What a front end makes of an object.
+
+    Every program has all of the weights and states, with the same nodes. A state's `following` is
+    its own node in a method that leaves it alone.
+    """
+
+    programs: Mapping[str, Program]
+    emits: Mapping[str, DType] = field(default_factory=dict)
+    sends: Mapping[str, DType] = field(default_factory=dict)
+    # States whose first values shaped the graphs, so that nothing may replace them. Each has the
+    # user's line that needed it.
+    fixed: Mapping[str, str] = field(default_factory=dict)
