@@ -1,5 +1,7 @@
 """An actor with signatures of every shape, and what its `methods` must do on any endpoint."""
 
+import inspect
+
 import numpy as np
 import pytest
 
@@ -12,6 +14,7 @@ PROBLEM = "an index is out of bounds at model.py:12"
 _FOUR = ("f4", 4)
 _LARGE = [("step", "i1"), ("values", "f8", 1000)]
 _JOINED = [("tail", rk.Vector("f4", 8)), ("id", "u1")]
+_MIXED = [("z", "c8"), ("taps", _FOUR), ("gain", "f8"), ("n", "i8"), ("on", bool)]
 _EACH = "for (int i = 0; i < 4; ++i)"
 
 actor = rk.Actor(
@@ -60,6 +63,21 @@ actor = rk.Actor(
         "split": rk.Handler(
             "reply.tail = request.tail; reply.id = request.id;", request=_JOINED, reply=_JOINED
         )._described(Signature((("id", "id"), ("tail", "tail")), ("id", "tail")), ()),
+        "mixed": rk.Handler("reply = request;", request=_MIXED, reply=_MIXED)._described(
+            Signature(
+                (("z", "z"), ("taps", "taps"), ("gain", "gain"), ("both", {"n": "n", "on": "on"})),
+                ("z", "taps", "gain", "n", "on"),
+                (
+                    ("taps", np.arange(4.0)),
+                    ("gain", float("inf")),
+                    ("both", {"n": np.int8(3), "on": True}),
+                ),
+            ),
+            (),
+        ),
+        "turn": rk.Handler("reply = request;", request="c16", reply="c16")._described(
+            Signature((("by", "by"),), "by", (("by", 1j),)), ()
+        ),
     },
     state=[("total", "i8")],
 )
@@ -77,6 +95,10 @@ _MISTAKES = [
     ("nested", ((X, {"k": "1"}), None, 1), {}, rk.MessageError, r"\[1\]\['k'\] must be float32"),
     ("nested", ((X, {"k": 1}), X, 1), {}, TypeError, "'mask' must be None"),
     ("nested", ((X, {"k": 1}), None), {}, TypeError, "is missing its argument 'input.1'"),
+    ("mixed", (), {"gain": 1}, TypeError, r"missing its argument 'z'; .* gain: float64 = inf"),
+    ("mixed", (1,), {"gain": 1j}, rk.MessageError, "'gain' must be float64, not complex128"),
+    ("mixed", (1e39j,), {}, rk.MessageError, "'z' has a value that is out of range"),
+    ("mixed", (1,), {"both": np.zeros((), "i8,?")}, TypeError, "not a record with the fields"),
     ("only", ((X[:2],),), {}, rk.MessageError, r"must be float32\[4\], not float32\[2\]"),
     ("join", ([0] * 9, 1), {}, rk.MessageError, "has 9 elements"),
 ]
@@ -124,6 +146,19 @@ def check_methods(endpoint):
     assert _plain(methods.nested([X.tolist(), {"k": 2}], **{"input.1": 7})) == nested
     assert _plain(methods.only((-2 * X,))) == (twice,)
     assert _plain(methods.large(2, np.zeros(1000))) == ["int8 2", f"float64 {[2.0] * 1000}"]
+
+    taps, record = "float32 [0.0, 1.0, 2.0, 3.0]", np.array([(0, 5)], [("on", "?"), ("n", "i2")])[0]
+    assert _plain(methods.mixed(2j)) == (
+        "complex64 2j",
+        taps,
+        "float64 inf",
+        "int64 3",
+        "bool True",
+    )
+    assert _plain(methods.mixed(gain=2, z=1))[:3] == ("complex64 (1+0j)", taps, "float64 2.0")
+    assert _plain(methods.mixed(0, [0, 2, 4, 6], both=record))[1::2] == (twice, "int64 5")
+    assert (methods.turn(), methods.turn(2 - 1j), methods.turn(by=3)) == (1j, 2 - 1j, 3)
+    assert str(inspect.signature(methods.turn)) == "(by=1j)"
 
     for name, args, keywords, kind, words in _MISTAKES:
         with pytest.raises(kind, match=f"kernel 'k', handler '{name}'.*{words}"):

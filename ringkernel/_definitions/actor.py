@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FunctionType, MappingProxyType
-from typing import Any
+from typing import Any, Generic
 
 from .._core.code import Code, Linkable, Source, read_code, read_linkables, several
 from .._core.cpp_names import BODY_NAMES, by_name, check_cpp_name, check_identifier
 from .._core.errors import MessageError
+from .._core.signature import Interface
 from .._core.types import (
     HOW_TO_WRITE,
     DType,
@@ -48,7 +49,7 @@ def state_type(spec: Any) -> DType | None:
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Actor:
+class Actor(Generic[Interface]):
     """A definition of a kernel: its handlers, its state and the code around them.
 
     `state` is a record that lasts as long as the kernel. `emits` maps names to the types that

@@ -4,10 +4,11 @@ import contextlib
 import functools
 import os
 from collections.abc import AsyncIterator, Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, SupportsIndex
 
 from .._core.deadline import Deadline
 from .._core.errors import KernelTerminatedError, KernelTimeoutError, MessageError
+from .._core.signature import Interface
 from .._definitions.actor import Actor
 from . import aio, checkpoints, state
 from .checkpoint_file import Destination, File, check_file
@@ -20,19 +21,25 @@ from .serving import Server
 from .status import Status
 
 
-class Kernel(AllInstances, Endpoint):
+class Kernel(AllInstances, Endpoint, Generic[Interface]):
     """A launched actor. `Runtime.launch` makes one, and any number of threads may share it."""
 
     def __init__(self, life: Lifecycle, migrate: Callable[[int, float | None], None]) -> None:
         self._migrate = migrate
         self._open(life, Instance, KernelMapper, lambda: life.pool)
 
+    if TYPE_CHECKING:  # The extension has these.
+
+        @property
+        def methods(self) -> Interface: ...
+        def __getitem__(self, index: SupportsIndex) -> "Instance[Interface]": ...
+
     @property
     def name(self) -> str:
         return self._life.name
 
     @property
-    def actor(self) -> Actor:
+    def actor(self) -> Actor[Interface]:
         return self._life.plan.actor
 
     @property
@@ -193,10 +200,15 @@ class Kernel(AllInstances, Endpoint):
         )
 
 
-class Instance(OneInstance, Endpoint):  # type: ignore[override]
+class Instance(OneInstance, Endpoint, Generic[Interface]):  # type: ignore[override]
     """One of a kernel's instances, as `kernel[index]` gives it."""
 
+    if TYPE_CHECKING:
+
+        @property
+        def methods(self) -> Interface: ...
+
     @property
-    def kernel(self) -> Kernel:
-        kernel: Kernel = self._kernel
+    def kernel(self) -> Kernel[Interface]:
+        kernel: Kernel[Interface] = self._kernel
         return kernel

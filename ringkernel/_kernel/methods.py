@@ -1,12 +1,17 @@
 """`kernel.methods`: each handler as a function. methods.cpp takes the calls that need no help."""
 
+import contextlib
 import inspect
+import keyword
+import reprlib
 from collections.abc import Callable, Mapping
+from inspect import Parameter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._core.convert import to_array
+from .._core.errors import MessageError
 from .._core.signature import Signature, Tree, leaves
 from .._core.types import DType, describe, is_plain, public
 from .._definitions.handler import Handler
@@ -22,7 +27,9 @@ class Function(NamedTuple):
     request_fields: int  # 0 if the one leaf, if any, is the whole request.
     result: Tree
     splits_reply: bool  # If not, likewise.
+    left_out: tuple[Any, ...]  # What each parameter then is, ready to send. `...` if it is needed.
 
+    defaults: dict[str, Any]  # As they were written.
     name: str
     about: str
     request: DType | None
@@ -33,11 +40,13 @@ class Function(NamedTuple):
 
     def request_for(self, /, *args: Any, **keywords: Any) -> Any:
         given, found = self._by_name(args, keywords), dict[int, tuple[Any, str]]()
-        for name, tree in zip(self.positions, self.parameters, strict=True):
+        for name, tree, default in zip(self.positions, self.parameters, self.left_out, strict=True):
             if name in given:
                 _flatten(tree, given[name], f"{self.about}: the argument {name!r}", found)
-            elif tree is not None:
+            elif default is ...:
                 raise self._misused(f"is missing its argument {name!r}")
+            else:
+                _flatten(tree, default, f"{self.about}: the default of {name!r}", found)
         if not self.request_fields:
             return found[0][0] if found else None
         assert self.request is not None
@@ -66,15 +75,21 @@ class Function(NamedTuple):
     @property
     def for_inspect(self) -> inspect.Signature | None:
         """None if a parameter's name is not one that Python allows."""
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        try:
-            return inspect.Signature([inspect.Parameter(name, kind) for name in self.positions])
-        except ValueError:
-            return None
+        parameters, is_after_default, needs_keyword = [], False, False
+        for name in self.positions:
+            if not name.isidentifier() or keyword.iskeyword(name):
+                return None
+            needs_keyword |= is_after_default and name not in self.defaults
+            is_after_default |= name in self.defaults
+            kind = Parameter.KEYWORD_ONLY if needs_keyword else Parameter.POSITIONAL_OR_KEYWORD
+            default = self.defaults.get(name, Parameter.empty)
+            parameters.append(Parameter(name, kind, default=default))
+        return inspect.Signature(parameters)
 
     def __str__(self) -> str:
         parameters = ", ".join(
             f"{name}: {_types_in(tree, self.request, self.request_fields > 0)}"
+            + (f" = {reprlib.repr(self.defaults[name])}" if name in self.defaults else "")
             for name, tree in zip(self.positions, self.parameters, strict=True)
         )
         result = _types_in(self.result, self.reply, self.splits_reply)
@@ -109,13 +124,28 @@ def _function_for(tag: int, name: str, about: str, handler: Handler) -> Function
     def numbered(tree: Tree, dtype: DType | None, is_split: bool) -> Tree:
         return _with_leaves(tree, _names(dtype).index if is_split else lambda _: 0)
 
+    def left_out(parameter: str, tree: Tree) -> Any:
+        if parameter not in defaults:
+            return None if tree is None else ...
+        # One that does not fit is an error only for a call that needs it.
+        with contextlib.suppress(MessageError, TypeError):
+            found = dict[int, tuple[Any, str]]()
+            _flatten(tree, defaults[parameter], "", found)
+            types: Any = request if has_fields else [request]
+            return _with_leaves(tree, lambda number: _own_copy(types[number], found[number][0]))
+        return defaults[parameter]
+
+    defaults = dict(signature.defaults)
+    trees = {p: numbered(tree, request, has_fields) for p, tree in signature.parameters}
     return Function(
         tag,
-        tuple(numbered(tree, request, has_fields) for _, tree in signature.parameters),
-        {parameter: position for position, (parameter, _) in enumerate(signature.parameters)},
+        tuple(trees.values()),
+        {parameter: position for position, parameter in enumerate(trees)},
         _count_fields(signature, request) if has_fields else 0,
         numbered(signature.result, reply, splits_reply),
         splits_reply,
+        tuple(left_out(*each) for each in trees.items()),
+        defaults,
         name,
         about,
         request,
@@ -156,7 +186,7 @@ def _flatten(tree: Tree, value: Any, what: str, found: dict[int, tuple[Any, str]
         if value is not None:
             raise TypeError(f"{what} must be None, not {_structure_of(value)}")
     elif isinstance(tree, dict):
-        if not isinstance(value, Mapping) or set(value) != set(tree):
+        if (keys := _keys_of(value)) is None or set(keys) != set(tree):
             raise TypeError(f"{what} must be {_structure_of(tree)}, not {_structure_of(value)}")
         for key, branch in tree.items():
             _flatten(branch, value[key], f"{what}[{key!r}]", found)
@@ -167,9 +197,17 @@ def _flatten(tree: Tree, value: Any, what: str, found: dict[int, tuple[Any, str]
             _flatten(branch, value[index], f"{what}[{index}]", found)
 
 
+def _keys_of(value: Any) -> list[Any] | None:
+    """Those of a mapping, or the fields of a NumPy record."""
+    if isinstance(value, np.void | np.ndarray) and value.dtype.names:
+        return list(value.dtype.names)
+    return list(value) if isinstance(value, Mapping) else None
+
+
 def _structure_of(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return f"a dict with the keys {list(value)}"
+    if (keys := _keys_of(value)) is not None:
+        kind = "dict with the keys" if isinstance(value, Mapping) else "record with the fields"
+        return f"a {kind} {keys}"
     if isinstance(value, tuple | list):
         return f"a {type(value).__name__} of {len(value)}"
     return "None" if value is None else f"one {type(value).__name__}"
@@ -181,6 +219,10 @@ def _exact(field: DType, value: Any, what: str) -> Any:
     if is_array and (value.dtype, value.shape) == (field.base, field.shape):
         return value
     return to_array(field, value, what) if is_plain(field) else value
+
+
+def _own_copy(field: DType, value: Any) -> Any:
+    return to_array(field, value, "").copy() if is_plain(field) else value
 
 
 class _Text(str):

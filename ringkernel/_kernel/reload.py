@@ -5,6 +5,7 @@ import dataclasses
 from .._compiler.plan import can_launch_each_phase, check_hooks
 from .._core.deadline import Deadline
 from .._core.errors import LaunchError
+from .._core.signature import in_full
 from .._core.types import DType, describe
 from .._definitions.actor import Actor
 from .._definitions.definition import Definition, Target
@@ -76,8 +77,10 @@ def _interface(definition: Definition) -> dict[str, str]:
         types = f"from {words(handler._request)} to {words(handler._reply)}"
         facts[f"handler {name!r}"] = f"{kind}, {types}{sends}"
         if handler._signature:
-            parameters, result, _ = handler._signature
+            parameters, result, defaults = handler._signature
             facts[f"the signature of {name!r}"] = f"from {dict(parameters)} to {result!r}"
+            # Callers hold the defaults, and some are in other processes.
+            facts |= {f"the default of {p!r} in {name!r}": in_full(v) for p, v in defaults}
     return facts
 
 

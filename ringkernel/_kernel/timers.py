@@ -154,9 +154,16 @@ def _entry_for(life: Lifecycle, index: int | None, seconds: Any, handler: str) -
         raise arguments.unknown_handler(life.about(), handler, plan.own_handlers)
     tag = plan.tag_of(handler)
     if (request := plan.handlers[handler]._request) is not None:
+        remedy = "keep its input in the state, or in a mapped buffer that the state refers to"
+        signature = plan.handlers[handler]._signature
+        if signature and dict(signature.defaults).keys() == dict(signature.parameters).keys():
+            remedy = (
+                "defaults are filled in by the caller, so give the timer a method with no "
+                f"parameters, as in `def tick(self): self.{handler}()`"
+            )
         raise MessageError(
             f"{life.about(tag)} takes {describe(request)}, and a timer has no request to give: "
-            "keep its input in the state, or in a mapped buffer that the state refers to"
+            + remedy
         )
     if index is None and plan.instances > 1:
         raise MessageError(

@@ -15,6 +15,7 @@ from .._compiler.plan import DEFAULT_IDLE, DEFAULT_LEASE, Sync
 from .._core.code import Linkable, read_linkables
 from .._core.deadline import Deadline
 from .._core.errors import KernelTimeoutError, LaunchError, MessageError
+from .._core.signature import Interface
 from .._definitions.actor import Actor
 from .._device.backend import Backend
 from .._device.buffers import Buffer, MemoryUsage, Pool
@@ -101,7 +102,7 @@ class Runtime:
 
     def launch(
         self,
-        actor: Actor | str,
+        actor: Actor[Interface] | str,
         *,
         name: str | None = None,
         replace: bool = False,
@@ -122,7 +123,7 @@ class Runtime:
         lease: float | None = DEFAULT_LEASE,
         idle: float | None = DEFAULT_IDLE,
         overlap: bool = True,
-    ) -> Kernel:
+    ) -> Kernel[Interface]:
         """Compile an actor, or a built-in one given by name, and start it.
 
         State fields that `state` leaves out start at zero. A `name` in use is refused, unless
@@ -170,7 +171,7 @@ class Runtime:
         log.debug("launched %r", kernel)
         return kernel
 
-    async def alaunch(self, actor: Actor | str, **options: Any) -> Kernel:
+    async def alaunch(self, actor: Actor[Interface] | str, **options: Any) -> Kernel[Interface]:
         """As `launch`, without blocking the event loop. If cancelled, it leaves no kernel."""
 
         def end(kernel: Kernel) -> None:

@@ -8,12 +8,13 @@ import os
 import pickle
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import Any, NoReturn
+from typing import Any, Generic, NoReturn, cast
 
 import numpy as np
 
 from .._core.deadline import Deadline
 from .._core.errors import KernelTimeoutError, MessageError
+from .._core.signature import Interface
 from .._core.types import is_plain
 from .._definitions.actor import Actor
 from .._kernel import arguments
@@ -33,7 +34,7 @@ from ._status import status_of, terminate
 _FOR_EVER = Deadline(None)
 
 
-class Endpoint:
+class Endpoint(Generic[Interface]):
     """What a kernel and one of its instances have in common: messages and state."""
 
     _spread: Spread
@@ -42,9 +43,9 @@ class Endpoint:
     _to: tuple[Shard, int | None] | None  # None for a kernel of several instances.
 
     @property
-    def methods(self) -> Methods:
+    def methods(self) -> Interface:
         """Each handler as a function: `methods.forward(x, mask)`."""
-        return Methods(self, self._functions)
+        return cast(Interface, Methods(self, self._functions))
 
     def call(
         self, handler: str, request: Any = None, *, out: Any = None, timeout: float | None = None
@@ -146,7 +147,7 @@ class Endpoint:
         raise TypeError("a kernel cannot be pickled or copied; pickle its actor and its snapshot")
 
 
-class Kernel(Endpoint):
+class Kernel(Endpoint[Interface]):
     """A launched actor. `Runtime.launch` makes one, and any number of threads may share it."""
 
     def __init__(self, spread: Spread) -> None:
@@ -166,14 +167,14 @@ class Kernel(Endpoint):
         return self._spread.name
 
     @property
-    def actor(self) -> Actor:
+    def actor(self) -> Actor[Interface]:
         return self._spread.actor
 
     @property
     def instances(self) -> int:
         return self._spread.instances
 
-    def __getitem__(self, index: int) -> "Instance":
+    def __getitem__(self, index: int) -> "Instance[Interface]":
         if not -self.instances <= operator.index(index) < self.instances:
             raise IndexError(f"{self._spread.about} has {self.instances} instances, not {index}")
         return Instance(self, operator.index(index) % self.instances)
@@ -232,10 +233,10 @@ class Kernel(Endpoint):
         return f"<Kernel {self.name!r} on Ray, instances {self.instances:,}, workers {workers}>"
 
 
-class Instance(Endpoint):
+class Instance(Endpoint[Interface]):
     """One of a kernel's instances, as `kernel[index]` gives it."""
 
-    def __init__(self, kernel: Kernel, index: int) -> None:
+    def __init__(self, kernel: Kernel[Interface], index: int) -> None:
         self._kernel, self._index = kernel, index
         self._spread, self._signatures = kernel._spread, kernel._signatures
         self._functions = kernel._functions
@@ -243,7 +244,7 @@ class Instance(Endpoint):
         self._to = (shard, shard.local(index))
 
     @property
-    def kernel(self) -> Kernel:
+    def kernel(self) -> Kernel[Interface]:
         return self._kernel
 
     @property

@@ -16,6 +16,7 @@ import ray
 
 from .._compiler.plan import DEFAULT_IDLE, DEFAULT_LEASE, MAX_INSTANCES, Sync
 from .._core.errors import BackendUnavailableError, LaunchError
+from .._core.signature import Interface
 from .._core.uses import Uses
 from .._definitions.actor import Actor
 from .._device.select import check_choice
@@ -86,7 +87,7 @@ class Runtime:
 
     def launch(
         self,
-        actor: Actor | str,
+        actor: Actor[Interface] | str,
         *,
         name: str | None = None,
         replace: bool = False,
@@ -104,7 +105,7 @@ class Runtime:
         lease: float | None = DEFAULT_LEASE,
         idle: float | None = DEFAULT_IDLE,
         overlap: bool = True,
-    ) -> Kernel:
+    ) -> Kernel[Interface]:
         """As the local `launch`, with the instances shared out among the workers.
 
         With `checkpoint_every`, a state that has changed is saved within that many seconds.

@@ -14,6 +14,7 @@ from described import PROBLEM, X, actor, check_methods, problems_of
 from helpers import import_torch
 
 import ringkernel as rk
+from ringkernel._core.signature import Signature
 from ringkernel._kernel import methods as methods_module
 from ringkernel._kernel.codec import to_array
 
@@ -72,6 +73,30 @@ def test_arguments_that_are_already_right_never_reach_python(kernel, monkeypatch
     assert methods.large(1, big)[1].tolist() == (big + 1).tolist()
     assert kernel.call("pair", (X, True))["total"] == 6
     assert kernel.submit("large", (1, big)).result()["values"][-1] == 1000
+    assert (methods.turn(), methods.turn(1.5), methods.mixed(1j)[2]) == (1j, 1.5, np.inf)
+    assert methods.mixed(True, both={"n": True, "on": 0}, gain=np.float32(2))[2:] == (2, 1, False)
+    assert methods.mixed(np.complex128(1j), gain=np.int64(3))[:3:2] == (1j, 3)
+
+
+def test_a_default_that_does_not_fit_fails_only_the_calls_that_need_it():
+    handler = actor.handlers["pair"]
+    signature = handler._signature._replace(defaults=(("x", None),))
+    function = methods_module.Functions("k", {"pair": handler._described(signature, ())})["pair"]
+    assert function.request_for(X, True)[0] is X
+    assert str(function.for_inspect) == "(x=None, *, flag)"
+    with pytest.raises(rk.MessageError, match=r"the default of 'x' must be float32\[4\], not None"):
+        function.request_for(flag=True)
+
+
+def test_signatures_survive_pickling_with_defaults_or_from_before_them():
+    assert pickle.loads(pickle.dumps(actor)) == actor
+    old = b"\x80\x02cringkernel._core.signature\nSignature\n)N\x86\x81."
+    assert pickle.loads(old) == Signature((), None, ())
+
+
+def test_a_timer_says_what_to_do_about_defaults(kernel):
+    with pytest.raises(rk.MessageError, match=r"def tick\(self\): self.turn\(\)"):
+        kernel.every(1, "turn")
 
 
 @pytest.mark.parametrize("value", [0, -3, 2**24 + 1, 2**53, 2**53 + 2**29 + 1, -(2**63), 2**70])
@@ -162,6 +187,8 @@ def test_a_reload_may_change_the_problems_and_not_the_signature(kernel, path):
     signature = actor.handlers["pair"]._signature
     with pytest.raises(rk.LaunchError, match="the signature of 'pair'"):
         kernel.reload(with_pair(signature._replace(result=signature.result[::-1]), ()))
+    with pytest.raises(rk.LaunchError, match=r"default of 'flag' in 'pair' is absent .* True"):
+        kernel.reload(with_pair(signature._replace(defaults=(("flag", True),)), ()))
     with kernel.serve(path):
         assert PROBLEM in problems_of(kernel)[0]
         kernel.reload(with_pair(signature, ("", "it has moved")))

@@ -12,10 +12,12 @@ import struct
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from ..._compiler.plan import Plan, plan_launch
 from ..._core.errors import LaunchError, MessageError
 from ..._core.signature import Signature, Tree
-from ..._core.types import DType, Vector, fields_of, vector_of
+from ..._core.types import DType, Vector, fields_of, resolve, vector_of
 from ..._definitions.actor import Actor
 from ..._definitions.handler import Handler
 from ..arguments import unknown_handler
@@ -132,7 +134,12 @@ def _signature(spelled: Any) -> Signature | None:
 
 
 def _spelled_tree(tree: Tree) -> Any:
-    """JSON has no tuples, so those and dicts are tagged."""
+    """JSON has no tuples, so those and dicts are tagged. So are the defaults that it lacks."""
+    if isinstance(tree, np.ndarray | np.generic):
+        array = np.asarray(tree).astype(resolve(tree.dtype, "a default"))
+        return {"bytes": array.tobytes().hex(), "type": _spelled(array.dtype), "shape": tree.shape}
+    if isinstance(tree, complex):
+        return {"complex": [tree.real, tree.imag]}
     if isinstance(tree, dict):
         return {"dict": {key: _spelled_tree(branch) for key, branch in tree.items()}}
     if isinstance(tree, tuple):
@@ -143,6 +150,11 @@ def _spelled_tree(tree: Tree) -> Any:
 def _tree(spelled: Any) -> Tree:
     if not isinstance(spelled, dict):
         return list(map(_tree, spelled)) if isinstance(spelled, list) else spelled
+    if "bytes" in spelled:
+        dtype = resolve(_type(spelled["type"]), "a default")
+        return np.frombuffer(bytes.fromhex(spelled["bytes"]), dtype).reshape(spelled["shape"])[()]
+    if "complex" in spelled:
+        return complex(*spelled["complex"])
     if "tuple" in spelled:
         return tuple(map(_tree, spelled["tuple"]))
     return {key: _tree(branch) for key, branch in spelled["dict"].items()}

@@ -1,5 +1,7 @@
 #include "codec.h"
 
+#include <numpy/arrayscalars.h>
+
 #include <cfloat>
 #include <cmath>
 #include <cstring>
@@ -7,13 +9,35 @@
 namespace rk::python {
 namespace {
 
-// Whether it is an int that would be rounded only once, on its way through a double.
-bool is_exact_as_double(PyObject* value) {
-  if (!PyLong_CheckExact(value)) return false;
-  int overflow;
-  const long long wide = PyLong_AsLongLongAndOverflow(value, &overflow);
+// False unless it is Python's int or bool, or NumPy's int64, and fits.
+bool read_integer(PyObject* value, long long& number) {
+  if (PyLong_CheckExact(value) || PyBool_Check(value)) {
+    int overflow;
+    number = PyLong_AsLongLongAndOverflow(value, &overflow);
+    return !overflow;
+  }
+  if (!Py_IS_TYPE(value, &PyLongArrType_Type)) return false;
+  return number = PyArrayScalar_VAL(value, Long), true;
+}
+
+// False unless a double holds it exactly, so that it is rounded once at most.
+bool read_real(PyObject* value, double& number) {
+  if (PyFloat_CheckExact(value) || Py_IS_TYPE(value, &PyDoubleArrType_Type))
+    return number = PyFloat_AS_DOUBLE(value), true;
+  if (Py_IS_TYPE(value, &PyFloatArrType_Type))
+    return number = PyArrayScalar_VAL(value, Float), true;
   constexpr long long kLimit = 1ll << DBL_MANT_DIG;
-  return !overflow && -kLimit <= wide && wide <= kLimit;
+  long long whole;
+  if (!read_integer(value, whole) || whole < -kLimit || whole > kLimit) return false;
+  return number = double(whole), true;
+}
+
+// False if it is out of range.
+bool write_real(double wide, bool is_narrow, u8* to) {
+  if (!is_narrow) return std::memcpy(to, &wide, sizeof wide), true;
+  if (std::fabs(wide) > FLT_MAX && !std::isinf(wide)) return false;
+  const float narrow = float(wide);
+  return std::memcpy(to, &narrow, sizeof narrow), true;
 }
 
 }  // namespace
@@ -59,24 +83,27 @@ bool Codec::view_scalar(PyObject* value, u8* to) const {
     return true;
   }
   if (PyBool_Check(value) && type == NPY_BOOL) return *to = value == Py_True, true;
-  if ((PyFloat_CheckExact(value) || is_exact_as_double(value)) &&
-      (type == NPY_FLOAT64 || type == NPY_FLOAT32)) {
-    const double wide =
-        PyLong_CheckExact(value) ? PyLong_AsDouble(value) : PyFloat_AS_DOUBLE(value);
-    if (type == NPY_FLOAT32 && !(std::fabs(wide) <= FLT_MAX)) return false;
-    const float narrow = float(wide);
-    std::memcpy(to, type == NPY_FLOAT64 ? (const void*)&wide : &narrow, bytes_);
-    return true;
-  }
-  if (PyLong_CheckExact(value) && PyTypeNum_ISINTEGER(type)) {
+  if (double real; type == NPY_FLOAT64 || type == NPY_FLOAT32)
+    return read_real(value, real) && write_real(real, type == NPY_FLOAT32, to);
+  if (long long wide; PyTypeNum_ISINTEGER(type) || type == NPY_BOOL) {
     static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
-    int overflow;
-    const long long wide = PyLong_AsLongLongAndOverflow(value, &overflow);
+    if (!read_integer(value, wide)) return false;
     const bool is_signed = PyTypeNum_ISSIGNED(type);
-    const long long beyond = wide >> std::min(8 * bytes_ - is_signed, 63u);
-    if (overflow || (beyond != 0 && !(is_signed && beyond == -1))) return false;
+    const u32 bits = type == NPY_BOOL ? 1 : std::min(8 * bytes_ - is_signed, 63u);
+    if (const long long beyond = wide >> bits; beyond != 0 && !(is_signed && beyond == -1))
+      return false;
     std::memcpy(to, &wide, bytes_);
     return true;
+  }
+  if (Py_complex number = {}; type == NPY_COMPLEX128 || type == NPY_COMPLEX64) {
+    if (PyComplex_CheckExact(value) || Py_IS_TYPE(value, &PyCDoubleArrType_Type)) {
+      number = PyComplex_AsCComplex(value);
+    } else if (!read_real(value, number.real)) {
+      return false;
+    }
+    const bool is_narrow = type == NPY_COMPLEX64;
+    return write_real(number.real, is_narrow, to) &&
+           write_real(number.imag, is_narrow, to + bytes_ / 2);
   }
   return false;
 }

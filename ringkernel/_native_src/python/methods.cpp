@@ -20,6 +20,8 @@ class Function {
   Py_ssize_t request_fields() const { return PyLong_AsSsize_t(item(3)); }
   PyObject* result() const { return item(4); }
   bool splits_reply() const { return item(5) == Py_True; }
+  // What a parameter is if the call leaves it out. Ellipsis if it must be given.
+  PyObject* left_out(Py_ssize_t position) const { return PyTuple_GET_ITEM(item(6), position); }
 
  private:
   PyObject* item(int index) const { return PyTuple_GET_ITEM(tuple_, index); }
@@ -74,9 +76,15 @@ bool flatten(Function function, PyObject* const* args, Py_ssize_t count, PyObjec
   PyObject* const trees = function.parameters();
   const Py_ssize_t named = keywords ? PyTuple_GET_SIZE(keywords) : 0;
   if (count > PyTuple_GET_SIZE(trees) || function.request_fields() > kMostLeaves) return false;
-  Py_ssize_t missing = 0;  // An argument that can only be None may be left out.
-  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(trees); ++i)
-    missing += PyTuple_GET_ITEM(trees, i) != Py_None;
+  Py_ssize_t missing = 0;
+  for (Py_ssize_t i = count; i < PyTuple_GET_SIZE(trees); ++i) {  // Keywords then replace these.
+    PyObject* const value = function.left_out(i);
+    if (value == Py_Ellipsis) {
+      ++missing;
+    } else if (!flatten(PyTuple_GET_ITEM(trees, i), value, leaves)) {
+      return false;
+    }
+  }
   for (Py_ssize_t i = 0; i < count + named; ++i) {
     Py_ssize_t position = i;
     if (i >= count) {
@@ -84,10 +92,9 @@ bool flatten(Function function, PyObject* const* args, Py_ssize_t count, PyObjec
       PyObject* const found =
           PyUnicode_CheckExact(name) ? PyDict_GetItem(function.positions(), name) : nullptr;
       if (!found || (position = PyLong_AsSsize_t(found)) < count) return false;
+      missing -= function.left_out(position) == Py_Ellipsis;
     }
-    PyObject* const tree = PyTuple_GET_ITEM(trees, position);
-    if (!flatten(tree, args[i], leaves)) return false;
-    missing -= tree != Py_None;
+    if (!flatten(PyTuple_GET_ITEM(trees, position), args[i], leaves)) return false;
   }
   return !missing;
 }
