@@ -52,7 +52,18 @@ def located(where: str) -> Iterator[None]:
 
 
 class Node:
-    __slots__ = ("detail", "dtype", "inputs", "is_known", "kind", "loops", "shape", "size", "where")
+    __slots__ = (
+        "__weakref__",
+        "detail",
+        "dtype",
+        "inputs",
+        "is_known",
+        "kind",
+        "loops",
+        "shape",
+        "size",
+        "where",
+    )
 
     def __init__(
         self,
