@@ -1,0 +1,1 @@
+"""The rules for NumPy's functions and Python's. Importing a module registers its own."""
