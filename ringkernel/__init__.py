@@ -9,6 +9,7 @@ __path__ = _pkgutil.extend_path(__path__, __name__)
 from . import _pickles, blas, nn, ops
 from ._compiled import Compiled, compile
 from ._compiler.nvrtc import compile_ptx
+from ._core.effects import Emit, Outlet
 from ._core.errors import (
     BackendUnavailableError,
     CheckpointError,
@@ -55,6 +56,7 @@ __all__ = [
     "Compiled",
     "DeadLetter",
     "DeviceFaultError",
+    "Emit",
     "Handler",
     "HandlerError",
     "Instance",
@@ -67,6 +69,7 @@ __all__ = [
     "MemoryUsage",
     "MessageError",
     "Module",
+    "Outlet",
     "Periodic",
     "Phase",
     "Profile",
