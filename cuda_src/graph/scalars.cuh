@@ -79,6 +79,26 @@ RK_DEVICE T power(T base, T exponent) {
   }
 }
 
+// Threefry-2x32 with 20 rounds. The low half of each number is its first word.
+RK_DEVICE u64 threefry(u64 key, u64 counter) {
+  const u32 keys[] = {u32(key), u32(key >> 32), u32(key) ^ u32(key >> 32) ^ 0x1BD11BDAu};
+  u32 a = u32(counter) + keys[0], b = u32(counter >> 32) + keys[1];
+  const auto mix = [&](const int bits) {
+    a += b;
+    b = (b << bits | b >> (32 - bits)) ^ a;
+  };
+  RK_UNROLL
+  for (int n = 1; n <= 5; ++n) {
+    mix(n % 2 ? 13 : 17);
+    mix(n % 2 ? 15 : 29);
+    mix(n % 2 ? 26 : 16);
+    mix(n % 2 ? 6 : 24);
+    a += keys[n % 3];
+    b += keys[(n + 1) % 3] + n;
+  }
+  return u64(b) << 32 | a;
+}
+
 RK_DEVICE float inverse_root(float x) { return rsqrtf(x); }
 RK_DEVICE double inverse_root(double x) { return rsqrt(x); }
 RK_DEVICE float sigmoid(float x) { return __fdividef(1, 1 + expf(-x)); }

@@ -333,7 +333,7 @@ def test_fourier_transforms(length, change):
 
 def test_a_real_transform_wastes_no_products_and_has_exact_ends():
     x, half = g.placeholder((256,), "f4"), g.placeholder((129,), "f4")
-    assert kinds_in(*a.rfft(x)).count("contract") == 6
-    assert kinds_in(a.irfft(half, half)).count("contract") == 6
+    assert kinds_in(*a.rfft(x)).count("contract") == 3
+    assert kinds_in(a.irfft(half, half)).count("contract") == 3
     ends = run(a.rfft, normal(9, 256))[1][:, [0, -1]]
     assert ends.tobytes() == bytes(ends.nbytes)

@@ -12,6 +12,7 @@ from ..graph import (
     at_step,
     broadcast_to,
     cast,
+    concatenate,
     constant,
     expand_dims,
     full,
@@ -29,11 +30,12 @@ from ..graph import (
 from .elementwise import both, either, isnan
 from .indexing import pick
 from .padding import pad
-from .reductions import all_of, argmax
-from .shapes import positions
+from .shapes import flip, positions
 
 # Up to this length, every pair is compared.
 DIRECT = 128
+_MOST_PAIRS = 400**2  # A few longer rows are still sorted sooner that way than by a network.
+_CANDIDATES = 100  # That one round of a search for the first few should rank.
 
 
 def top_k(x: Node, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Node, Node]:
@@ -55,6 +57,25 @@ def argsort(x: Node, axis: int = -1, *, descending: bool = False) -> Node:
     return sort(x, axis, descending=descending)[1]
 
 
+def partition(x: Node, kth: int, axis: int = -1) -> tuple[Node, Node]:
+    """A `sort`, in two parts. The one that reaches from the nearer end to `kth` is found
+    on its own, so that it costs little if the other is not read."""
+    length, whole = x.shape[axis], sort(x, axis)
+    if length <= DIRECT:
+        return whole
+    if 2 * kth < length:
+        low = top_k(x, kth + 1, axis, largest=False)
+        high = [slice_along(each, axis, kth + 1) for each in whole]
+        values, places = (concatenate(pair, axis) for pair in zip(low, high, strict=True))
+        return values, places
+    # Backward, the last of equal elements come first.
+    values, places = (flip(each, [axis]) for each in top_k(flip(x, [axis]), length - kth, axis))
+    return (
+        concatenate([slice_along(whole[0], axis, 0, kth), values], axis),
+        concatenate([slice_along(whole[1], axis, 0, kth), subtract(length - 1, places)], axis),
+    )
+
+
 def _at(rows: Node, places: Node) -> Node:
     return pick(rows, [*(positions(rows.shape, axis) for axis in range(rows.ndim - 1)), places])
 
@@ -67,52 +88,91 @@ def _is_less(a: Node, b: Node) -> Node:
 
 def _precedes(a: Node, b: Node, is_earlier: Node, descending: bool) -> Node:
     a, b = (b, a) if descending else (a, b)
-    return either(_is_less(a, b), both(is_earlier, apply("invert", _is_less(b, a))))
+    as_numbers = where(is_earlier, apply("less_equal", a, b), apply("less", a, b))
+    if a.dtype.kind != "f":
+        return as_numbers
+    return either(as_numbers, both(isnan(b), either(is_earlier, apply("equal", a, a))))
 
 
-def _padded(rows: Node, length: int, descending: bool) -> Node:
-    """With elements that come after all others."""
-    last = identity_of("maximum" if descending else "minimum", rows.dtype).item()
-    fill = math.nan if rows.dtype.kind == "f" and not descending else last
-    return pad(rows, [(0, length - rows.shape[-1])], value=fill)
+def _last_value(rows: Node, descending: bool) -> float:
+    """Nothing comes after it."""
+    return identity_of(_first_by(rows, descending), rows.dtype).item()  # type: ignore[no-any-return]
+
+
+def _first_by(rows: Node, descending: bool) -> str:
+    """The reduction that gives the value that comes first."""
+    return "maximum" if descending else "fmin" if rows.dtype.kind == "f" else "minimum"
 
 
 def _first(rows: Node, k: int, descending: bool) -> Node:
     """Where the first `k` of each row are, as int32."""
     length = rows.shape[-1]
-    if k == 1 and descending:
-        return cast(argmax(rows, -1, True), INT32)
-    if length <= DIRECT:
-        return _by_counting(rows, k, descending)
-    if 4 * k <= length and k <= DIRECT:
-        return _by_chunks(rows, k, descending)
+    if k == 1:
+        head = reduce(_first_by(rows, descending), rows, [-1], True)
+        is_it = either(apply("equal", rows, head), both(isnan(rows), isnan(head)))
+        return reduce("minimum", where(is_it, iota(length), length - 1), [-1], True)
+    if length > DIRECT and 4 * k <= length and k <= DIRECT:
+        return _by_groups(rows, k, descending)
+    if length <= DIRECT or length * rows.size <= _MOST_PAIRS:
+        return _by_counting(rows, iota(length), k, descending)
     return slice_along(_by_network(rows, descending), -1, 0, k)
 
 
-def _by_counting(rows: Node, k: int, descending: bool) -> Node:
-    places = iota(rows.shape[-1])
-    is_earlier = apply("less", places, expand_dims(places, 1))
-    ahead = _precedes(expand_dims(rows, -2), expand_dims(rows, -1), is_earlier, descending)
+def _by_counting(keys: Node, places: Node, k: int, descending: bool) -> Node:
+    """The places of the first `k` keys. Those of a row all differ, and settle ties."""
+    is_earlier = apply("less", expand_dims(places, -2), expand_dims(places, -1))
+    # Broadcast first, or each test for a NaN would get a stage of its own.
+    a, b = (
+        broadcast_to(expand_dims(keys, axis), (*keys.shape, keys.shape[-1])) for axis in (-2, -1)
+    )
+    ahead = _precedes(a, b, is_earlier, descending)
     ranks = reduce("add", cast(ahead, INT32), [-1])
     is_it = apply("equal", expand_dims(ranks, -2), expand_dims(iota(k), 1))
-    return reduce("maximum", where(is_it, places, 0), [-1])
+    return reduce("maximum", where(is_it, expand_dims(places, -2), 0), [-1])
 
 
-def _by_chunks(rows: Node, k: int, descending: bool) -> Node:
-    """The first `k` elements lie in the `k` chunks whose own first elements come first."""
+def _by_groups(rows: Node, k: int, descending: bool) -> Node:
+    """The first `k` elements lie in the `k` groups whose own first elements come first.
+
+    So this finds the heads of groups, and of groups of those, and then works back down.
+    """
     *outer, length = rows.shape
-    size = math.isqrt(length // k)
-    rows = _padded(rows, length + -length % size, descending)
-    chunks = reshape(rows, (*outer, -1, size))
-    if descending or rows.dtype.kind != "f":
-        heads = reduce("maximum" if descending else "minimum", chunks, [-1])
-    else:
-        least = reduce("minimum", where(isnan(chunks), math.inf, chunks), [-1])
-        heads = where(all_of(isnan(chunks), [-1]), math.nan, least)
-    chosen = _first(heads, k, descending)
-    chosen = _at(chosen, _first(chosen, k, False))  # In their first order, which settles ties.
-    places = reshape(add(multiply(expand_dims(chosen, -1), size), iota(size)), (*outer, k * size))
-    return _at(places, _first(_at(rows, places), k, descending))
+    layers, sizes = [rows], _group_sizes(length, k)
+    for size in sizes:
+        layers.append(_heads(layers[-1], size, descending))
+    top = layers.pop()
+    chosen = _by_counting(top, iota(top.shape[-1]), k, descending)
+    for layer, size in zip(reversed(layers), reversed(sizes), strict=True):
+        places = reshape(add(multiply(expand_dims(chosen, -1), size), iota(size)), (*outer, -1))
+        if (count := layer.shape[-1]) % size:
+            keys = _at(layer, apply("minimum", places, count - 1))
+            keys = where(apply("less", places, count), keys, _last_value(rows, descending))
+        else:
+            keys = _at(layer, places)
+        chosen = _by_counting(keys, places, k, descending)
+    return chosen
+
+
+def _group_sizes(length: int, k: int) -> list[int]:
+    """For the fewest rounds that each have few candidates. Each leaves at least `k` groups."""
+    most, sizes = max(3, _CANDIDATES // k), list[int]()
+    rounds = math.ceil(math.log(length / (k * most), most) - 1e-9)
+    for left in range(max(rounds, 1), 0, -1):
+        even = max(2, round((length / k) ** (1 / (left + 1))))
+        fitting = [n for n in (even, even + 1, even - 1) if n > 1 and length % n == 0]
+        sizes.append(size := (*fitting, even)[0])
+        length = -(-length // size)
+    return sizes
+
+
+def _heads(rows: Node, size: int, descending: bool) -> Node:
+    """The value that comes first in each group of neighbours. The last group may be short."""
+    *outer, length = rows.shape
+    name, cut = _first_by(rows, descending), length - length % size
+    heads = [reduce(name, reshape(slice_along(rows, -1, 0, cut), (*outer, -1, size)), [-1])]
+    if cut < length:
+        heads.append(reduce(name, slice_along(rows, -1, cut), [-1], True))
+    return concatenate(heads, -1)
 
 
 def _by_network(rows: Node, descending: bool) -> Node:
@@ -123,7 +183,8 @@ def _by_network(rows: Node, descending: bool) -> Node:
         for level in range(levels)
         for bit in range(level, -1, -1)
     ]
-    rows, own = _padded(rows, 1 << levels, descending), iota(1 << levels)
+    own = iota(1 << levels)
+    rows = pad(rows, [(0, own.size - rows.shape[-1])], value=_last_value(rows, descending))
 
     def body(turn: Node, carried: list[Node]) -> tuple[list[Node], list[Node]]:
         other = apply("bitwise_xor", own, at_step(constant(masks, INT32), turn))

@@ -33,6 +33,21 @@ def _power(base: Array, exponent: Array) -> Any:
     return np.where((exponent < 0) & (base != 1) & (base != -1), 0, whole)
 
 
+def _threefry(key: Array, counter: Array) -> Any:
+    """Threefry-2x32 with 20 rounds, from Salmon and others, "Parallel random numbers: as easy as
+    1, 2, 3". The low half of each number is its first word."""
+    half = np.uint64(32)
+    keys = [key.astype("u4"), (key >> half).astype("u4")]
+    keys.append(keys[0] ^ keys[1] ^ np.uint32(0x1BD11BDA))
+    a, b = counter.astype("u4") + keys[0], (counter >> half).astype("u4") + keys[1]
+    for n in range(1, 6):
+        for bits in (13, 15, 26, 6) if n % 2 else (17, 29, 16, 24):
+            a = a + b
+            b = (b << np.uint32(bits) | b >> np.uint32(32 - bits)) ^ a
+        a, b = a + keys[n % 3], b + keys[(n + 1) % 3] + np.uint32(n)
+    return b.astype("u8") << half | a.astype("u8")
+
+
 def _of_floats(cpp: str, numpy: Callable[..., Any], cycles: int) -> Function:
     return Function(numpy, f"{cpp}({{0}})", "f", cycles)
 
@@ -49,6 +64,7 @@ FUNCTIONS = {
     "power": Function(_power, "power({0}, {1})", "iuf", 200),
     "maximum": Function(np.maximum, "maximum({0}, {1})", "biuf", 6),
     "minimum": Function(np.minimum, "minimum({0}, {1})", "biuf", 6),
+    "fmin": Function(np.fmin, "fmin({0}, {1})", "f", 6),  # It passes over a NaN.
     "negative": Function(np.negative, "negative({0})", "iuf", 2),
     "absolute": Function(np.absolute, "absolute({0})", "iuf", 2),
     "copysign": Function(np.copysign, "copysign({0}, {1})", "f", 4),
@@ -63,6 +79,10 @@ FUNCTIONS = {
     "invert": Function(np.invert, "invert({0})", "biu", 4),
     "left_shift": Function(np.left_shift, "py::left_shift({0}, {1})", "iu", 8),
     "right_shift": Function(np.right_shift, "py::right_shift({0}, {1})", "iu", 8),
+    # Random bits, from a key and a counter. A narrower type gets those of uint64, cut short.
+    "threefry": Function(
+        lambda *both: _threefry(*(x.astype("u8") for x in both)), "threefry({0}, {1})", "u", 330
+    ),
     "floor": _of_floats("floor", np.floor, 12),
     "ceil": _of_floats("ceil", np.ceil, 12),
     "trunc": _of_floats("trunc", np.trunc, 12),
@@ -98,12 +118,14 @@ FUNCTIONS = {
 }
 
 # What `reduce` and `scatter` can combine by.
-COMBINING = ("add", "multiply", "maximum", "minimum")
+COMBINING = ("add", "multiply", "maximum", "minimum", "fmin")
 
 
 def identity_of(name: str, dtype: DType) -> Any:
     if name in ("add", "multiply"):
         return dtype.type(name == "multiply")
+    if name == "fmin":
+        return dtype.type(math.nan)
     if dtype.kind == "b":
         return np.bool_(name == "minimum")
     if dtype.kind == "f":
