@@ -40,7 +40,6 @@ struct Frame {
 
   // Of several checks that fail, the one with the highest code is the first in the model.
   RK_DEVICE void fail(u32 code) const { atomicMax(&shared.failure, code); }
-  RK_DEVICE bool has_failed() const { return RK_GRAPH_CAN_FAIL && shared.failure; }
 };
 
 }  // namespace rk::graph

@@ -1,18 +1,20 @@
 // The handlers and hooks of an actor that runs a `Graph`.
 //
-// A message has block scope. Block 0 posts the request, after a cell that names the instance if
-// there is state. The other blocks wait for that in `assist`, so a message skips the grid's
-// protocol. Block 0 cannot finish without a cell from each of them, so it never posts over what is
-// still being read.
+// A message has block scope. For a method that is spread, block 0 posts the request, after a first
+// cell that names the instance and the method if there is a choice. The other blocks wait for that
+// in `assist`, so a message skips the grid's protocol. Block 0 cannot finish without a cell from
+// each of them, so it never posts over what is still being read. Any other method is block 0's own.
 //
 // Every block has a copy of the latest instance's state, and makes the same changes to it. Block 0
-// also makes them in device memory, from which all of them load it when the instance changes.
+// also makes them in device memory. All load it from there when the instance changes, or after
+// block 0 has changed it alone.
 #pragma once
 
 namespace rk::graph {
 
 constexpr int kNobody = -1;
-constexpr u32 kIsNewInstance = 1u << 31;
+// The first cell: an instance, then a method, and these two.
+constexpr u32 kMethodUnit = 1u << 16, kIsResumed = 1u << 30, kMustLoad = 1u << 31;
 
 // In a long graph, addresses that follow from it are worked out where they are used. Otherwise the
 // compiler keeps them all in registers from one message to the next.
@@ -20,82 +22,125 @@ RK_DEVICE int own_thread() {
   return int((RK_GRAPH_IS_LONG ? settled(u32(threadIdx.x)) : threadIdx.x) % rk_shape::kThreads);
 }
 
-RK_DEVICE void preload(const State& state, Shared& shared, Local& local, const rk_team& ctx) {
-  if (ctx.leader()) shared.weights = u64(state.weights.data());
+RK_DEVICE void preload(State& first, Shared& shared, Local& local, const rk_team& ctx) {
+  if (Graph::kHasWeights && ctx.leader()) shared.weights = *(const u64*)&first;
   __syncthreads();
-  Graph::preload({shared, local}, own_thread());
+  Graph::preload({shared, local, nullptr, (u8*)&first}, own_thread());
 }
 
 RK_DEVICE void resume(Local& local, const rk_team& ctx) {
-  // Block 0 posts nothing before every block has come back from here.
-  local.message = Graph::kIsSpread ? stamp_of(load_relaxed_device(ctx.rk_scratch())) : 0;
-  local.instance = kNobody;
+  local.instance = local.followers_instance = kNobody;
+  local.message = local.exchange = 0;
+  if (!Graph::kSpreadMethods) return;
+  // No block posts anything before every block has come back from here.
+  const auto stamp_at = [&](u32 at) {
+    return stamp_of(load_relaxed_device(ctx.rk_scratch() + at));
+  };
+  const u32 even = stamp_at(Graph::kRowsAt), odd = stamp_at(Graph::kRowsAt + Graph::kRowCells);
+  local.message = stamp_at(0);
+  local.exchange = int(odd - even) > 0 ? odd : even;
 }
 
-RK_DEVICE void change_instance(const Frame& f) {
+template <class Method>
+RK_DEVICE void load_state(const Frame& f) {
   const Exchange meeting{f.scratch + Graph::kMeetingAt, f.local.message};
-  // Pairs with the fence in `forward`, which hands on what block 0 has written.
-  if (Graph::kIsSpread) fence_device();
+  // Pairs with the fence in `call`, which hands on what block 0 has written.
+  if (Method::kIsSpread) fence_device();
   __syncthreads();
   Graph::load_state(f, own_thread());
   // Block 0 may change the state before the next exchange, and by then all must have loaded it.
-  if (Graph::kIsSpread && RK_GRAPH_WRITES_STATE_EARLY) meeting.meet();
+  if (Method::kIsSpread && Method::kWritesStateEarly) meeting.meet();
+}
+
+// False if it has given way.
+template <class Method, bool kLeads>
+RK_DEVICE bool run(const Frame& f, int thread, const Crew<rk_shape>& crew, bool is_resumed) {
+  typename Method::Going progress{crew};
+  if (Method::kGivesWay && is_resumed) progress.restore(f);
+  Method::template run<kLeads>(f, thread, progress);
+  if (!Method::kGivesWay || !progress.is_skipping()) return true;
+  progress.save(f);
+  return false;
+}
+
+// A follower's part in one message. False if it is told to leave first.
+template <class Method>
+RK_DEVICE bool join(State& first, Frame& f, const rk_team& ctx) {
+  constexpr bool kIsChosen = Graph::kSpreadMethods > 1;
+  const auto take = [&](int cell, u32 bits) {
+    if (cell == 0 && Method::kHasFirstCell && !kIsChosen) f.shared.first_cell = bits;
+    if (cell == 0 && Method::kCanFail) f.shared.failure = 0;
+    Method::take(f, cell, bits);
+  };
+  const auto is_over = [&] { return !kIsChosen && ctx.rk_has_order(); };
+  const Exchange entry{f.scratch, f.local.message + 1};
+  if (barrier_count(!entry.gather<Method::kEntryCells>(take, is_over))) return false;
+  ++f.local.message;
+  const u32 cell = Method::kHasFirstCell ? f.shared.first_cell : 0;
+  f.state = (u8*)(&first + cell % kMethodUnit);
+  if (Graph::kHasState && cell & kMustLoad) {
+    load_state<Method>(f);
+    __syncthreads();
+  }
+  run<Method, false>(f, own_thread(), ctx.rk_crew(), cell & kIsResumed);
+  __syncthreads();
+  return true;
 }
 
 RK_DEVICE void assist(State& first, Shared& shared, Local& local, const rk_team& ctx) {
   Frame f{shared, local, ctx.rk_scratch()};
-  const auto take = [&](int cell, u32 bits) {
-    if (cell == 0 && Graph::kHasState) shared.instance = bits;
-    if (cell == 0 && RK_GRAPH_CAN_FAIL) shared.failure = 0;
-    Graph::take(f, cell, bits);
-  };
+  const auto take = [&](int, u32 bits) { shared.first_cell = bits; };
   const auto is_over = [&] { return ctx.rk_has_order(); };
-  for (;;) {
-    const Exchange entry{f.scratch, local.message + 1};
-    if (barrier_count(!entry.gather<Graph::kEntryCells>(take, is_over))) return;
-    ++local.message;
-    if (Graph::kHasState) {
-      const u32 instance = shared.instance;
-      f.state = (u8*)(&first + (instance & ~kIsNewInstance));
-      if (instance & kIsNewInstance) {
-        change_instance(f);
-        __syncthreads();
-      }
+  const auto join_in = [&](auto method) { return join<decltype(method)>(first, f, ctx); };
+  for (u32 chosen = 0;;) {
+    if (Graph::kSpreadMethods > 1) {
+      const Exchange entry{f.scratch, local.message + 1};
+      if (barrier_count(!entry.gather<1>(take, is_over))) return;
+      chosen = shared.first_cell % kIsResumed / kMethodUnit;
     }
-    Graph::run<false>(f, own_thread(), local.message * Graph::kExchanges);
-    __syncthreads();
+    if (!with_handler(SpreadMethods{}, chosen, join_in)) return;
   }
 }
 
-template <class Ctx>
-RK_DEVICE void forward(const void* request, void* reply, State& state, Shared& shared, Local& local,
-                       const Ctx& ctx) {
+template <class Method, class Ctx>
+RK_DEVICE void call(const void* request, void* reply, State& state, Shared& shared, Local& local,
+                    const rk_emit& emit, const rk_send& send, const Ctx& ctx) {
   const Frame f{shared, local, ctx.rk_scratch(), (u8*)&state, (const u8*)request, (u8*)reply};
-  const bool is_new = Graph::kHasState && local.instance != ctx.instance();
-  const Exchange entry{f.scratch, Graph::kIsSpread ? ++local.message : 0};
-  const int thread = own_thread();
-  Graph::enter(f, thread, entry);
+  const int instance = ctx.instance(), thread = own_thread();
+  const bool is_resumed = Method::kGivesWay && ctx.resumed_at();
+  const bool must_load =
+      Graph::kHasState &&
+      (local.instance != instance || (Method::kIsSpread && local.followers_instance != instance));
+  const Exchange entry{f.scratch, Method::kIsSpread ? ++local.message : 0};
+  Method::enter(f, thread, entry);
   // The last thread has the least of the request to copy.
   if (thread == rk_shape::kThreads - 1) {
-    if (RK_GRAPH_CAN_FAIL) shared.failure = 0;
-    if (Graph::kIsSpread && is_new) fence_device();
-    if (Graph::kHasFirstCell) entry.post(0, u32(ctx.instance()) | kIsNewInstance * is_new);
+    if (Method::kCanFail || Method::kGivesWay) shared.failure = 0;
+    if (Method::kIsSpread && must_load) fence_device();
+    if (Method::kHasFirstCell) {
+      entry.post(0, u32(instance) | Method::kPlaceAmongSpread * kMethodUnit |
+                        kIsResumed * is_resumed | kMustLoad * must_load);
+    }
   }
-  if (is_new) {
-    change_instance(f);
-    local.instance = ctx.instance();
-  }
+  if (must_load) load_state<Method>(f);
+  local.instance = instance;
+  if (Method::kIsSpread) local.followers_instance = instance;
+  if (!Method::kIsSpread && Method::kChangesState) local.followers_instance = kNobody;
   __syncthreads();
-  Graph::run<true>(f, thread, local.message * Graph::kExchanges);
-  if (RK_GRAPH_CAN_FAIL) {
-    __syncthreads();
-    if (thread == 0 && f.has_failed()) ctx.fail(int(shared.failure));
+
+  if (!run<Method, true>(f, thread, ctx.rk_crew(), is_resumed)) {
+    if (thread == 0) ctx.rk_crew().outcome.leave_unfinished(1);
+    return;
   }
+  if (!Method::kCanFail && !Method::kDispatches) return;
+  __syncthreads();
+  if (thread == 0)
+    Method::failed(f) ? ctx.fail(int(shared.failure)) : Method::dispatch(f, emit, send);
 }
 
 RK_DEVICE void reset(State& state, Shared& shared, Local& local) {
   Graph::reset({shared, local, nullptr, (u8*)&state}, own_thread());
-  local.instance = kNobody;
+  local.instance = local.followers_instance = kNobody;
 }
 
 }  // namespace rk::graph

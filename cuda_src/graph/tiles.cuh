@@ -52,8 +52,8 @@ RK_DEVICE T across(T value, int by) {
 }
 
 // Combines what the lanes of a team have for each element of a tile. While there are elements to
-// share out, each half of the team takes half of them, which saves shuffles. So with n as the lesser
-// of the lanes and the elements, `parts[j]` is then element `j * n + lane % n`.
+// share out, each half of the team takes half of them, which saves shuffles. So with n as the
+// lesser of the lanes and the elements, `parts[j]` is then element `j * n + lane % n`.
 template <int kLanes, class T, int kCount, class Combine>
 RK_DEVICE void fold(T (&parts)[kCount], int lane, Combine combine) {
   RK_UNROLL

@@ -1,6 +1,6 @@
 """`rk.compile`, and the actor that it makes."""
 
-from .actor import Compiled
+from .actor import Compiled, CompiledObject
 from .compile import compile
 
-__all__ = ["Compiled", "compile"]
+__all__ = ["Compiled", "CompiledObject", "compile"]

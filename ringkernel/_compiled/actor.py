@@ -1,4 +1,4 @@
-"""Compiled: the actor that runs a program."""
+"""The actors that `rk.compile` makes: of a model, and of an object."""
 
 import math
 from collections.abc import Mapping
@@ -6,19 +6,22 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .._core.convert import to_array
+from .._core.signature import Interface
 from .._core.types import describe
 from .._definitions.actor import Actor
 from .._definitions.definition import Definition, Target
 from .._kernel.methods import Functions
-from .._lowering.graph import Program
-from .layout import Layout, field_names
-from .specialise import RESUME, handlers_for, specialise
-from .stored import from_data, to_data
-from .weights import ProgramWeights
+from .._lowering.graph import Methods, Program
+from .attributes import Attributes, ObjectLayout
+from .layout import Layout
+from .messages import field_names
+from .specialise import RESUME, handler_for, handlers_for, specialise
+from .stored import from_data, methods_from_data, methods_to_data, to_data
+from .weights import ProgramWeights, replaceable
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Compiled(Actor):
+class Compiled(Actor[Interface]):
     """An actor whose handler "forward" calls the model, and whose "reset" puts its state back.
 
     `kernel.update` takes a dict with all of the weights, by the names in `weights`.
@@ -26,8 +29,8 @@ class Compiled(Actor):
 
     def __init__(self, program: Program) -> None:
         layout = Layout(program)
-        handlers = handlers_for(layout.request, layout.reply)
-        handlers["forward"] = handlers["forward"]._described(layout.signature, ())
+        handlers = handlers_for(layout.messages.request, layout.messages.reply)
+        handlers["forward"] = handlers["forward"]._described(layout.messages.signature, ())
         super().__init__(handlers, state=layout.state, resume=RESUME)
         definition = replace(self._definition, state_format=ProgramWeights(layout))
         vars(self).update(_definition=definition, _layout=layout, _host_state=program.first_state())
@@ -40,8 +43,7 @@ class Compiled(Actor):
     @property
     def weights(self) -> Mapping[str, tuple[int, ...]]:
         """The shape of each weight that can be replaced, by its name."""
-        weights = self._program.weights.items()
-        return {name: weight.node.shape for name, weight in weights if weight.is_replaceable}
+        return {name: node.shape for name, node in replaceable(self._program).items()}
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Runs the model on the host, in NumPy. Its state here is apart from any kernel's."""
@@ -64,7 +66,7 @@ class Compiled(Actor):
 
     def _specialise(self, target: Target) -> Definition:
         layout = vars(self)["_layout"]
-        return specialise(self._definition, layout.boundary(), target, layout.digest)
+        return specialise(self._definition, layout.boundary(), target, layout.packing.digest)
 
     def __getstate__(self) -> dict[str, Any]:
         return to_data(self._program)
@@ -77,3 +79,40 @@ class Compiled(Actor):
         request, reply = ("None" if dtype is None else describe(dtype) for dtype in types)
         count = sum(map(math.prod, self.weights.values()))
         return f"<Compiled {request} -> {reply} with {count:,} weights>"
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class CompiledObject(Actor[Interface]):
+    """An actor with a handler for each public method of an object, and its attributes as state."""
+
+    def __init__(self, methods: Methods) -> None:
+        layout = ObjectLayout(methods)
+        handlers = {
+            name: handler_for(n, each.request, each.reply, each.sends)._described(
+                each.signature, ()
+            )
+            for n, (name, each) in enumerate(layout.messages.items())
+        }
+        super().__init__(handlers, emits=layout.emits, sends=layout.sends, resume=RESUME)
+        definition = replace(self._definition, state=layout.state, state_format=Attributes(layout))
+        vars(self).update(_definition=definition, _layout=layout)
+
+    @property
+    def weights(self) -> Mapping[str, tuple[int, ...]]:
+        """The shape of each weight of the models in it, by its name."""
+        return {
+            name: node.shape for name, node in replaceable(vars(self)["_layout"].common).items()
+        }
+
+    def _specialise(self, target: Target) -> Definition:
+        layout, definition = vars(self)["_layout"], self._definition
+        boundary = layout.boundary(target.instances)
+        specialised = specialise(definition, boundary, target, layout.packing.digest)
+        fixed = ("what was fixed when it was compiled", definition.state_format.layout)
+        return replace(specialised, facts=(*specialised.facts, fixed))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return methods_to_data(vars(self)["_layout"].methods)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        CompiledObject.__init__(self, methods_from_data(state))

@@ -4,39 +4,67 @@ import importlib.util
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar, overload
 
 from .._core.errors import CompileError, MessageError
+from .._definitions.actor import Actor
 from .._lowering.graph import Program
-from .actor import Compiled
+from .actor import Compiled, CompiledObject
 from .carry import with_carry
 
+T = TypeVar("T")
+_Carry = Mapping[Any, Any] | None
 
-def compile(
-    model: Any, /, *examples: Any, carry: Mapping[Any, Any] | None = None, **keywords: Any
-) -> Compiled:
+
+# A type checker has to tell these from other objects where neither package is installed.
+class _Module(Protocol):
+    def named_parameters(self) -> Any: ...
+
+
+class _ModelProto(Protocol):
+    def SerializeToString(self) -> Any: ...
+
+
+@overload
+def compile(  # type: ignore[overload-overlap]
+    model: str | os.PathLike[str] | _Module | _ModelProto,
+    /,
+    *examples: Any,
+    carry: _Carry = None,
+    **keywords: Any,
+) -> Compiled[Any]: ...
+@overload
+def compile(instance: T, /) -> CompiledObject[T]: ...
+def compile(model: Any, /, *examples: Any, carry: _Carry = None, **keywords: Any) -> Actor[Any]:
     """An actor that answers as `model` would over the same sequence of calls.
 
     `model` is a `torch.nn.Module`, an `ExportedProgram`, or the path of a `.pt2` or `.onnx` file.
     There is an example for each input, by position or by name, and it fixes that input's shape and
     type. With `carry={input: output}`, that output of one call is that input of the next, and stays
-    on the device. What cannot be followed is a CompileError, which lists all that it found.
+    on the device.
+
+    Any other object is taken to be written in NumPy. Its attributes become state, and its public
+    methods become handlers, whose parameters have their types as annotations.
+
+    What cannot be followed is a CompileError, which lists all that it found.
     """
     if not isinstance(carry, Mapping | None):
         raise TypeError(
             f"`carry` must be a dict from inputs to outputs, not {type(carry).__name__}"
         )
     program = _lower(model, examples, keywords, carry or {})
-    program = with_carry(program, carry) if carry else program
     try:
-        return Compiled(program)
+        if program is None:
+            return _compile_object(model, bool(examples or keywords or carry))
+        return Compiled(with_carry(program, carry) if carry else program)
     except MessageError as error:
         raise CompileError(str(error)) from None
 
 
 def _lower(
     model: Any, examples: tuple[Any, ...], keywords: dict[str, Any], carry: Mapping[Any, Any]
-) -> Program:
+) -> Program | None:
+    """None if it is no model."""
     packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
     if isinstance(model, str | os.PathLike):
         model = Path(model)
@@ -57,10 +85,26 @@ def _lower(
         from .._lowering.frontends import onnx
 
         return onnx.lower(model, examples, keywords)
-    raise TypeError(
-        "rk.compile takes a torch.nn.Module, an ExportedProgram, or the path of a .pt2 or .onnx "
-        f"file, not {type(model).__name__}"
-    )
+    return None
+
+
+def _compile_object(instance: Any, has_more: bool) -> CompiledObject[Any]:
+    kind = type(instance)
+    if isinstance(instance, type):
+        raise TypeError(f"rk.compile takes an object, as in {instance.__name__}(), not its class")
+    if kind.__module__.partition(".")[0] in ("builtins", "numpy") or isinstance(instance, Actor):
+        raise TypeError(
+            "rk.compile takes an object of your own class, a torch.nn.Module, an ExportedProgram, "
+            f"or the path of a .pt2 or .onnx file, not {kind.__name__}"
+        )
+    if has_more:
+        raise TypeError(
+            f"{kind.__name__} is no torch.nn.Module, so rk.compile takes no examples and no "
+            "`carry` for it: annotate its methods' parameters, and keep its state in attributes"
+        )
+    from .._lowering.frontends import numpy
+
+    return CompiledObject(numpy.lower(instance))
 
 
 def _require(package: str) -> None:

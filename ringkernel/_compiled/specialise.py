@@ -1,5 +1,6 @@
-"""From a graph to the definition of one launch. cuda_src/graph/handlers.cuh has the other side."""
+"""From graphs to the definition of one launch. cuda_src/graph/handlers.cuh has the other side."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,41 +15,51 @@ from .._lowering.schedule.explain import explain
 THREADS = 256
 RESUME = "rk::graph::resume(local, ctx);"
 
-_FORWARD = "rk::graph::forward(&request, &reply, state, shared, local, ctx);"
+_CALL = (
+    "rk::graph::call<rk::graph::Method{}>(&request, &reply, state, shared, local, emit, send, ctx);"
+)
 _RESET = "rk::graph::reset(state, shared, local);"
 _PRELOAD = "rk::graph::preload(state, shared, local, ctx);"
 _ASSIST = "rk::graph::assist(state, shared, local, ctx);"
 # In cycles. A batch would save little of such a message, and its code is compiled all over again.
 _LONG_MESSAGE = 9000
 _SCRATCH_UNIT = 64 << 10  # Leaves room for the code of a `reload`.
-_STATIC_BYTES = 24 << 10  # The dispatch loop's shared memory, at the most.
+_STATIC_BYTES = 24 << 10  # The dispatch loop's shared memory, at the most, with no outbox.
+
+
+def handler_for(number: int, request: Any, reply: Any, sends: Mapping[str, int]) -> Handler:
+    """It runs the boundary's graph of that number."""
+    return Handler(_CALL.format(number), request=request, reply=reply, scope="block", sends=sends)
 
 
 def handlers_for(request: Any, reply: Any) -> dict[str, Handler]:
-    return {
-        "forward": Handler(_FORWARD, request=request, reply=reply, scope="block"),
-        "reset": Handler(_RESET, scope="block"),
-    }
+    """Those of a model."""
+    return {"forward": handler_for(0, request, reply, {}), "reset": Handler(_RESET, scope="block")}
 
 
 def specialise(
     definition: Definition, boundary: Boundary, target: Target, digest: str
 ) -> Definition:
     """`digest` stands for the actor's own weights."""
-    threads, room = target.threads or THREADS, max(0, target.limits.shared_bytes - _STATIC_BYTES)
+    threads = target.threads or THREADS
+    room = max(0, target.limits.shared_bytes - _STATIC_BYTES - _outbox_bytes(definition))
     scheduled = schedule(boundary, room, target.limits.grid_blocks, threads, target.blocks)
-    written, plan = write(scheduled), scheduled.plan
+    homes = {buffer.home for buffer in boundary.weights.values()}
+    written = write(scheduled, has_weights=boundary.has_reset or "weights" in homes)
     shared = [
         ("values", "f4", written.shared_bytes // 4 or 4),
         ("weights", "u8"),
         ("failure", "u4"),
-        ("instance", "u4"),
+        ("first_cell", "u4"),
     ]
-    local = [("held", "f4", written.registers or 1), ("message", "u4"), ("instance", "i4")]
-    handlers = dict(definition.handlers)
-    handlers["forward"] = handlers["forward"]._described(
-        handlers["forward"]._signature, tuple(scheduled.problems)
-    )
+    local = [
+        ("held", "f4", written.registers or 1),
+        *((name, "u4") for name in ("message", "exchange")),
+        *((name, "i4") for name in ("instance", "followers_instance")),
+    ]
+    handlers, plans = dict(definition.handlers), [m.plan for m in scheduled.methods.values()]
+    for name, method in scheduled.methods.items():
+        handlers[name] = handlers[name]._described(handlers[name]._signature, (*method.problems,))
     return replace(
         definition,
         handlers=tuple(handlers.items()),
@@ -56,11 +67,17 @@ def specialise(
         shared=resolve(shared, "shared"),
         local=resolve(local, "local"),
         threads=threads,
-        blocks=plan.blocks,
+        blocks=scheduled.blocks,
         preload=Code(_PRELOAD),
-        assist=Code(_ASSIST) if plan.is_spread else None,
-        has_batches=plan.cycles < _LONG_MESSAGE,
+        assist=Code(_ASSIST) if any(plan.is_spread for plan in plans) else None,
+        has_batches=not written.gives_way and all(plan.cycles < _LONG_MESSAGE for plan in plans),
         scratch_bytes=round_up(written.scratch_bytes, _SCRATCH_UNIT),
         facts=(("the set of weights, which `update` replaces,", digest),),
-        explanation=explain(scheduled.levels, plan, threads, *scheduled.memory),
+        explanation=explain(scheduled),
     ).with_defines(written.defines)
+
+
+def _outbox_bytes(definition: Definition) -> int:
+    most = max(sum(handler.sends.values()) for _, handler in definition.handlers)
+    largest = max((dtype.itemsize for _, dtype in definition.sends), default=0)
+    return most and 4096 + most * (largest + 160)

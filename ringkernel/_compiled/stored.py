@@ -1,5 +1,6 @@
-"""A program as plain data, which is how it is pickled. Every later release must read all of it."""
+"""Programs as plain data, which is how they are pickled. Every later release must read them."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .._core.signature import Signature
@@ -10,18 +11,66 @@ FORMAT = 1
 
 
 def to_data(program: g.Program) -> dict[str, Any]:
-    given = [
-        *program.inputs.values(),
-        *(weight.node for weight in program.weights.values()),
-        *(state.node for state in program.states.values()),
-    ]
-    numbers = {node: number for number, node in enumerate(g.in_order([*given, *program.roots()]))}
+    numbers, nodes = _nodes_to_data([program])
+    return {"format": FORMAT, "nodes": nodes, **_program_to_data(program, numbers)}
+
+
+def from_data(data: dict[str, Any]) -> g.Program:
+    return _program_from_data(data, _nodes_from_data(data))
+
+
+def methods_to_data(methods: g.Methods) -> dict[str, Any]:
+    numbers, nodes = _nodes_to_data(methods.programs.values())
     return {
         "format": FORMAT,
-        "nodes": [
-            (n.kind, [numbers[each] for each in n.inputs], n.shape, n.dtype.str, n.detail, n.where)
-            for n in numbers
-        ],
+        "nodes": nodes,
+        "programs": {name: _program_to_data(p, numbers) for name, p in methods.programs.items()},
+        "emits": dict(methods.emits),
+        "sends": dict(methods.sends),
+        "fixed": dict(methods.fixed),
+    }
+
+
+def methods_from_data(data: dict[str, Any]) -> g.Methods:
+    nodes = _nodes_from_data(data)
+    programs = {name: _program_from_data(each, nodes) for name, each in data["programs"].items()}
+    return g.Methods(programs, data["emits"], data["sends"], data["fixed"])
+
+
+def _nodes_to_data(programs: Iterable[g.Program]) -> tuple[dict[g.Node, int], list[Any]]:
+    roots = [
+        node
+        for program in programs
+        for node in (
+            *program.inputs.values(),
+            *(weight.node for weight in program.weights.values()),
+            *(state.node for state in program.states.values()),
+            *program.roots(),
+        )
+    ]
+    numbers = {node: number for number, node in enumerate(g.in_order(roots))}
+    return numbers, [
+        (n.kind, [numbers[each] for each in n.inputs], n.shape, n.dtype.str, n.detail, n.where)
+        for n in numbers
+    ]
+
+
+def _nodes_from_data(data: dict[str, Any]) -> list[g.Node]:
+    if data["format"] > FORMAT:
+        raise ValueError("this actor was compiled by a later release of ringkernel: upgrade")
+    # An inner loop has a higher number than those around it, and no two loops have the same.
+    old = sorted(detail for kind, *_, detail, _ in data["nodes"] if kind == "step")
+    loops, nodes = {number: new_loop_number() for number in old}, list[g.Node]()
+    for kind, inputs, shape, dtype, detail, where in data["nodes"]:
+        if kind in ("step", "carried", "loop"):
+            detail = (loops[detail[0]], *detail[1:]) if kind == "loop" else loops[detail]
+        with g.located(where):
+            nodes.append(g.Node(kind, (nodes[each] for each in inputs), shape, dtype, detail))
+    return nodes
+
+
+def _program_to_data(program: g.Program, numbers: Mapping[g.Node, int]) -> dict[str, Any]:
+    return {
         "inputs": {name: numbers[node] for name, node in program.inputs.items()},
         "outputs": {name: numbers[node] for name, node in program.outputs.items()},
         "signature": tuple(program.signature),
@@ -33,20 +82,16 @@ def to_data(program: g.Program) -> dict[str, Any]:
             for name, s in program.states.items()
         },
         "aliases": dict(program.aliases),
+        "effects": [
+            (name, numbers[when], [numbers[x] for x in fields], instance and numbers[instance])
+            for name, when, fields, instance in program.effects
+        ],
+        "checks": [numbers[node] for node in program.checks],
+        "complexes": sorted(program.complexes),
     }
 
 
-def from_data(data: dict[str, Any]) -> g.Program:
-    if data["format"] > FORMAT:
-        raise ValueError("this model was compiled by a later release of ringkernel: upgrade")
-    # An inner loop has a higher number than those around it, and no two loops have the same.
-    old = sorted(detail for kind, *_, detail, _ in data["nodes"] if kind == "step")
-    loops, nodes = {number: new_loop_number() for number in old}, list[g.Node]()
-    for kind, inputs, shape, dtype, detail, where in data["nodes"]:
-        if kind in ("step", "carried", "loop"):
-            detail = (loops[detail[0]], *detail[1:]) if kind == "loop" else loops[detail]
-        with g.located(where):
-            nodes.append(g.Node(kind, (nodes[each] for each in inputs), shape, dtype, detail))
+def _program_from_data(data: dict[str, Any], nodes: Sequence[g.Node]) -> g.Program:
     return g.Program(
         inputs={name: nodes[n] for name, n in data["inputs"].items()},
         outputs={name: nodes[n] for name, n in data["outputs"].items()},
@@ -57,4 +102,15 @@ def from_data(data: dict[str, Any]) -> g.Program:
             for name, (n, first, m) in data["states"].items()
         },
         aliases=data["aliases"],
+        effects=[
+            g.Effect(
+                name,
+                nodes[when],
+                tuple(nodes[n] for n in fields),
+                None if to is None else nodes[to],
+            )
+            for name, when, fields, to in data.get("effects", ())
+        ],
+        checks=[nodes[n] for n in data.get("checks", ())],
+        complexes=frozenset(data.get("complexes", ())),
     )

@@ -11,7 +11,7 @@ from .._core.convert import Array, to_array
 from .._core.errors import MessageError
 from .._definitions.definition import Occasion, StateFormat
 from .._device.buffers import Buffer
-from .._lowering.graph import Node
+from .._lowering.graph import Node, Program
 from .layout import Layout
 
 
@@ -88,13 +88,34 @@ def check_names(
         )
 
 
+def replaceable(program: Program) -> dict[str, Node]:
+    return {name: weight.node for name, weight in program.weights.items() if weight.is_replaceable}
+
+
+def replacements(program: Program, given: Mapping[str, Any], what: str) -> dict[str, Array]:
+    """By the program's own names, checked. `given` has all of its weights, or none."""
+    arrays, known = dict[str, Array](), replaceable(program)
+    meant = {name: program.aliases.get(name) or name for name in given}
+    if given:
+        check_names(dict.fromkeys(meant.values()), known, program.aliases, what, "actor")
+    known |= {name: state.node for name, state in program.states.items()}
+    for name, weight in meant.items():
+        if node := known.get(weight):
+            array = to_array(
+                node.dtype, on_the_host(given[name]), f"{what}: the weight {name!r}", node.shape
+            )
+            if not np.array_equal(arrays.setdefault(weight, array), array, equal_nan=True):
+                raise MessageError(f"{what}: {name!r} is tied to another weight, which differs")
+    return arrays
+
+
 @dataclass(frozen=True)
 class ProgramWeights(WeightsFormat):
     places: Layout
 
     @property
     def layout(self) -> str:
-        return self.places.describe()
+        return self.places.packing.describe()
 
     def _fields(self) -> Mapping[str, str]:
         fields = self.places.state_fields
@@ -103,34 +124,18 @@ class ProgramWeights(WeightsFormat):
         return {field: field for field in fields.values()} | tied | fields
 
     def _nbytes(self) -> int:
-        return self.places.nbytes
+        return self.places.packing.nbytes
 
     def _first_state(self) -> Mapping[str, Array]:
         states = self.places.program.states
         return {field: states[name].first for name, field in self.places.state_fields.items()}
 
-    def _replaceable(self) -> dict[str, Node]:
-        weights = self.places.program.weights.items()
-        return {name: weight.node for name, weight in weights if weight.is_replaceable}
-
     def _state_in_weights(self, names: Collection[str]) -> Collection[str]:
         program = self.places.program
-        has_all = {program.aliases.get(name) or name for name in names} >= set(self._replaceable())
+        has_all = {program.aliases.get(name) or name for name in names} >= set(replaceable(program))
         return [
             name for name in names if has_all and name in program.states.keys() & program.aliases
         ]
 
     def _pack(self, given: Mapping[str, Any], what: str) -> Array:
-        program, arrays, known = self.places.program, dict[str, Array](), self._replaceable()
-        meant = {name: program.aliases.get(name) or name for name in given}
-        if given:
-            check_names(dict.fromkeys(meant.values()), known, program.aliases, what, "actor")
-        known |= {name: state.node for name, state in program.states.items()}
-        for name, weight in meant.items():
-            if node := known.get(weight):
-                array = to_array(
-                    node.dtype, on_the_host(given[name]), f"{what}: the weight {name!r}", node.shape
-                )
-                if not np.array_equal(arrays.setdefault(weight, array), array, equal_nan=True):
-                    raise MessageError(f"{what}: {name!r} is tied to another weight, which differs")
-        return self.places.packed(arrays)
+        return self.places.packing.packed(replacements(self.places.program, given, what))

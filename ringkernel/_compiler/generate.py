@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._core.code import Code
+from .._core.cpp_names import is_cpp_name
 from .._core.paths import template
 from .._core.types import DType, cpp_type, fields_of, tensor_of, tensors_in, vector_of, vectors_in
 from .._core.uses import Uses
@@ -71,7 +72,12 @@ class _Types:
         return f"::rk::Payload<{self.name(dtype)}, {dtype.itemsize}{vectors}>"
 
     def _record(self, dtype: DType) -> str:
-        members = tuple((self.name(field), name) for name, field, _ in fields_of(dtype))
+        # The attributes of a compiled object can have any name, and no code uses it.
+        fields = [
+            (name if is_cpp_name(name) else f"rk_field_{number}", field, at)
+            for number, (name, field, at) in enumerate(fields_of(dtype))
+        ]
+        members = tuple((self.name(field), name) for name, field, _ in fields)
         if members not in self._records:
             record = self._records[members] = f"rk_record_{len(self._records)}"
             self.definitions += [
@@ -79,7 +85,7 @@ class _Types:
                 *(f"  {member_type} {name};" for member_type, name in members),
                 "};",
                 f"RK_ASSERT_SIZE({record}, {dtype.itemsize});",
-                *(f"RK_ASSERT_OFFSET({record}, {n}, {at});" for n, _, at in fields_of(dtype)),
+                *(f"RK_ASSERT_OFFSET({record}, {n}, {at});" for n, _, at in fields),
             ]
         return self._records[members]
 

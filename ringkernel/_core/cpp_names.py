@@ -48,6 +48,10 @@ def check_identifier(name: object, what: str) -> str:
     return name
 
 
+def is_cpp_name(name: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(name)) and name not in _KEYWORDS and not _RESERVED.match(name)
+
+
 def check_cpp_name(name: object, what: str) -> str:
     name = check_identifier(name, what)
     if name in _KEYWORDS:

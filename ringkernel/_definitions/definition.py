@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from .._core.code import Binary, Code
 from .._core.convert import Array
+from .._core.cpp_names import is_cpp_name
 from .._core.options import include_dirs, meaningful
 from .._core.types import DType, parts_of
 from .._core.uses import Scan, Uses, scan
@@ -105,6 +106,7 @@ class Definition:
     def cpp_names(self) -> set[str]:
         """The names of all fields, emits and outlets."""
         fields = {name for part in self.parts() for name in part.names or ()}
+        fields = set(filter(is_cpp_name, fields))
         return fields | {name for name, _ in self.emits + self.sends}
 
     def pieces(self) -> list[Code]:

@@ -7,7 +7,7 @@ from .._core.types import DType, fields_of
 from .._lowering import arrays
 from .._lowering import graph as g
 from .._lowering.graph import FLOAT32, Node
-from .._lowering.schedule import Boundary, Buffer, StateField
+from .._lowering.schedule import Boundary, Buffer, Graph, StateField
 from ._model import Layer, Model, Place
 
 _PLAIN: dict[str, Callable[..., Node]] = {
@@ -58,17 +58,21 @@ def lower(model: Model, state: DType, answers_each_row: bool) -> Boundary:
         else:
             values.append(_layer(layer, inputs, weights))
     output = values[-1] if answers_each_row else g.select(values[-1], 0, -1)
-    return Boundary(
+    forward = Graph(
         inputs={source: Buffer("request", FLOAT32, source.size)},
+        outputs=[(output, Buffer("reply", FLOAT32, output.size))],
+        changes=dict(hidden),
+    )
+    return Boundary(
         weights={
             node: Buffer("weights", FLOAT32, node.size, 4 * p.at, is_static=True)
             for p, node in stored.items()
         },
         states=[
-            StateField(before, Buffer("state", FLOAT32, before.size, at), after, None)
-            for (before, after), (*_, at) in zip(hidden, fields_of(state)[1:], strict=True)
+            StateField(before, Buffer("state", FLOAT32, before.size, at))
+            for (before, _), (*_, at) in zip(hidden, fields_of(state)[1:], strict=True)
         ],
-        outputs=[(output, Buffer("reply", FLOAT32, output.size))],
+        graphs={"forward": forward},
     )
 
 

@@ -160,7 +160,7 @@ def test_a_model_that_is_too_large_for_the_device_is_refused_with_the_numbers(ru
 
 
 def test_what_is_no_model_is_refused(tmp_path):
-    with pytest.raises(TypeError, match=r"takes a torch\.nn\.Module.* not int"):
+    with pytest.raises(TypeError, match=r"a torch\.nn\.Module.* not int"):
         rk.compile(3)
     with pytest.raises(FileNotFoundError):
         rk.compile(tmp_path / "absent.onnx")

@@ -6,6 +6,7 @@ integers and bools are exact, and so is every choice that is made by them.
 
 import math
 import random
+from dataclasses import replace
 
 import numpy as np
 
@@ -57,6 +58,11 @@ def random_program(seed, count):
     return _Maker(seed).program(count)
 
 
+def random_methods(seed, count):
+    """Three of about `count` operations each, over one state. Some loop on a condition."""
+    return _Maker(seed).methods(count)
+
+
 def program_of(inputs, results, weights=(), states=()):
     outputs = {f"y{n}": x for n, x in enumerate(results)}
     signature = Signature(tuple((name, name) for name in inputs), tuple(outputs))
@@ -85,6 +91,42 @@ class _Maker:
         }
         results = [*self.unused, *self.random.sample(self.pool, min(len(self.pool), 2))]
         return program_of(self.inputs, results, self.weights, states)
+
+    def methods(self, count):
+        states, programs, emits = [self.new_state() for _ in range(4)], {}, {}
+        for name in ("first", "second", "third"):
+            self.inputs = {"slot": g.placeholder((), "i8")}
+            self.pool, self.unused = [*states, self.new_input(self.shape(), g.FLOAT32)], []
+            with g.collecting_checks() as checks:
+                self.grow(self.choose([1, count // 2]))
+                self.pool += self.loop_on_a_condition() if self.chance(0.6) else []
+                self.grow(self.choose([1, count // 2]))
+                following = {
+                    key: g.State(x, first, self.next_state(x) if key != "s0" else x)
+                    for key, (x, first) in self.states.items()
+                }
+            emitted = self.like((3, *self.shape(64)), self.choose(TYPES))
+            emits[name] = np.dtype((emitted.dtype, emitted.shape[1:]))
+            effects = [g.Effect(name, self.exact((3,), g.BOOL), (emitted,))]
+            program = program_of(self.inputs, [*self.unused, self.pool[-1]], (), following)
+            programs[name] = replace(program, effects=effects, checks=[checks.passed])
+        whole = {name: replace(each, weights=self.weights) for name, each in programs.items()}
+        return g.Methods(whole, emits)
+
+    def loop_on_a_condition(self):
+        turns = g.apply("remainder", self.inputs["slot"], 4)
+        first, outer = [self.any() for _ in range(self.choose([1, 2]))], (self.pool, self.unused)
+
+        def body(carried):
+            _, left, *values = carried
+            self.pool, self.unused = [*self.pool, *values], list(values)
+            self.grow(self.choose([1, 3]))
+            following = [self.next_carried(x, values) for x in values]
+            return [g.apply("less", 1, left), g.subtract(left, 1), *following]
+
+        last = g.while_loop([g.apply("less", 0, turns), turns, *first], body)[2:]
+        self.pool, self.unused = outer[0], outer[1] + last
+        return last
 
     def grow(self, count):
         makers = [self.map, self.product] * 3 + [self.view, self.reduction] * 2

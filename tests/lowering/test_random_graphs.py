@@ -4,14 +4,15 @@ import contextlib
 
 import numpy as np
 import pytest
-from graphs import inputs_for, program_of, random_program
+from graphs import inputs_for, program_of, random_methods, random_program
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
 import ringkernel as rk
-from ringkernel._compiled import Compiled
+from ringkernel._compiled import Compiled, CompiledObject
 from ringkernel._definitions.definition import DeviceLimits
 from ringkernel._lowering import graph as g
+from ringkernel._lowering.emit import method
 from ringkernel._lowering.schedule import plan
 
 KINDS = "input constant iota view map reduce contract concatenate gather scatter check"
@@ -29,9 +30,9 @@ def assert_same(got, wanted, what):
             np.testing.assert_array_equal(value, expected, err_msg=where)
 
 
-def forward(kernel, program, inputs):
+def forward(kernel, program, inputs, name="forward"):
     """A message with one field is that field's value."""
-    reply = kernel.call("forward", inputs if len(inputs) > 1 else next(iter(inputs.values())))
+    reply = kernel.call(name, inputs if len(inputs) > 1 else next(iter(inputs.values())))
     return {name: reply[name] if len(program.outputs) > 1 else reply for name in program.outputs}
 
 
@@ -55,7 +56,7 @@ def assert_agrees(kernel, program):
 
 
 @contextlib.contextmanager
-def launched(runtime, program, blocks, threads, shared_kib, is_eager_to_spread):
+def launched(runtime, actor, blocks, threads, shared_kib, is_eager_to_spread, **options):
     own = runtime._backend.limits
     limits = DeviceLimits(own.grid_blocks, min(own.shared_bytes, shared_kib << 10))
     with pytest.MonkeyPatch.context() as patch:
@@ -64,7 +65,7 @@ def launched(runtime, program, blocks, threads, shared_kib, is_eager_to_spread):
             patch.setattr(plan, "EXCHANGE", 1)
             patch.setattr(plan, "_GRID_BARRIER", 1)
         blocks = blocks and min(blocks, max(own.grid_blocks, 7))
-        kernel = runtime.launch(Compiled(program), blocks=blocks, threads=threads)
+        kernel = runtime.launch(actor, blocks=blocks, threads=threads, **options)
     try:
         yield kernel
     finally:
@@ -88,8 +89,69 @@ def test_kernels_agree_with_the_evaluator(runtime, backend, share):
     )
     def check(number, count, blocks, threads, shared_kib, is_eager_to_spread):
         program = random_program(number + share, count)
-        with launched(runtime, program, blocks, threads, shared_kib, is_eager_to_spread) as kernel:
+        options = blocks, threads, shared_kib, is_eager_to_spread
+        with launched(runtime, Compiled(program), *options) as kernel:
             assert_agrees(kernel, program)
+
+    check()
+
+
+def assert_methods_agree(kernel, methods, instances):
+    """Over calls of all methods and instances in a random order, of which some may fail."""
+    states = [methods.programs["first"].first_state() for _ in range(instances)]
+    rng = np.random.default_rng(0)
+    for call in range(16):
+        name, index = rng.choice(list(methods.programs)), rng.integers(instances) * (call > 7)
+        program, instance = methods.programs[name], kernel[int(index)]
+        inputs = inputs_for(program, call, strays=call % 5 == 4)
+        given = {node: inputs[key] for key, node in program.inputs.items()}
+        given |= {weight.node: weight.array for weight in program.weights.values()}
+        given |= {state.node: states[index][key] for key, state in program.states.items()}
+        try:
+            wanted, states[index] = program.run(inputs, states[index])
+        except rk.HandlerError:
+            with pytest.raises(rk.HandlerError, match="out of bounds"):
+                forward(instance, program, inputs, name)
+            continue
+        assert_same(forward(instance, program, inputs, name), wanted, f"call {call}")
+        when, values = g.evaluate(program.effects[0].nodes(), given)
+        for value in values[when]:
+            found, got = kernel.receive(timeout=10)
+            assert_same({found: got}, {name: np.asarray(value)}, f"what call {call} emits")
+    with pytest.raises(rk.KernelTimeoutError):
+        kernel.receive(timeout=0)
+    for index, state in enumerate(states):
+        assert_same(kernel[index].snapshot(), state, f"the state of instance {index}")
+
+
+def check_methods(runtime, number, blocks, threads, shared_kib, instances, pauses):
+    methods, options = random_methods(number, 8), {"instances": instances}
+    with pytest.MonkeyPatch.context() as patch:
+        if pauses:  # At every level, once its lease is over.
+            patch.setattr(method, "LONG_MESSAGE", 0)
+            patch.setattr(method, "BETWEEN_LOOKS", 1)
+            options["lease"] = 1e-4
+        actor = CompiledObject(methods)
+        with launched(runtime, actor, blocks, threads, shared_kib, True, **options) as kernel:
+            assert_methods_agree(kernel, methods, instances)
+
+
+@pytest.mark.parametrize("share", range(8))
+def test_kernels_of_several_methods_agree_with_the_evaluator(runtime, backend, share):
+    if backend == "cpu" and share > 1:
+        pytest.skip("two shares are enough without a GPU")
+
+    @seed(share)
+    @settings(max_examples=2, phases=[Phase.generate])
+    @given(
+        st.integers(0, 2**32),
+        st.sampled_from([3, 2, None, 7, 32]),
+        st.sampled_from([64, None, 32, 512]),
+        st.sampled_from([SM_89_KIB, 227, 32, 26]),
+    )
+    def check(number, blocks, threads, shared_kib):
+        instances, pauses = 1 + share % 2 * 2, share % 4 in (0, 3)
+        check_methods(runtime, number + share, blocks, threads, shared_kib, instances, pauses)
 
     check()
 

@@ -174,10 +174,7 @@ class Context : public Team<kScope, Shape> {
       const u32 must = this->leader() && crew.watch.says_leave(crew.launch);
       if (!this->all_reduce(bit_or, must)) return false;
     }
-    if (threadIdx.x == 0) {
-      crew.outcome.step = u64(next_step);
-      crew.outcome.mark(Outcome::kUnfinished);
-    }
+    if (threadIdx.x == 0) crew.outcome.leave_unfinished(u64(next_step));
     return true;
   }
 

@@ -25,6 +25,10 @@ struct Outcome {
 
   RK_DEVICE void mark(u32 flag) { atomicOr(&flags, flag); }
   RK_DEVICE bool has(u32 flag) const { return load_volatile(&flags) & flag; }
+  RK_DEVICE void leave_unfinished(u64 next_step) {
+    step = next_step;
+    mark(kUnfinished);
+  }
   // The first code given is the one that the sender gets.
   RK_DEVICE void fail(int failure) {
     if (!(atomicOr(&flags, kFailed) & kFailed)) code = failure;

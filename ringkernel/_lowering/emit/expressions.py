@@ -12,7 +12,7 @@ from ..graph import FUNCTIONS
 from ..schedule.index import Atom, Index, of, variable
 from ..schedule.stages import PACK, Buffer, Term
 
-_HAS_PACKS = ("shared", "device", "weights", "constant")
+_HAS_PACKS = ("shared", "device")  # The state of an instance after the first may start anywhere.
 
 
 def literal(value: Any, dtype: DType) -> str:
@@ -107,7 +107,7 @@ class Lines:
 
 def is_packed(buffer: Buffer, address: Index) -> bool:
     """Whether it is known where the element is in its pack."""
-    is_aligned = buffer.home in _HAS_PACKS and buffer.at % (4 * PACK) == 0
+    is_aligned = (buffer.home in _HAS_PACKS or buffer.is_static) and buffer.at % (4 * PACK) == 0
     return (
         is_aligned and buffer.dtype.itemsize == 4 and all(n % PACK == 0 for _, n in address.terms)
     )

@@ -3,12 +3,12 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from ..._core.types import cpp_type
 from ..graph import FUNCTIONS, identity_of
 from ..schedule.index import Atom, Index, flat, total
-from ..schedule.plan import Assignment, cells_for
+from ..schedule.plan import Assignment, cells_for, plain_assignment
 from ..schedule.stages import PACK, Stage, Store, Term
 from ..schedule.tiling import Hold, Segment, segments, slots
 from ..schedule.work import Site, lanes_axis
@@ -27,7 +27,7 @@ def write_stage(
     holds = [choice.hold for choice in assignment.choices]
     if fetches and set(holds) == {"nowhere"}:
         return
-    conditions = ["kLeads"] * (assignment.doer == "lead") + ["!f.has_failed()"] * stage.is_guarded
+    conditions = ["kLeads"] * (assignment.doer == "lead") + ["!failed(f)"] * stage.is_guarded
     with (
         lines.only_if(None if fetches else " && ".join(conditions)),
         lines.block(),
@@ -38,6 +38,11 @@ def write_stage(
         for (summed, terms), site, hold in groups:
             sums |= writer.add_up(summed, terms, site, hold)
         writer.finish(sums, assignment.work.end, holds[-1])
+
+
+def write_plainly(lines: Lines, stages: Iterable[Stage], threads: int) -> None:
+    for stage in stages:
+        write_stage(lines, stage, plain_assignment(stage, threads), Setting(threads))
 
 
 def is_gathered(store: Store, setting: Setting) -> bool:

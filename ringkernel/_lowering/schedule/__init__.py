@@ -1,60 +1,86 @@
-"""From a graph to a schedule: stages in levels, their threads, and a place for every value."""
+"""From graphs to a schedule: stages in levels, their threads, and a place for every value."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._core.errors import LaunchError
-from .fuse import Boundary, StateField, fuse
+from .boundary import Boundary, Dispatch, Graph, StateField
+from .fuse import Fused, fuse
 from .levels import arrange
-from .memory import Memory, place_buffers
+from .memory import Memory, Run, place_buffers
 from .plan import Plan, Room, choose
 from .simplify import simplify
 from .stages import MESSAGE, PRELOAD, Buffer, Levels, Stage, stages_in
+from .state import find_scatters, place_state
 
-__all__ = ["Boundary", "Buffer", "Schedule", "StateField", "schedule"]
+__all__ = ["Boundary", "Buffer", "Dispatch", "Graph", "Schedule", "StateField", "schedule"]
 
 MAX_STAGES = 2000  # So many take minutes to compile.
 
 
+class Method(NamedTuple):
+    """What one handler does."""
+
+    entry: list[Stage]  # These copy the request.
+    levels: Levels
+    plan: Plan
+    problems: list[str]
+    dispatches: Sequence[Dispatch]
+    changes_state: bool
+
+
 class Schedule(NamedTuple):
     threads: int
+    blocks: int
+    has_state: bool
     preload: Levels  # Once for a lease.
     reload: list[Stage]  # When the instance changes.
     reset: list[Stage]
-    entry: list[Stage]
-    levels: Levels
-    problems: list[str]
+    methods: dict[str, Method]
     memory: Memory
-    plan: Plan
 
 
 def schedule(
     boundary: Boundary, shared_bytes: int, grid_blocks: int, threads: int, blocks: int | None
 ) -> Schedule:
-    roots = simplify(
-        [*(node for node, _ in boundary.outputs), *(each.following for each in boundary.states)]
-    )
-    count = len(boundary.outputs)
-    boundary = boundary._replace(
-        outputs=[(new, old[1]) for new, old in zip(roots, boundary.outputs, strict=False)],
-        states=[
-            old._replace(following=new)
-            for new, old in zip(roots[count:], boundary.states, strict=True)
-        ],
-    )
-    fused = fuse(boundary, shared_bytes)
-    if len(fused.tasks) > MAX_STAGES:
-        raise LaunchError(
-            f"the model has {len(fused.tasks):,} stages, and the limit is {MAX_STAGES:,}: a "
-            "loop in Python adds stages for every turn, where a recurrent layer does not"
+    graphs = {name: graph.rewritten(simplify) for name, graph in boundary.graphs.items()}
+    scatters = {name: find_scatters(graph, graph.order()) for name, graph in graphs.items()}
+    homes = place_state(boundary._replace(graphs=graphs), scatters, shared_bytes // 2)
+    fused, static_room = dict[str, Fused](), shared_bytes // 4
+    for name, graph in graphs.items():
+        fused[name], static_room = fuse(
+            graph, boundary.weights, homes.buffers, scatters[name], static_room
         )
-    preload, levels = arrange(fused.tasks, PRELOAD), arrange(fused.tasks, MESSAGE)
-    levels += [fused.commit] if fused.commit else []
-    once = [*fused.reload, *(stage for stage, _ in stages_in(preload))]
-    memory = place_buffers([fused.entry, *levels], once, shared_bytes)
-    entry = [stage for stage in fused.entry if stage.writes()[0].home == "shared"]
-    large = [stage for stage in fused.entry if stage not in entry]
-    levels = [large, *levels] if large else levels
-    plan = choose(levels, Room(threads, shared_bytes - memory.shared_bytes, grid_blocks), blocks)
-    return Schedule(
-        threads, preload, fused.reload, fused.reset, entry, levels, fused.problems, memory, plan
-    )
+    if (count := sum(len(each.tasks) for each in fused.values())) > MAX_STAGES:
+        raise LaunchError(
+            f"it has {count:,} stages, and the limit is {MAX_STAGES:,}: a loop that is unrolled, "
+            "as is any in a PyTorch module, adds stages for every turn"
+        )
+
+    preload = [level for each in fused.values() for level in arrange(each.tasks, PRELOAD)]
+    levels = {name: [*arrange(each.tasks, MESSAGE), *each.commit] for name, each in fused.items()}
+    runs = [
+        Run([fused[name].entry, *levels[name]], [buffer for _, buffer in graph.outputs])
+        for name, graph in graphs.items()
+    ]
+    once = [*homes.reload, *(stage for stage, _ in stages_in(preload))]
+    memory, entries = place_buffers(runs, once, shared_bytes), {}
+    for name, each in fused.items():
+        entries[name] = [stage for stage in each.entry if stage.writes()[0].home == "shared"]
+        if large := [stage for stage in each.entry if stage not in entries[name]]:
+            levels[name].insert(0, large)
+    plans = choose(levels, Room(threads, shared_bytes - memory.shared_bytes, grid_blocks), blocks)
+    methods = {
+        name: Method(
+            entries[name],
+            levels[name],
+            plans[name],
+            fused[name].problems,
+            graph.dispatches,
+            bool(graph.changes),
+        )
+        for name, graph in graphs.items()
+    }
+    blocks = max(plan.blocks for plan in plans.values())
+    has_state = bool(boundary.states)
+    return Schedule(threads, blocks, has_state, preload, homes.reload, homes.reset, methods, memory)

@@ -1,6 +1,5 @@
 """What fusing needs to know of a node before it has seen who uses it."""
 
-import collections
 from collections.abc import Collection, Sequence
 
 from ..graph import Node, is_reshape
@@ -56,29 +55,3 @@ def find_sum_ends(order: Sequence[Node], static: Collection[Node]) -> set[Node]:
         if node not in static and (node.kind in SUMS or follows):
             ends.add(node)
     return ends
-
-
-def find_scatters_in_place(
-    order: Sequence[Node], states: Sequence[tuple[Node, Node]]
-) -> dict[Node, Node]:
-    """For each scatter that can write straight into state, that state's input.
-
-    Nothing else may need the old state, and no check may fail afterwards.
-    """
-    users = collections.defaultdict(list)
-    before_checks: set[Node] = set()
-    for node in reversed(order):
-        if node.kind == "check" and node.loops:
-            return {}
-        if node.kind == "check" or node in before_checks:
-            before_checks.update(node.inputs)
-        if not is_reshape(node):
-            for each in node.inputs:
-                users[under_reshapes(each)].append(node)
-    found = {}
-    for state, following in states:
-        scatter = under_reshapes(following)
-        is_into_it = scatter.kind == "scatter" and under_reshapes(scatter.inputs[0]) is state
-        if is_into_it and users[state] == [scatter] and scatter not in before_checks:
-            found[scatter] = state
-    return found

@@ -4,15 +4,18 @@ import collections
 import math
 from collections.abc import Iterator
 
-from .plan import Assignment, Plan, cells_for
+from . import Schedule
+from .plan import Assignment, Plan
 from .stages import Levels, Loop, Stage
 
 _HOLDS = {"registers": "registers", "table": "shared memory", "nowhere": "device memory"}
 _SUMS = {"add": "sum", "multiply": "product"}
 
 
-def explain(levels: Levels, plan: Plan, threads: int, shared_bytes: int, device_bytes: int) -> str:
-    choices = [choice for each in plan.assignments.values() for choice in each.choices]
+def explain(schedule: Schedule) -> str:
+    threads, (shared_bytes, device_bytes) = schedule.threads, schedule.memory
+    plans = [method.plan for method in schedule.methods.values()]
+    choices = [c for plan in plans for each in plan.assignments.values() for c in each.choices]
     held = (
         f"{4 * threads * sum(choice.registers for choice in choices):,} bytes in registers",
         f"{sum(choice.table_bytes for choice in choices):,} in shared memory",
@@ -23,23 +26,31 @@ def explain(levels: Levels, plan: Plan, threads: int, shared_bytes: int, device_
             f"A block's weights: {', '.join(held)}",
             f"Values: {shared_bytes:,} bytes of each block's shared memory, "
             f"{device_bytes:,} of device memory",
-            "Stages, with a barrier after each number:",
-            *_lines(levels, plan, ""),
+            *_methods(schedule),
         ]
     )
+
+
+def _methods(schedule: Schedule) -> Iterator[str]:
+    for name, method in schedule.methods.items():
+        whose = f" of {name!r}" * (len(schedule.methods) > 1)
+        yield f"Stages{whose}, with a barrier after each number:"
+        yield from _lines(method.levels, method.plan, "")
 
 
 def _lines(levels: Levels, plan: Plan, outer: str) -> Iterator[str]:
     for number, level in enumerate(levels, 1):
         label = f"{outer}{number}"
         if isinstance(level, Loop):
-            yield f"{label:>6}  loop of {level.turns} turns"
+            yield f"{label:>6}  loop " + (
+                f"of {level.turns} turns" if level.turns else "while a condition holds"
+            )
             yield from _lines(level.levels, plan, f"{label}.")
             continue
         for stage in level:
             yield f"{label:>6}  {_describe(stage, plan.assignments[stage])}"
             label = ""
-        if cells := sum(stage.size * cells_for(v) for stage in level for v in plan.posted(stage)):
+        if cells := plan.cells_of(level):
             yield f"{'':6}  exchange of {4 * cells:,} bytes between blocks"
         if plan.is_fenced(level):
             yield f"{'':6}  barriers between blocks, before and after"

@@ -6,51 +6,27 @@ then worked out where it is used, if that repeats little work, or else stored by
 
 import collections
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from ..graph import Node, in_order, is_reshape, problem_of
-from .analysis import (
-    MAX_DEPTH,
-    SUMS,
-    find_scatters_in_place,
-    find_static,
-    find_sum_ends,
-    under_reshapes,
-)
+from ..graph import Node, is_reshape, problem_of
+from .analysis import MAX_DEPTH, SUMS, find_static, find_sum_ends
+from .boundary import Graph
 from .index import Atom, Index, flat, of, strided, total, variable
 from .stages import MESSAGE, PRELOAD, Buffer, Loop, Stage, Store, buffer_for
-from .terms import Place, Terms, operands_of
+from .state import Scatters
+from .terms import Place, Terms, axes_of, copying, operands_of, scattering
 
 _MAX_REPEATS = 3  # Of each element of a map, over all of its uses.
 _FEW_USES, _MAX_USES = 4, 32  # Each has its own code.
 _MAX_DIVISIONS = 5  # One inside the other, in an index.
-_SMALL_TABLE = 32 << 10  # In bytes. One that messages index is copied to the chip.
-
-
-class StateField(NamedTuple):
-    node: Node
-    buffer: Buffer
-    following: Node  # What a message leaves there.
-    first: Buffer | None  # What a reset puts there, unless that is zeroes.
-
-
-class Boundary(NamedTuple):
-    """Where the graph's inputs and results lie."""
-
-    inputs: Mapping[Node, Buffer]
-    weights: Mapping[Node, Buffer]
-    states: Sequence[StateField]
-    outputs: Sequence[tuple[Node, Buffer]]
+_SMALL_TABLE = 32 << 10  # In bytes. One that no thread can hold is copied to the chip.
 
 
 class Fused(NamedTuple):
     tasks: list[Stage | Loop]
     entry: list[Stage]  # These copy the request.
-    reload: list[Stage]  # These copy an instance's state to the chip.
-    commit: list[Stage]
-    reset: list[Stage]
+    commit: list[list[Stage]]  # The last levels, which change the state.
     problems: list[str]  # What each check says, by its code less one.
 
 
@@ -70,63 +46,50 @@ class _Sink(NamedTuple):
     place: Callable[[Index], Index] = lambda index: index
 
 
-def fuse(boundary: Boundary, room: int) -> Fused:
-    """`room` is the shared memory of a block, in bytes."""
-    return _Fuser(boundary, room).fuse()
-
-
-def _axes(shape: Sequence[int]) -> tuple[Atom, ...]:
-    return tuple(variable(f"i{n}", length) for n, length in enumerate(x for x in shape if x > 1))
-
-
-def _copy(
-    source: Buffer | None, shape: Sequence[int], targets: list[Buffer], scope: int = MESSAGE
-) -> Stage:
-    stage, terms = Stage(scope, -1, _axes(shape), ""), Terms({}, {}, ())
-    index = flat(stage.axes)
-    dtype = targets[0].dtype
-    value = terms.load(source, index) if source else terms.make("literal", [], dtype, dtype.type())
-    stage.stores = [Store(value, to, terms.index(index)) for to in targets]
-    return stage
+def fuse(
+    graph: Graph,
+    weights: Mapping[Node, Buffer],
+    states: Mapping[Node, list[Buffer]],
+    scatters: Scatters,
+    room: int,
+) -> tuple[Fused, int]:
+    """`room` is the shared memory for what is kept for a lease. Also returns what is left of it."""
+    return _Fuser(graph, weights, states, scatters, room).fuse()
 
 
 class _Fuser:
-    def __init__(self, boundary: Boundary, room: int) -> None:
-        self._boundary, self._room = boundary, room
-        roots = [node for node, _ in boundary.outputs] + [
-            each.following for each in boundary.states
-        ]
-        # Checks come first, so that state can be changed as soon as they have passed.
-        checks = [node for node in in_order(roots) if node.kind == "check" and not node.loops]
-        self._order = in_order([*checks, *roots])
+    def __init__(
+        self,
+        graph: Graph,
+        weights: Mapping[Node, Buffer],
+        states: Mapping[Node, list[Buffer]],
+        scatters: Scatters,
+        room: int,
+    ) -> None:
+        self._graph, self._states, self._order = graph, states, graph.order()
+        self._in_place, self._late = scatters
         self._positions = {node: position for position, node in enumerate(self._order)}
-        self._static, self._static_room = find_static(self._order, boundary.weights, room // 4)
+        self._static, self._static_room = find_static(self._order, weights, room)
         self._sum_ends = find_sum_ends(self._order, self._static)
-        states = [(each.node, each.following) for each in boundary.states]
-        kept_whole = {under_reshapes(root) for root in roots}
-        self._in_place = {
-            scatter: state
-            for scatter, state in find_scatters_in_place(self._order, states).items()
-            if state not in kept_whole
-        }
         loops = sorted(node.detail for node in self._order if node.kind == "loop")
         self._scopes = {detail[0]: scope for scope, detail in enumerate(loops, 1)}
-        self._steps = {n: variable(f"step{self._scopes[n]}", turns) for n, turns, _ in loops}
+        # A loop on a condition needs to know only whether its turn is odd.
+        self._steps = {n: variable(f"step{self._scopes[n]}", turns or 2) for n, turns, _ in loops}
 
         self._uses: dict[Node, dict[_Use, int]] = collections.defaultdict(dict)  # With its depth.
         self._sinks: dict[Node, list[_Sink]] = collections.defaultdict(list)
-        self._places = {node: Place(buffer) for node, buffer in boundary.weights.items()}
-        self._mirrors: dict[Buffer, Buffer] = {}
+        self._places = {node: Place(buffer) for node, buffer in weights.items()}
+        self._places |= {node: Place(buffers[0]) for node, buffers in states.items()}
         self._results: dict[Node, dict[int, Node]] = collections.defaultdict(dict)  # By loop.
         self._roots: dict[Stage, list[tuple[Node, Index, _Sink]]] = {}
         self._computes: dict[Stage, set[Node]] = collections.defaultdict(set)
         self._scatters: dict[Stage, Node] = {}
-        self._fused = Fused([], [], [], [], [], [])
+        self._fused = Fused([], [], [], [])
 
-    def fuse(self) -> Fused:
-        for node, buffer in self._boundary.outputs:
+    def fuse(self) -> tuple[Fused, int]:
+        for node, buffer in self._graph.outputs:
             self._sinks[node].append(_Sink(buffer, MESSAGE, math.inf))
-        self._place_state()
+        self._commit()
         for node in reversed(self._order):
             self._visit(node)
         for stage, roots in self._roots.items():
@@ -138,32 +101,33 @@ class _Fuser:
         for stage, node in self._scatters.items():
             assert stage.serial
             terms, index = Terms(self._places, self._steps, ()), flat([stage.serial, *stage.axes])
-            target = terms.index(terms.as_index(terms.at(node.inputs[1], index), node.size))
-            buffer, value = self._places[node].buffer, terms.at(node.inputs[2], index)
-            stage.stores.append(Store(value, buffer, target, node.detail))
-            if buffer in self._mirrors:
-                stage.stores.append(Store(value, self._mirrors[buffer], target, node.detail))
+            place, value = (terms.at(each, index) for each in node.inputs[1:])
+            state = self._in_place.get(node)
+            targets = self._states[state] if state else [self._places[node].buffer]
+            scattering(stage, terms, place, value, targets, node.detail)
         self._fused.tasks.extend([*self._roots, *self._scatters])
-        return self._fused
+        return self._fused, self._static_room
 
-    def _place_state(self) -> None:
-        room = self._room // 2
-        for node, buffer, following, first in sorted(
-            self._boundary.states, key=lambda each: each.node.nbytes
-        ):
-            self._fused.reset.append(_copy(first, node.shape, [replace(buffer)]))
-            is_in_place = node in self._in_place.values()
-            targets = [buffer]
-            if (needed := (2 - is_in_place) * buffer_for(node).nbytes) <= room:
-                room, buffer.home = room - needed, "mirror"
-                targets.insert(0, buffer_for(node))
-                targets[0].is_kept, self._mirrors[targets[0]] = True, buffer
-                self._fused.reload.append(_copy(buffer, node.shape, targets[:1]))
-            self._places[node] = Place(targets[0])
-            if not is_in_place and following is not node:
-                self._sinks[following].append(_Sink(fresh := buffer_for(node), MESSAGE, math.inf))
-                self._fused.commit.append(_copy(fresh, node.shape, targets))
-                self._fused.commit[-1].is_guarded = True
+    def _commit(self) -> None:
+        levels = collections.defaultdict(list)
+        for state, following in sorted(self._graph.changes.items(), key=lambda x: x[0].nbytes):
+            targets = self._states[state]
+            for level, scatter in enumerate(self._late.get(state, ())):
+                stage, terms = self._serial_stage(scatter), Terms({}, {}, ())
+                index = flat([*filter(None, [stage.serial]), *stage.axes])
+                place, value = (terms.load(self._set_aside(x), index) for x in scatter.inputs[1:])
+                scattering(stage, terms, place, value, targets, scatter.detail)
+                levels[level].append(stage)
+            if state not in self._late and state not in self._in_place.values():
+                levels[0].append(copying(self._set_aside(following), state.shape, targets))
+        for stages in levels.values():
+            self._fused.commit.append(stages)
+            for stage in stages:
+                stage.is_guarded = True
+
+    def _set_aside(self, node: Node) -> Buffer:
+        self._sinks[node].append(_Sink(buffer := buffer_for(node), MESSAGE, math.inf))
+        return buffer
 
     def _scope_of(self, node: Node) -> int:
         if node in self._static:
@@ -174,7 +138,7 @@ class _Fuser:
         self._uses[node][use] = max(depth, self._uses[node].get(use, 0))
 
     def _stage_for(self, node: Node, sinks: list[_Sink], position: float) -> _Use:
-        stage = Stage(sinks[0].scope, position, _axes(node.shape), node.where)
+        stage = Stage(sinks[0].scope, position, axes_of(node.shape), node.where)
         self._roots[stage] = [(node, flat(stage.axes), sink) for sink in sinks]
         return _Use(stage, flat(stage.axes))
 
@@ -240,11 +204,8 @@ class _Fuser:
 
     def _is_a_small_table(self, node: Node, uses: dict[_Use, int]) -> bool:
         fits = buffer_for(node).nbytes <= min(_SMALL_TABLE, self._static_room)
-        if (
-            fits
-            and any(use.is_scattered for use in uses)
-            and all(u.stage.scope != PRELOAD for u in uses)
-        ):
+        is_not_held = node.dtype.itemsize > 4 or any(use.is_scattered for use in uses)
+        if fits and is_not_held and all(use.stage.scope != PRELOAD for use in uses):
             self._static_room -= buffer_for(node).nbytes
             return True
         return False
@@ -309,13 +270,13 @@ class _Fuser:
             self._places[node] = Place(
                 Buffer("constant", node.dtype, node.size, is_static=True, array=node.detail)
             )
-        if node in self._boundary.inputs:
+        if node in self._graph.inputs:
             buffer = self._own_sink(node).buffer
-            self._fused.entry.append(_copy(self._boundary.inputs[node], node.shape, [buffer]))
+            self._fused.entry.append(copying(self._graph.inputs[node], node.shape, [buffer]))
         elif node in self._places and node in self._static and self._is_a_small_table(node, uses):
             source = self._places[node].buffer
             self._fused.tasks.append(
-                _copy(source, node.shape, [self._own_sink(node).buffer], PRELOAD)
+                copying(source, node.shape, [self._own_sink(node).buffer], PRELOAD)
             )
 
     def _add_check(self, node: Node) -> None:
@@ -340,18 +301,19 @@ class _Fuser:
                 self._sinks[part].append(sink._replace(place=place))
             start += inner
 
+    def _serial_stage(self, scatter: Node) -> Stage:
+        turns, *shape = scatter.inputs[1].shape
+        scope, position = self._scope_of(scatter), self._positions[scatter]
+        return Stage(scope, position, axes_of(shape), scatter.where, serial=variable("turn", turns))
+
     def _add_scatter(self, node: Node) -> None:
-        scope, position, (source, index, values) = (
-            self._scope_of(node),
-            self._positions[node],
-            node.inputs,
-        )
-        stage = Stage(scope, position, _axes(index.shape[1:]), node.where)
-        stage.serial, self._scatters[stage] = variable("turn", index.shape[0]), node
+        (source, index, values), stage = node.inputs, self._serial_stage(node)
+        assert stage.serial
+        self._scatters[stage] = node
         if node in self._in_place:
             self._places[node], stage.is_guarded = self._places[self._in_place[node]], True
         else:
-            self._sinks[source].append(self._own_sink(node)._replace(needed_by=position))
+            self._sinks[source].append(self._own_sink(node)._replace(needed_by=stage.position))
         for each in (index, values):
             self._use(each, _Use(stage, flat([stage.serial, *stage.axes])), 0)
 
@@ -372,9 +334,11 @@ class _Fuser:
                 self._sinks[carried[place].inputs[0]].append(_Sink(buffer, outer, position))
                 self._sinks[value].append(sink(buffer, total([(half, -value.size)], value.size)))
                 last = Place(buffer, Index((), turns % 2 * value.size))
+                last = last if turns else self._places[carried[place]]
             elif place in results:
                 last = Place(buffer_for(results[place]))
                 self._sinks[value].append(sink(last.buffer, total([(step, value.size)])))
             if place in results:
                 self._places[results[place]] = last
-        self._fused.tasks.append(Loop(outer, position, inner, turns))
+        condition = None if turns else Terms(self._places, {}, ()).at(carried[0], Index())
+        self._fused.tasks.append(Loop(outer, position, inner, turns, condition))

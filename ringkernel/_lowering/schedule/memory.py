@@ -11,11 +11,21 @@ class Memory(NamedTuple):
     device_bytes: int
 
 
-def place_buffers(levels: Levels, others: Sequence[Stage], room: int) -> Memory:
+class Run(NamedTuple):
+    """One kind of message. No two go on at once."""
+
+    levels: Levels
+    outputs: Sequence[Buffer]  # They are needed to its end.
+
+
+def place_buffers(runs: Sequence[Run], others: Sequence[Stage], room: int) -> Memory:
     """`others` use only what is kept from one message to the next."""
     spans: dict[Buffer, tuple[int, int]] = {}
-    end = _note_spans(levels, 0, spans)
-    for stage in [*others, *(stage for stage, _ in stages_in(levels))]:
+    end = 0
+    for levels, outputs in runs:
+        end = _note_spans(levels, end, spans)
+        spans |= {buffer: (spans[buffer][0], end - 1) for buffer in outputs}
+    for stage in [*others, *(stage for run in runs for stage, _ in stages_in(run.levels))]:
         spans |= {each: (0, end) for each in (*stage.reads(), *stage.writes()) if each.is_kept}
     spans = {buffer: span for buffer, span in spans.items() if buffer.home == "shared"}
     # What is kept has been chosen to fit.

@@ -73,11 +73,27 @@ class Plan(NamedTuple):
         """Whether blocks must wait for each other before it and after it."""
         return self.is_spread and any(map(writes_for_all, level))
 
+    def cells_of(self, level: list[Stage]) -> int:
+        return sum(stage.size * cells_for(value) for stage in level for value in self.posted(stage))
+
+    def cycles_of(self, level: list[Stage]) -> float:
+        times = [self.assignments[stage].cycles for stage in level]
+        waits = _exchange(self.cells_of(level), self.blocks) + self.is_fenced(level) * _GRID_BARRIER
+        return max(times) + (sum(times) - max(times)) / 2 + BARRIER + waits
+
 
 class Room(NamedTuple):
     threads: int
     table_bytes: int
     grid_blocks: int
+    registers_taken: int = 0
+
+    def after(self, plan: Plan) -> "Room":
+        choices = [choice for each in plan.assignments.values() for choice in each.choices]
+        return self._replace(
+            table_bytes=self.table_bytes - sum(choice.table_bytes for choice in choices),
+            registers_taken=self.registers_taken + sum(choice.registers for choice in choices),
+        )
 
 
 def writes_for_all(stage: Stage) -> bool:
@@ -104,7 +120,22 @@ def plain_assignment(stage: Stage, threads: int) -> Assignment:
     return Assignment(work, "every", None, tiling, tuple(each[-1] for each in tiling.choices), 0)
 
 
-def choose(levels: Levels, room: Room, blocks: int | None) -> Plan:
+def choose(methods: Mapping[str, Levels], room: Room, blocks: int | None) -> dict[str, Plan]:
+    """The method that wants the most blocks gets its way, and the first pick of the room. Each
+    other one runs on all of those blocks, or on block 0 alone."""
+    alone = {name: _choose(levels, room, blocks) for name, levels in methods.items()}
+    first, *others = sorted(alone, key=lambda name: (-alone[name].blocks, -alone[name].cycles))
+    plans = {first: alone[first]}
+    room = room.after(plans[first])
+    for name in others:
+        planner = _Planner(methods[name], room)
+        ways = [planner.on(1, None), planner.spread_over(plans[first].blocks)]
+        plans[name] = min(filter(None, ways), key=lambda plan: plan.cycles)
+        room = room.after(plans[name])
+    return plans
+
+
+def _choose(levels: Levels, room: Room, blocks: int | None) -> Plan:
     planner = _Planner(levels, room)
     best = planner.on(1, None)
     if blocks is not None:
@@ -126,6 +157,7 @@ class _Planner:
     def __init__(self, levels: Levels, room: Room) -> None:
         self._levels, self._room = levels, room
         self._registers = min(255, (1 << 16) // room.threads) - _OTHER_REGISTERS
+        self._registers -= room.registers_taken
         self._turns = dict(sorted(stages_in(levels), key=lambda each: -each[1]))
         self._works = {stage: work_of(stage) for stage in self._turns}
         self._cells = {
@@ -192,13 +224,7 @@ class _Planner:
             table_bytes -= sum(choice.table_bytes for choice in picked.choices)
         plan = Plan(blocks, assignments, frozenset(self._private(assignments)), 0)
         cycles = _exchange(plan.is_spread, blocks)
-        for level, turns in levels_in(self._levels):
-            cells = sum(
-                stage.size * cells_for(value) for stage in level for value in plan.posted(stage)
-            )
-            times = [assignments[stage].cycles for stage in level]
-            cycles += turns * (max(times) + (sum(times) - max(times)) / 2 + BARRIER)
-            cycles += turns * (_exchange(cells, blocks) + plan.is_fenced(level) * _GRID_BARRIER)
+        cycles += sum(turns * plan.cycles_of(level) for level, turns in levels_in(self._levels))
         return plan._replace(cycles=cycles), registers
 
     def _ways(self, stage: Stage, blocks: int, rows: int | None, is_eager: bool) -> list[_Way]:

@@ -1,5 +1,6 @@
 """A pass that folds constants, finds equal nodes, and cuts long sums so that many threads help."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,7 +13,7 @@ _LONG_SUM, _FEW_SUMS = 2048, 8
 
 
 def simplify(roots: Iterable[Node]) -> list[Node]:
-    roots, new, first = list(roots), dict[Node, Node](), dict[Any, Node]()
+    roots, new, first = _without_unneeded_parts(list(roots)), dict[Node, Node](), dict[Any, Node]()
     for old in g.in_order(roots):
         with g.located(old.where):
             node = _simpler(old.with_inputs(new[each] for each in old.inputs))
@@ -21,6 +22,36 @@ def simplify(roots: Iterable[Node]) -> list[Node]:
             node = first.setdefault((node.kind, node.inputs, node.shape, node.dtype, detail), node)
         new[old] = node
     return [new[root] for root in roots]
+
+
+def _without_unneeded_parts(roots: list[Node]) -> list[Node]:
+    """Drops each concatenation that is only ever seen one part at a time."""
+    order, new = g.in_order(roots), dict[Node, Node]()
+    parts = {node: _in_one_part(node) for node in order}
+    needed = {*roots, *(each for node in order if not parts[node] for each in node.inputs)}
+    for node in order:
+        new[node] = node.with_inputs(new[each] for each in node.inputs)
+        if parts[node] and node.inputs[0] not in needed:
+            while narrower := _in_one_part(new[node]):
+                new[node] = narrower
+    return [new[root] for root in roots]
+
+
+def _in_one_part(view: Node) -> Node | None:
+    if view.kind != "view" or (joined := view.inputs[0]).kind != "concatenate":
+        return None
+    whole, (strides, offset) = math.prod(joined.shape[joined.detail :]), view.detail
+    columns = [int(math.fmod(stride, whole)) for stride in strides]
+    spans = [step * (length - 1) for step, length in zip(columns, view.shape, strict=True)]
+    row, column = divmod(offset, whole)
+    for part in joined.inputs:
+        width = math.prod(part.shape[joined.detail :])
+        low, high = (column + sum(pick(span, 0) for span in spans) for pick in (min, max))
+        if low >= 0 and high < width:
+            steps = ((s - c) // whole * width + c for s, c in zip(strides, columns, strict=True))
+            return g.as_strided(part, view.shape, steps, row * width + column)
+        column -= width
+    return None
 
 
 def _simpler(node: Node) -> Node:

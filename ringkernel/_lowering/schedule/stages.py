@@ -10,6 +10,7 @@ from ..graph import Node, in_order
 from .index import Atom, Index, total
 
 PACK = 4  # Elements of four bytes, which one instruction can load.
+_USUAL_TURNS = 16  # Of a loop on a condition.
 PRELOAD, MESSAGE = -1, 0  # The scopes that are not loops, which are numbered from 1.
 
 # Each block has its own copy of what is "shared", and all use one of what is in "device" memory.
@@ -134,7 +135,8 @@ class Loop:
     scope: int
     position: float
     number: int
-    turns: int
+    turns: int  # Or 0, if it goes on while the condition holds.
+    condition: Term | None
     levels: "Levels" = field(default_factory=list)
 
     def reads(self) -> list[Buffer]:
@@ -152,9 +154,16 @@ def levels_in(levels: Levels, turns: int = 1) -> Iterator[tuple[list[Stage], int
     """Each, with how often it runs."""
     for level in levels:
         if isinstance(level, Loop):
-            yield from levels_in(level.levels, turns * level.turns)
+            yield from levels_in(level.levels, turns * (level.turns or _USUAL_TURNS))
         else:
             yield level, turns
+
+
+def loops_in(levels: Levels) -> Iterator[Loop]:
+    for level in levels:
+        if isinstance(level, Loop):
+            yield level
+            yield from loops_in(level.levels)
 
 
 def stages_in(levels: Levels) -> Iterator[tuple[Stage, int]]:

@@ -1,12 +1,12 @@
 """Turns the nodes that a stage works out into expressions for one of its elements."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..._core.types import DType
 from ..graph import INT32, Node, strides_of
-from .index import Atom, Index, merged, of, strided, total, variable
-from .stages import Buffer, Term
+from .index import Atom, Index, flat, merged, of, strided, total, variable
+from .stages import MESSAGE, Buffer, Stage, Store, Term
 
 
 class Place(NamedTuple):
@@ -99,6 +99,28 @@ class Terms:
         factors = [self.at(*operand) for operand in operands]
         each = self.make("multiply", factors, node.dtype) if factors[1:] else factors[0]
         return self.make("sum", [each], node.dtype, (node.detail or "add", summed))
+
+
+def axes_of(shape: Sequence[int]) -> tuple[Atom, ...]:
+    return tuple(variable(f"i{n}", length) for n, length in enumerate(x for x in shape if x > 1))
+
+
+def copying(
+    source: Buffer | None, shape: Sequence[int], targets: list[Buffer], scope: int = MESSAGE
+) -> Stage:
+    """With no source, it writes zeroes."""
+    stage, terms = Stage(scope, -1, axes_of(shape), ""), Terms({}, {}, ())
+    index, dtype = flat(stage.axes), targets[0].dtype
+    value = terms.load(source, index) if source else terms.make("literal", [], dtype, dtype.type())
+    stage.stores = [Store(value, to, terms.index(index)) for to in targets]
+    return stage
+
+
+def scattering(
+    stage: Stage, terms: Terms, place: Term, value: Term, targets: list[Buffer], how: str | None
+) -> None:
+    at = terms.index(terms.as_index(place, targets[0].size))
+    stage.stores += [Store(value, buffer, at, how) for buffer in targets]
 
 
 def _affine(term: Term) -> Index | None:

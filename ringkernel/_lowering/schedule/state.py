@@ -1,0 +1,77 @@
+"""Where state is worked on, and how a message's changes get there."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..graph import Node, is_reshape
+from .analysis import under_reshapes
+from .boundary import Boundary, Graph
+from .stages import Buffer, Stage, buffer_for
+from .terms import copying
+
+
+class Scatters(NamedTuple):
+    """Those of one graph that write straight into state, and so save a copy of all of it."""
+
+    # Its state for each that is done in its turn: nothing else needs the old state, and no check
+    # can fail afterwards.
+    early: dict[Node, Node]
+    # For each state, those that are done when all else has been, since nothing needs their result.
+    late: dict[Node, list[Node]]
+
+    def states(self) -> set[Node]:
+        return {*self.early.values(), *self.late}
+
+
+class Homes(NamedTuple):
+    buffers: dict[Node, list[Buffer]]  # Messages read the first, and write all.
+    reload: list[Stage]  # These copy an instance's state to the chip.
+    reset: list[Stage]
+
+
+def find_scatters(graph: Graph, order: Sequence[Node]) -> Scatters:
+    users: dict[Node, list[Node | None]] = collections.defaultdict(list)
+    for root in graph.roots():
+        users[under_reshapes(root)].append(None)
+    before_checks: set[Node] = set()
+    for node in reversed(order):
+        if node.kind == "check" or node in before_checks:
+            before_checks.update(node.inputs)
+        for each in () if is_reshape(node) else node.inputs:
+            users[under_reshapes(each)].append(node)
+    has_looping_checks = any(node.kind == "check" and node.loops for node in order)
+
+    found = Scatters({}, {})
+    for state, following in graph.changes.items():
+        chain, source = list[Node](), under_reshapes(following)
+        while source.kind == "scatter":
+            chain, source = [source, *chain], under_reshapes(source.inputs[0])
+        if source is not state or not chain:
+            continue
+        is_safe = not has_looping_checks and chain[0] not in before_checks
+        if is_safe and users[state] == chain:
+            found.early[chain[0]] = state
+        elif all(len(users[scatter]) == 1 for scatter in chain):
+            found.late[state] = chain
+    return found
+
+
+def place_state(boundary: Boundary, scatters: Mapping[str, Scatters], room: int) -> Homes:
+    """The smallest are kept on the chip, while there is `room` for them and their new values."""
+    copied = {
+        state
+        for name, graph in boundary.graphs.items()
+        for state in graph.changes.keys() - scatters[name].states()
+    }
+    homes = Homes({}, [], [])
+    for node, buffer, first in sorted(boundary.states, key=lambda each: each.node.nbytes):
+        if boundary.has_reset:
+            homes.reset.append(copying(first, node.shape, [replace(buffer)]))
+        homes.buffers[node] = [buffer]
+        if (needed := (1 + (node in copied)) * (on_chip := buffer_for(node)).nbytes) <= room:
+            room, buffer.home, on_chip.is_kept = room - needed, "mirror", True
+            homes.buffers[node].insert(0, on_chip)
+            homes.reload.append(copying(buffer, node.shape, [on_chip]))
+    return homes
