@@ -1,3 +1,18 @@
 """The rules for NumPy's functions and Python's. Importing a module registers its own."""
 
-from . import fourier, histograms, linalg, signals, sorting  # noqa: F401
+from . import (
+    builtins,
+    everyday,
+    fourier,
+    histograms,
+    joining,
+    linalg,
+    makers,
+    picked_rules,
+    products,
+    reductions,
+    signals,
+    sorting,
+    statistics,
+    views,
+)

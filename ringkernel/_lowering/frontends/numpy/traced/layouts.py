@@ -38,6 +38,16 @@ class Layout(NamedTuple):
     def long_axes(self) -> list[int]:
         return [axis for axis, length in enumerate(self.shape) if length > 1]
 
+    def may_overlap(self) -> bool:
+        reach = 0
+        for stride, length in sorted(
+            (abs(self.strides[n]), self.shape[n]) for n in self.long_axes()
+        ):
+            if stride <= reach:
+                return 0 not in self.shape
+            reach += stride * (length - 1)
+        return False
+
     def places(self, coordinates: Sequence[Node] | None = None) -> Node:
         """In the memory, of the elements at these coordinates, or of all."""
         if coordinates is None:

@@ -51,6 +51,11 @@ def kind_of(value: Any) -> Kind:
     return "scalar" if isinstance(value, np.generic) else "array"
 
 
+def is_writable(model: Array) -> bool:
+    with warnings.catch_warnings(action="ignore"):
+        return model.flags.writeable
+
+
 def memory_order(model: Array) -> list[int]:
     """Its axes, from the slowest."""
     if model.flags.c_contiguous:
@@ -79,4 +84,4 @@ def view_like(x: Traced, source: Array, model: Array) -> Traced | None:
     moved = (model.ctypes.data - source.ctypes.data) // unit if model.size else 0
     strides = tuple(stride // unit for stride in model.strides)
     layout = Layout(model.shape, strides, x.layout.offset + moved, x.layout.shifts)
-    return x.viewed(layout, model.flags.writeable)
+    return x.viewed(layout, not layout.may_overlap() and is_writable(model))

@@ -1,0 +1,294 @@
+"""Takes an index apart: into the view that its basic part gives, and the arrays that follow."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....._core.code import RefusalError, require
+from .... import graph as g
+from ....arrays.elementwise import both, clip, either
+from ....arrays.shapes import positions
+from ....graph import INT32, INT64, Node, Shape
+from ..traced import (
+    Traced,
+    as_traced,
+    ask,
+    bounds_of,
+    current_hooks,
+    fixed,
+    has_traced,
+    with_bounds,
+)
+from ..traced.integers import difference, is_within, narrowed
+from ..traced.layouts import Layout, Shift
+from ..traced.numbers import cast
+
+VARYING = (
+    "this has a number of elements that depends on the data, so only arithmetic, assignment, `len` "
+    "and reductions can take it: keep the shape with `np.where(mask, x, 0)`, where the mask for "
+    "`x[:n]` is `np.arange(len(x)) < n`"
+)
+
+
+class Choice(NamedTuple):
+    """Some of the elements along an axis. Only the run tells how many."""
+
+    mask: Node
+    span: tuple[Node, Node] | None = None  # For a slice, as int32: its start and its stop.
+
+    def count(self) -> Node:
+        if self.span:
+            return g.apply("maximum", g.subtract(*self.span[::-1]), 0)
+        return g.reduce("add", g.cast(self.mask, INT32))
+
+
+class Subscript(NamedTuple):
+    view: Traced  # It has the whole of each axis that an array, a mask or a choice indexes.
+    arrays: dict[int, Node]  # For axes of the view, as int32 in bounds.
+    place: int  # Among the result's axes, of those that the arrays or the choice give.
+    choice: tuple[int, Choice] | None  # With the first axis of the view that it spans.
+    model: Any  # What NumPy gives, with a length of one for a choice.
+    is_view: bool
+
+    def coordinates(self) -> tuple[list[Node], range]:
+        """In the view, of each element of the result, and the result's axes that the arrays give."""
+        shape: Shape = np.shape(self.model)
+        whole = [axis for axis in range(self.view.ndim) if axis not in self.arrays]
+        count, ones = len(shape) - len(whole), [1] * (len(whole) - self.place)
+        found = {axis: g.reshape(x, (*x.shape, *ones)) for axis, x in self.arrays.items()}
+        for place, axis in enumerate(whole):
+            found[axis] = positions(shape, place if place < self.place else place + count)
+        return [found[axis] for axis in sorted(found)], range(self.place, self.place + count)
+
+
+def in_bounds(index: Any, length: int, *, wraps: bool = True) -> Node:
+    """As int32. The message fails for a stray one, unless it can be shown that there is none."""
+    if not has_traced(index):
+        values = np.asarray(index)
+        require(
+            not values.size or -length * wraps <= values.min() <= values.max() < length,
+            f"an index is out of bounds for a length of {length:,}",
+        )
+        places = as_traced(np.asarray(values.astype(INT64) % max(length, 1), INT32))
+        return with_bounds(places, 0, length - 1).node
+    node = as_traced(index).node
+    if not node.size:
+        return cast(node, INT32)
+    low, high = bounds_of(node)
+    if not is_within((low, high), (-length * wraps, length - 1)):
+        return g.checked_index(node, length, wraps=wraps and low < 0)
+    node = narrowed(node)
+    if low >= 0:
+        return node
+    wrapped = g.add(node, length)
+    return wrapped if high < 0 else g.where(g.apply("less", node, 0), wrapped, node)
+
+
+def if_fixed(value: Any, why: str) -> Any:
+    """Its concrete value, or None if the data decide."""
+    try:
+        return fixed(value, why)
+    except RefusalError:
+        return None
+
+
+def _known(value: Any) -> Any:
+    is_known = isinstance(value, Traced) and all(part.is_known for part in value.parts)
+    return fixed(value) if is_known else value
+
+
+def _item(value: Any) -> Any:
+    if value is None or value is Ellipsis:
+        return value
+    if isinstance(value, slice):
+        step = fixed(value.step, "the step of a slice")
+        return slice(_known(value.start), _known(value.stop), step)
+    if isinstance(value, Traced) or has_traced(value):
+        return _known(as_traced(value))
+    if isinstance(value, list | tuple | range):
+        return np.asarray(value) if np.size(value) else np.asarray(value, INT64)
+    return value
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, bool) or getattr(item, "dtype", None) == g.BOOL
+
+
+def _is_array(item: Any) -> bool:
+    return isinstance(item, np.ndarray) or (isinstance(item, Traced) and item.kind == "array")
+
+
+def _width(item: Any) -> int:
+    """How many axes it indexes."""
+    if item is None or item is Ellipsis:
+        return 0
+    return int(getattr(item, "ndim", 0)) if _is_mask(item) else 1
+
+
+def _integer(value: Any) -> Node:
+    ask(operator.index, value)
+    return (
+        cast(as_traced(value).node, INT64)
+        if isinstance(value, Traced)
+        else g.constant(value, INT64)
+    )
+
+
+def distance(start: Any, stop: Any, why: str | None = None) -> int | None:
+    """`stop - start` if it is constant. With a reason, values that can be fixed count as such."""
+    total = 0
+    for term, factor in difference(_integer(stop), _integer(start)).items():
+        try:
+            if term and why is None:
+                return None
+            for node in term:
+                factor *= int(current_hooks().fix(node, str(why)).item())
+        except RefusalError:
+            return None
+        total += factor
+    return total
+
+
+def _window(start: Node, width: int, length: int) -> Node:
+    """As int32, the start of `[start : start + width]`, which must not be clipped."""
+    require(width <= length, f"a slice of {width:,} does not fit in a length of {length:,}")
+    low, high = bounds_of(start)
+    if is_within((low, high), (0, length - width)):
+        return narrowed(start)
+    holds = both(g.apply("less_equal", 0, start), g.apply("less_equal", start, length - width))
+    first = cast(start, INT32)
+    if low < -width:
+        from_end = both(g.apply("less_equal", -length, start), g.apply("less", start, -width))
+        holds, first = either(holds, from_end), g.where(from_end, g.add(first, length), first)
+    problem = f"a slice of {width:,} reaches outside a length of {length:,}"
+    return g.check(g.where(holds, first, 0), holds, problem)
+
+
+def _clipped(end: Any, default: int, length: int) -> Node:
+    if not isinstance(end, Traced):
+        return g.constant(default if end is None else slice(end).indices(length)[1], INT32)
+    node = _integer(end)
+    if is_within(bounds_of(node), (0, length)):
+        return narrowed(node)
+    if bounds_of(node)[0] < 0:
+        node = g.where(g.apply("less", node, 0), g.add(node, length), node)
+    return cast(clip(node, 0, length), INT32)
+
+
+def _resolved(item: slice, length: int) -> tuple[slice | Choice, Node | None, int]:
+    """A static slice or a choice, and by how much less than what the run moves the slice."""
+    start, stop, step = item.start, item.stop, item.step
+    if not has_traced((start, stop)):
+        return item, None, 0
+    why, is_forward = "the length of a slice", step is None or step > 0
+    are_given = is_forward and isinstance(start, Traced) and isinstance(stop, Traced)
+    width = distance(start, stop) if are_given else None
+    if width is None and (static := if_fixed(item, why)) is not None:
+        return static, None, 0
+    width = distance(start, stop, why) if width is None and are_given else width
+    if width is not None and width > 0:
+        return slice(0, width, step), _window(_integer(start), width, length), length - width + 1
+    require(step in (None, 1), "a slice with a step needs a length that is known when compiling")
+    span = _clipped(start, 0, length), _clipped(stop, length, length)
+    places = g.iota(length)
+    tests = g.apply("less_equal", span[0], places), g.apply("less", places, span[1])
+    mask = tests[1] if start is None else tests[0] if stop is None else both(*tests)
+    return Choice(mask, span), None, 0
+
+
+def subscript(x: Traced, index: Any, *, fixes_masks: bool = True) -> Subscript:
+    items = [_item(each) for each in (index if isinstance(index, tuple) else (index,))]
+    has_arrays = sum(_is_array(each) and each.ndim > 0 for each in items)
+    for place, item in enumerate(items):
+        if _is_mask(item):
+            require(_width(item), "a single bool cannot be an index: use `if` or int() on it")
+            mask = if_fixed(item, "a mask") if fixes_masks or has_arrays > 1 else None
+            items[place] = item if mask is None else mask
+    # NumPy finds what is wrong with it, before anything relies on that.
+    ask(
+        operator.getitem,
+        x,
+        tuple(slice(0, 1) if isinstance(n, slice) else _sample(n) for n in items),
+    )
+    return _Walk(x, items).subscript()
+
+
+def _sample(item: Any) -> Any:
+    if isinstance(item, Traced) and _is_mask(item):
+        return np.arange(item.size).reshape(item.shape) == 0
+    return item
+
+
+class _Walk:
+    def __init__(self, x: Traced, items: list[Any]) -> None:
+        self._x, self._items = x, items
+        self._axes = list(zip(x.shape, x.layout.strides, strict=True))  # Those still to come.
+        self._kept: list[tuple[int, int]] = []
+        self._offset, self._shifts = x.layout.offset, list(x.layout.shifts)
+        self._arrays: dict[int, Node] = {}
+        self._choices: list[tuple[int, Choice]] = []
+
+    def subscript(self) -> Subscript:
+        samples, advanced = [], []
+        for place, item in enumerate(self._items):
+            if item is not None and item is not Ellipsis and not isinstance(item, slice):
+                advanced.append((place, len(self._kept)))
+            samples.append(self._take(item))
+        kept = [*self._kept, *self._axes]
+        shape, strides = (tuple(each[side] for each in kept) for side in (0, 1))
+        view = self._x.viewed(Layout(shape, strides, self._offset, tuple(self._shifts)))
+        model = ask(operator.getitem, self._x, tuple(samples))
+        are_adjacent = advanced and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
+        place = advanced[0][1] if are_adjacent else 0
+        require(len(self._choices) + bool(self._arrays) <= 1, VARYING)
+        choice = self._choices[0] if self._choices else None
+        is_view = isinstance(model, np.ndarray) and not any(map(_is_array, self._items))
+        place = choice[0] if choice and choice[1].span else place
+        return Subscript(view, self._arrays, place, choice, model, is_view)
+
+    def _take(self, item: Any) -> Any:
+        """Returns what stands for it when NumPy is asked."""
+        if item is None:
+            self._kept.append((1, 0))
+        elif item is Ellipsis:
+            self._keep(self._x.ndim - sum(map(_width, self._items)))
+        elif isinstance(item, slice):
+            return self._take_slice(item)
+        elif _is_mask(item) and isinstance(item, Traced):
+            self._choices.append((len(self._kept), Choice(item.node)))
+            self._keep(item.ndim)
+        elif _is_array(item) and item.ndim:
+            for each in np.nonzero(item) if _is_mask(item) else (item,):
+                self._arrays[len(self._kept)] = in_bounds(each, self._axes[0][0])
+                self._keep(1)
+        else:
+            length, stride = self._axes.pop(0)
+            if isinstance(item, Traced):
+                self._shift(in_bounds(item, length), stride, length)
+            else:
+                self._offset += operator.index(item) % length * stride
+        return _sample(item)
+
+    def _take_slice(self, item: slice) -> slice:
+        length, stride = self._axes[0]
+        static, start, extent = _resolved(item, length)
+        if isinstance(static, Choice):
+            self._choices.append((len(self._kept), static))
+            self._keep(1)
+            return slice(0, 1)
+        picked = ask(operator.getitem, range(length), static)
+        self._axes[0] = (len(picked), stride * picked.step)
+        self._offset += picked.start * stride if picked else 0
+        self._keep(1)
+        if start is not None:
+            self._shift(start, stride, extent)
+        return static
+
+    def _shift(self, count: Node, stride: int, extent: int) -> None:
+        if stride:
+            self._shifts.append(Shift(count, stride, extent))
+
+    def _keep(self, count: int) -> None:
+        self._kept += self._axes[:count]
+        del self._axes[:count]
