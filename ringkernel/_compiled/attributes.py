@@ -101,7 +101,7 @@ class Attributes(StateFormat):
                 )
         of_models = places.common.weights.keys() | places.common.aliases.keys()
         weights = {name: given[name] for name in given if name in of_models - places.first.keys()}
-        state = dict(places.first) if occasion == "launch" else {}
+        state: dict[str, Any] = dict(places.first) if occasion == "launch" else {}
         state |= {name: value for name, value in given.items() if name not in weights}
         if WEIGHTS in given:
             packed = given[WEIGHTS]

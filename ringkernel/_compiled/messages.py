@@ -99,7 +99,7 @@ class Messages:
                 name,
                 set_aside(effect.when),
                 list(zip(offsets_in(dtype), map(set_aside, effect.fields), strict=True)),
-                effect.instance and set_aside(effect.instance),
+                set_aside(effect.instance) if effect.instance else None,
             )
             for effect in program.effects
             for kind, name, dtype in [self._exits[effect.name]]

@@ -405,14 +405,33 @@ class _Maker:
             self.steps.append(step)
             seen = g.at_step(sequence, self.choose([step, g.subtract(turns - 1, step)]))
             self.pool, self.unused = [*self.pool, step, seen, *carried], [seen, *carried]
-            self.grow(self.choose([1, 3, 5]))
-            following = [self.next_carried(x, carried) for x in carried]
+            if self.chance(0.4):
+                following, self.unused = self.element_by_element(carried, sequence, step)
+            else:
+                self.grow(self.choose([1, 3, 5]))
+                following = [self.next_carried(x, carried) for x in carried]
             self.steps.pop()
             return following, self.unused or [self.pool[-1]]
 
         last, stacked = g.loop(turns, first, body)
         self.pool, self.unused = outer
         return [x for x in last + stacked if self.chance(0.9)]
+
+    def element_by_element(self, carried, sequence, step):
+        """The next values, and some to stack."""
+        following = []
+        for x in carried:
+            seen = g.at_step(self.fitted(sequence, (sequence.shape[0], *x.shape)), step)
+            if self.chance(0.3):
+                slot = g.add(self.inputs["slot"], g.cast(g.apply("minimum", step, 0), "i8"))
+                seen = a.take(self.new_weight((SLOTS, *x.shape), x.dtype), slot)
+            others = [y for y in carried if y.size in (1, x.size)]
+            for y in (seen, self.choose(others), self.new_weight(x.shape, x.dtype)):
+                if x.dtype.kind == "f" or y.dtype.kind != "f":
+                    y = g.reshape(self.converted(y, x.dtype), x.shape if y.size > 1 else ())
+                    x = self.tamed(g.apply("bitwise_xor" if x.dtype == g.BOOL else "add", x, y))
+            following.append(x)
+        return following, [x for x in (*carried, *following) if self.chance(0.3)]
 
     def next_carried(self, x, carried):
         if self.chance(0.15):

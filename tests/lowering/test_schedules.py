@@ -111,6 +111,27 @@ def test_a_reload_that_needs_more_device_memory_is_refused(runtime):
     assert kernel.call("forward", np.zeros(400)).tolist() == [1] * 400
 
 
+def test_blocks_stay_in_step_when_a_loop_with_all_of_their_exchanges_takes_no_turn(runtime):
+    turns, x, w = g.placeholder((), "i8"), g.placeholder((256,), "f4"), weight(0, 256, 256)
+
+    def body(old):
+        y = g.apply("tanh", g.multiply(g.contract(w.node, old[2]), 0.05))
+        return [g.apply("less", 1, old[1]), g.subtract(old[1], 1), y]
+
+    *_, y = g.while_loop([g.apply("less", 0, turns), turns, x], body)
+    states = {"x": g.State(x, normal(1, 256), g.add(y, 0.25))}
+    program = program_of({"turns": turns}, [y], {"w": w}, states)
+    kernel = runtime.launch(rk.Compiled(program), blocks=4, threads=32, instances=2)
+    assert "exchange" in kernel.explain()
+    counts = [0] * 9 + [2]
+    futures = [kernel[n // 25 % 2].submit("forward", counts[n % 10]) for n in range(200)]
+    state = [program.first_state()] * 2
+    for n, future in enumerate(futures):
+        given = {"turns": np.array(counts[n % 10])}
+        expected, state[n // 25 % 2] = program.run(given, state[n // 25 % 2])
+        np.testing.assert_allclose(future.result(timeout=30), expected["y0"], atol=1e-3)
+
+
 def test_asking_for_the_blocks_that_a_launch_chose_gives_the_same_code():
     y = x = g.placeholder((32, 256), "f4")
     weights = {

@@ -40,16 +40,15 @@ class MethodWriter:
         is_long = method.plan.cycles > LONG_MESSAGE or any(x.condition for x in self._loops)
         self._points = _number_points(method, method.levels, itertools.count(1)) if is_long else {}
         self._stages = [stage for stage, _ in stages_in(method.levels)]
+        # A loop may take no turn, and a message that is resumed skips levels.
+        self._may_skip_exchanges = bool(self._points)
         # Block 0 must not go on to a message of its own while the others still read device memory.
-        self._ends_together = (
-            method.plan.is_spread
-            and common.has_lone_writer
-            and any(
-                buffer.home in ("device", "state") and not buffer.is_static
-                for stage in self._stages
-                for buffer in stage.reads()
-            )
+        reads_far = common.has_lone_writer and any(
+            buffer.home in ("device", "state") and not buffer.is_static
+            for stage in self._stages
+            for buffer in stage.reads()
         )
+        self._ends_together = method.plan.is_spread and (self._may_skip_exchanges or reads_far)
         self.entry_cells = 0
         self.saved_bytes = 4 * (len(self._loops) + 3) if self._points else 0  # See `Progress`.
 
@@ -82,7 +81,12 @@ class MethodWriter:
             entry_cells=max(1, self.entry_cells),
             can_fail=int(bool(method.problems)),
             changes_state=int(method.changes_state),
-            writes_state_early=int(any(s.is_guarded and bool(s.serial) for s in self._stages)),
+            writes_state_early=int(
+                any(
+                    s.is_guarded and (s.is_scatter or self._may_skip_exchanges)
+                    for s in self._stages
+                )
+            ),
             dispatches=int(bool(method.dispatches)),
             gives_way=int(bool(self._points)),
             loops=len(self._loops),
@@ -147,7 +151,7 @@ class MethodWriter:
             self._plan.assignments[stage].doer != "every" for stage, _ in stages_in(later)
         )
         has_copies = self._method.changes_state and bool(self._schedule.reload)
-        return has_copies or self._ends_together or bool(self._points) or any(is_shared_out)
+        return has_copies or self._ends_together or any(is_shared_out)
 
     def _level(self, level: list[Stage], followers_leave: bool) -> None:
         lines, plan, common = self._run, self._plan, self._common

@@ -66,6 +66,8 @@ class _Writer:
     ) -> None:
         self._lines, self._stage, self._setting, self._tile = lines, stage, setting, tile
         self._lanes, self._fetches = assignment.tiling.lanes, fetches
+        is_in_every_block = stage.is_recurrence and assignment.doer == "every"
+        self._leaders_own = ("reply", "mirror", *["device"] * is_in_every_block)
         self._holder = Holder(lines, assignment.tiling, tile, setting, fetches)
 
     def add_up(
@@ -148,6 +150,10 @@ class _Writer:
         lane, each = tile.lane.divided(sharing)[1], tile.size // sharing
         number = slots(site, (*tile.shape, 1), each)
         held = self._holder.take(site, hold, number, Among(lane, sharing), Among(Index(), 1))
+        if self._stage.is_recurrence:
+            with lines.only_if(None if self._fetches else tile.is_own):
+                self._recur(site, held)
+            return
         turns = serial.extent if serial and not self._fetches else 1
         with lines.only_if(None if self._fetches else tile.is_own), lines.loop(turns, 1) as turn:
             elements = [Element(lines, tile.place(lane.plus(n * sharing))) for n in range(each)]
@@ -156,17 +162,41 @@ class _Writer:
                 element.place |= {serial: turn} if serial else {}
             self._holder.hold(self._stage.roots(), elements, held)
             if not self._fetches:
-                self._store_all(elements)
+                self._store_all(elements, self._stage.stores, self._setting)
 
-    def _store_all(self, elements: list[Element]) -> None:
+    def _recur(self, site: Site, held: Slots) -> None:
+        lines, stage = self._lines, self._stage
+        assert stage.serial
+        outer = Element(lines, self._tile.place(Index()))
+        self._holder.hold(stage.roots(), [outer], held)
+        if self._fetches:
+            return
+        names = {each.term: lines.new_name("c") for each in stage.carried}
+        for term, first, _ in stage.carried:
+            lines.add(f"{cpp_type(term.dtype)} {names[term]} = {outer.value(first)};")
+        # Several turns at once let the loads of the later ones start early.
+        cost = 1 + sum(cost for _, cost in site.operations)
+        with lines.loop(stage.serial.extent, min(8, max(2, _UNROLLED // cost))) as turn:
+            inner = Element(lines, outer.place | {stage.serial: turn})
+            inner.given = outer.given | {
+                t: lines.named(cpp_type(t.dtype), n) for t, n in names.items()
+            }
+            following = [inner.value(each.following) for each in stage.carried]
+            self._store_all([inner], stage.each_turn, self._setting._replace(cells={}))
+            for name, value in zip(names.values(), following, strict=True):
+                lines.add(f"{name} = {value};")
+        outer.given |= names
+        self._store_all([outer], stage.stores, self._setting)
+
+    def _store_all(self, elements: list[Element], stores: list[Store], setting: Setting) -> None:
         """All values first, so that no load waits behind a store."""
-        lines, stage, setting = self._lines, self._stage, self._setting
+        lines, stage = self._lines, self._stage
         placed = {
             store: [
                 (store.buffer.address(e.index(store.at.index)), e.value(store.value))
                 for e in elements
             ]
-            for store in stage.stores
+            for store in stores
         }
         for (value, first), element in itertools.product(setting.cells.items(), elements):
             cell = total([(element.index(flat(stage.axes)), cells_for(value))], first)
@@ -176,7 +206,7 @@ class _Writer:
                 for _, holds in values:
                     lines.add(f"if (!{holds}) f.fail({store.buffer.at});")
             elif setting.keeps_posted or not is_gathered(store, setting):
-                with lines.only_if("kLeads" if store.buffer.home in ("reply", "mirror") else None):
+                with lines.only_if("kLeads" if store.buffer.home in self._leaders_own else None):
                     self._store(store, dict(values))
 
     def _store(self, store: Store, pending: dict[Index, str]) -> None:

@@ -66,15 +66,9 @@ def _describe(stage: Stage, assignment: Assignment) -> str:
     what = ", ".join(f"{count} × {name}".removeprefix("1 × ") for name, count in sums.items())
     if not sums:
         is_a_copy = all(store.value.op in ("load", "literal") for store in stage.stores)
-        what = (
-            "scatter"
-            if stage.serial
-            else "check"
-            if "failure" in homes
-            else "copy"
-            if is_a_copy
-            else "map"
-        )
+        what = "check" if "failure" in homes else "copy" if is_a_copy else "map"
+    if stage.serial:
+        what = "scatter" if stage.is_scatter else f"loop of {stage.serial.extent} turns"
     parts = [f"{list(assignment.work.shape)} {what}{' into state' * stage.is_guarded}"]
     if assignment.doer != "every":
         parts.append(

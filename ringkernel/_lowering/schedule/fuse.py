@@ -13,7 +13,8 @@ from ..graph import Node, is_reshape, problem_of
 from .analysis import MAX_DEPTH, SUMS, find_static, find_sum_ends
 from .boundary import Graph
 from .index import Atom, Index, flat, of, strided, total, variable
-from .stages import MESSAGE, PRELOAD, Buffer, Loop, Stage, Store, buffer_for
+from .recurrences import body_of, is_recurrence, needed_by, parts_of
+from .stages import MESSAGE, PRELOAD, Buffer, Carried, Loop, Stage, Store, Term, buffer_for
 from .state import Scatters
 from .terms import Place, Terms, axes_of, copying, operands_of, scattering
 
@@ -44,6 +45,12 @@ class _Sink(NamedTuple):
     scope: int
     needed_by: float  # A position.
     place: Callable[[Index], Index] = lambda index: index
+
+
+class _Recurrence(NamedTuple):
+    carried: dict[Node, Node]  # Each with its next value.
+    each_turn: list[tuple[Node, _Sink]]
+    last: list[tuple[Node, _Sink]]
 
 
 def fuse(
@@ -84,6 +91,8 @@ class _Fuser:
         self._roots: dict[Stage, list[tuple[Node, Index, _Sink]]] = {}
         self._computes: dict[Stage, set[Node]] = collections.defaultdict(set)
         self._scatters: dict[Stage, Node] = {}
+        self._recurrences: dict[Stage, _Recurrence] = {}
+        self._in_recurrences: set[Node] = set()
         self._fused = Fused([], [], [], [])
 
     def fuse(self) -> tuple[Fused, int]:
@@ -105,8 +114,24 @@ class _Fuser:
             state = self._in_place.get(node)
             targets = self._states[state] if state else [self._places[node].buffer]
             scattering(stage, terms, place, value, targets, node.detail)
-        self._fused.tasks.extend([*self._roots, *self._scatters])
+        for stage, recurrence in self._recurrences.items():
+            self._fill(stage, recurrence)
+        self._fused.tasks.extend([*self._roots, *self._scatters, *self._recurrences])
         return self._fused, self._static_room
+
+    def _fill(self, stage: Stage, recurrence: _Recurrence) -> None:
+        terms, index = Terms(self._places, self._steps, ()), flat(stage.axes)
+
+        def at(node: Node) -> Term:
+            return terms.at(node, index if node.size > 1 else Index())
+
+        stage.carried = [
+            Carried(at(x), at(x.inputs[0]), at(y)) for x, y in recurrence.carried.items()
+        ]
+        stage.each_turn, stage.stores = (
+            [Store(at(node), sink.buffer, terms.index(sink.place(index))) for node, sink in some]
+            for some in recurrence[1:]
+        )
 
     def _commit(self) -> None:
         levels = collections.defaultdict(list)
@@ -143,6 +168,9 @@ class _Fuser:
         return _Use(stage, flat(stage.axes))
 
     def _visit(self, node: Node) -> None:
+        if node in self._in_recurrences:
+            self._descend(node, self._uses.pop(node, {}))
+            return
         scope, position, sinks = (
             self._scope_of(node),
             self._positions[node],
@@ -161,7 +189,7 @@ class _Fuser:
         uses = self._uses.pop(node, {})
 
         if node.kind == "loop":
-            self._add_loop(node)
+            self._add_recurrence(node) if is_recurrence(node) else self._add_loop(node)
         elif node.kind == "result":
             self._results[node.inputs[0]] |= {node.detail: node} if uses else {}
         elif not (uses or own or node in self._in_place):
@@ -279,11 +307,14 @@ class _Fuser:
                 copying(source, node.shape, [self._own_sink(node).buffer], PRELOAD)
             )
 
+    def _failure(self, check: Node, scope: int) -> _Sink:
+        problems, holds = self._fused.problems, check.inputs[1]
+        problems.append(problem_of(check))
+        return _Sink(Buffer("failure", holds.dtype, holds.size, len(problems)), scope, math.inf)
+
     def _add_check(self, node: Node) -> None:
-        problems = self._fused.problems
-        problems.append(problem_of(node))
-        holds, scope = node.inputs[1], max(MESSAGE, self._scope_of(node.inputs[1]))
-        sink = _Sink(Buffer("failure", holds.dtype, holds.size, len(problems)), scope, math.inf)
+        holds = node.inputs[1]
+        sink = self._failure(node, max(MESSAGE, self._scope_of(holds)))
         self._use(holds, self._stage_for(holds, [sink], self._positions[node]), 0)
 
     def _add_parts(self, node: Node, sinks: list[_Sink]) -> None:
@@ -316,6 +347,33 @@ class _Fuser:
             self._sinks[source].append(self._own_sink(node)._replace(needed_by=stage.position))
         for each in (index, values):
             self._use(each, _Use(stage, flat([stage.serial, *stage.axes])), 0)
+
+    def _add_recurrence(self, node: Node) -> None:
+        """A stage for each size of result, which carries all that those need."""
+        scope, position = self._scope_of(node), self._positions[node]
+        step, body = self._steps[node.detail[0]], body_of(node, node.inputs)
+        carried, _, stacked = parts_of(node)
+        self._in_recurrences.update(body)
+        by_size = collections.defaultdict[int, _Recurrence](lambda: _Recurrence({}, [], []))
+        for check in (each for each in reversed(body) if each.kind == "check"):
+            by_size[check.inputs[1].size].each_turn.append(
+                (check.inputs[1], self._failure(check, scope))
+            )
+        for place, result in self._results[node].items():
+            value, sink = [*carried, *stacked][place], self._own_sink(result)
+            if place < len(carried):
+                by_size[value.size].last.append((value, sink))
+            else:
+                start = total([(of(step), value.size)])
+                by_size[value.size].each_turn.append((value, sink._replace(place=start.plus)))
+        for recurrence in by_size.values():
+            roots = [value for value, _ in (*recurrence.each_turn, *recurrence.last)]
+            stage = Stage(scope, position, axes_of(roots[0].shape), node.where, [], step, True)
+            self._recurrences[stage] = recurrence
+            recurrence.carried.update(needed_by(node, roots))
+            firsts = (each.inputs[0] for each in recurrence.carried)
+            for each in (*roots, *firsts, *recurrence.carried.values()):
+                self._use(each, _Use(stage, flat(stage.axes) if each.size > 1 else Index()), 0)
 
     def _add_loop(self, node: Node) -> None:
         """What is carried has two halves, which the turns read and write by turns."""

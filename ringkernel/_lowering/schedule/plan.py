@@ -174,7 +174,7 @@ class _Planner:
         for stage in self._turns:
             for load in stage.loads():
                 self._accesses[load.detail].append((stage, load.index, False))
-            for store in stage.stores:
+            for store in stage.all_stores():
                 self._accesses[store.buffer].append((stage, store.at.index, True))
 
     def row_counts(self) -> list[int]:
@@ -230,16 +230,18 @@ class _Planner:
     def _ways(self, stage: Stage, blocks: int, rows: int | None, is_eager: bool) -> list[_Way]:
         is_for_all, shape = blocks > 1 and writes_for_all(stage), self._works[stage].shape
         alone: _Way = ("lead", None, 1) if is_for_all else ("every", None, 0)
-        if blocks == 1 or stage.serial or self._homes[stage] & {"failure", "mirror", "request"}:
+        if any(store.buffer.home != "device" for store in stage.each_turn):
+            return [("every", None, 0)]  # Those are not posted.
+        if blocks == 1 or stage.is_scatter or self._homes[stage] & {"failure", "mirror", "request"}:
             return [alone]
-        is_heavy = self._works[stage].loops or stage.size > 8 * self._room.threads
+        is_heavy = self._works[stage].loops or stage.serial or stage.size > 8 * self._room.threads
         long = [a for a, n in enumerate(shape) if is_heavy and 2 * n >= min(blocks, max(shape))]
         if rows in shape:
             own = shape.index(rows)
             return [("share", own, 0), *(("share", axis, 2) for axis in long[-1:] if axis != own)]
         shared_out: list[_Way] = [("share", axis, 1) for axis in long]
         terms = sum(site.length * site.repeats * site.sums for site in self._works[stage].loops)
-        is_large = stage.size * max(1, terms) > _SMALL_STAGE
+        is_large = stage.size * max(1, terms, self._works[stage].turns) > _SMALL_STAGE
         return shared_out if is_eager and is_large and shared_out else [alone, *shared_out]
 
     def _options(

@@ -49,8 +49,8 @@ def buffer_for(node: Node, copies: int = 1) -> Buffer:
 class Term:
     """One element of an expression. `op` is a scalar function, or one of these:
 
-    "literal", "index" for the value of `index`, "load" from the buffer in `detail` at `index`, or
-    "sum" with `detail` as how to combine and over which variables.
+    "literal", "index" for the value of `index`, "load" from the buffer in `detail` at `index`,
+    "sum" with `detail` as how to combine and over which variables, or "carried" for a recurrence's.
     """
 
     def __init__(
@@ -73,7 +73,7 @@ class Term:
         self.loads: bool = op == "load" or any(each.loads for each in self.inputs)
         # Whether a thread can work it out before any message.
         self.is_static: bool = (
-            op != "sum"
+            op not in ("sum", "carried")
             and (op != "load" or detail.is_static)
             and all(atom.name[0] in "ik" for atom in own)
             and all(each.is_static for each in self.inputs)
@@ -92,6 +92,12 @@ class Store(NamedTuple):
     combine: str | None = None  # With what is there.
 
 
+class Carried(NamedTuple):
+    term: Term
+    first: Term
+    following: Term
+
+
 @dataclass(eq=False)
 class Stage:
     """For each place along `axes`, does its stores. The axes are named i0, i1, ..., and those that
@@ -102,24 +108,36 @@ class Stage:
     axes: tuple[Atom, ...]
     where: str
     stores: list[Store] = field(default_factory=list)
-    serial: Atom | None = None  # A scatter's turns, which one thread takes in order.
+    serial: Atom | None = None  # Turns, which one thread takes in order.
+    # A scatter does `stores` in every turn. A recurrence does them last, and these in every turn.
+    is_recurrence: bool = False
+    each_turn: list[Store] = field(default_factory=list)
+    carried: list[Carried] = field(default_factory=list)
     is_guarded: bool = False  # It changes state, so a message that has failed skips it.
 
     @property
     def size(self) -> int:
         return math.prod(axis.extent for axis in self.axes)
 
+    @property
+    def is_scatter(self) -> bool:
+        return bool(self.serial) and not self.is_recurrence
+
+    def all_stores(self) -> list[Store]:
+        return [*self.each_turn, *self.stores]
+
     def roots(self) -> list[Term]:
-        return [term for store in self.stores for term in (store.value, store.at)]
+        stored = (term for store in self.all_stores() for term in (store.value, store.at))
+        return [*stored, *(term for each in self.carried for term in each[1:])]
 
     def loads(self) -> list[Term]:
         return [term for term in terms_under(self.roots()) if term.op == "load"]
 
     def reads(self) -> list[Buffer]:
-        return [term.detail for term in self.loads()] + (self.writes() if self.serial else [])
+        return [term.detail for term in self.loads()] + (self.writes() if self.is_scatter else [])
 
     def writes(self) -> list[Buffer]:
-        return [store.buffer for store in self.stores]
+        return [store.buffer for store in self.all_stores()]
 
     def sums(self) -> dict[tuple[Atom, ...], list[Term]]:
         """By the variables that they run over."""

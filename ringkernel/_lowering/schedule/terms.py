@@ -86,6 +86,8 @@ class Terms:
                 return self.index(index)
             case "step":
                 return self.index(of(self._steps[node.detail]))
+            case "carried":
+                return self.make("carried", [], node.dtype, node, index)
             case "view":
                 return self.at(node.inputs[0], strided(index, node.shape, *node.detail))
             case "check":

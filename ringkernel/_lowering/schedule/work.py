@@ -35,7 +35,7 @@ class Site(NamedTuple):
 
 class Work(NamedTuple):
     shape: tuple[int, ...]
-    turns: int  # Of a scatter, or else 0.
+    turns: int  # Of a scatter or a recurrence, or else 0.
     loops: tuple[Site, ...]
     end: Site
 
