@@ -1,6 +1,6 @@
 """The rules for NumPy's functions and Python's. Importing a module registers its own."""
 
-from . import (
+from . import (  # noqa: F401
     builtins,
     everyday,
     fourier,
@@ -8,6 +8,7 @@ from . import (
     joining,
     linalg,
     makers,
+    picked_indexing,
     picked_rules,
     products,
     reductions,

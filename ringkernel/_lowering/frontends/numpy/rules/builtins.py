@@ -179,7 +179,7 @@ for _name in (*_MATH.split(), *_UFUNC_NAMES):
 
 def _to_whole(name: str, x: Any, /) -> Traced:
     ask(getattr(math, name), x)
-    is_float = as_traced(x).dtype.kind == "f"
+    is_float = as_traced(x).node.dtype.kind == "f"
     return number(to_int(number(g.apply(name, to_float(x))) if is_float else x))
 
 

@@ -1,4 +1,5 @@
-"""NumPy's ufuncs on complex values. A part that is a constant zero takes no arithmetic."""
+"""NumPy's ufuncs on complex values. A part that is zero still takes part in the arithmetic, since
+the sign of a zero decides between an angle of pi and one of minus pi."""
 
 import math
 from collections.abc import Callable
@@ -20,42 +21,23 @@ def _negative(x: Node) -> Node:
     return g.apply("negative", x)
 
 
-def _plus(a: Node, b: Node) -> Node:
-    return b if _is_zero(a) else a if _is_zero(b) else g.add(a, b)
-
-
-def _minus(a: Node, b: Node) -> Node:
-    return a if _is_zero(b) else g.subtract(a, b)
-
-
-def bilinear(product: Callable[[Node, Node], Node], a: Parts, b: Parts) -> Parts:
-    """Of real or complex values."""
-
-    def times(x: Node, y: Node) -> Node:
-        made = product(x, y)
-        return g.full(made.shape, 0, made.dtype) if _is_zero(x) or _is_zero(y) else made
-
-    if not a[1:]:
-        return (product(a[0], b[0]),)
-    real = _minus(times(a[0], b[0]), times(a[1], b[1]))
-    return real, _plus(times(a[0], b[1]), times(a[1], b[0]))
-
-
 def multiply(a: Parts, b: Parts) -> Parts:
-    return bilinear(g.multiply, a, b)
+    real = g.subtract(g.multiply(a[0], b[0]), g.multiply(a[1], b[1]))
+    return real, g.add(g.multiply(a[0], b[1]), g.multiply(a[1], b[0]))
 
 
 def divide(a: Parts, b: Parts) -> Parts:
     """By Smith's method, as NumPy does."""
     if _is_zero(b[1]):
-        return g.divide(a[0], b[0]), g.divide(a[1], b[0])
+        zero = g.multiply(b[1], g.apply("copysign", 1, b[0]))
+        return _scaled(multiply(a, (_one(a)[0], _negative(zero))), g.divide(1, b[0]))
     is_flat = g.apply("less_equal", absolute(b[1]), absolute(b[0]))
     large, small = g.where(is_flat, b[0], b[1]), g.where(is_flat, b[1], b[0])
     ratio = g.where(g.apply("equal", large, 0), small, g.divide(small, large))
     scale = g.divide(1, g.add(large, g.multiply(small, ratio)))
     x, y = g.where(is_flat, a[0], a[1]), g.where(is_flat, a[1], a[0])
-    real, imaginary = g.add(x, g.multiply(y, ratio)), g.subtract(y, g.multiply(x, ratio))
-    imaginary = g.where(is_flat, imaginary, _negative(imaginary))
+    real, turned = g.add(x, g.multiply(y, ratio)), g.multiply(x, ratio)
+    imaginary = g.where(is_flat, g.subtract(y, turned), g.subtract(turned, y))
     return g.multiply(real, scale), g.multiply(imaginary, scale)
 
 
@@ -69,8 +51,6 @@ def _scaled(z: Parts, factor: g.Operand) -> Parts:
 
 def _exp(z: Parts) -> Parts:
     turn = (g.apply("cos", z[1]), g.apply("sin", z[1]))
-    if _is_zero(z[0]):
-        return turn
     real, imaginary = _scaled(turn, g.apply("exp", z[0]))
     return real, g.where(g.apply("equal", z[1], 0), z[1], imaginary)
 
@@ -135,8 +115,8 @@ def _truths(name: str) -> Callable[..., Parts]:
 
 
 COMPLEX: dict[str, Callable[..., Parts]] = {
-    "add": lambda a, b: (_plus(a[0], b[0]), _plus(a[1], b[1])),
-    "subtract": lambda a, b: (_minus(a[0], b[0]), _minus(a[1], b[1])),
+    "add": lambda a, b: tuple(map(g.add, a, b)),
+    "subtract": lambda a, b: tuple(map(g.subtract, a, b)),
     "multiply": multiply,
     "divide": divide,
     "negative": lambda z: tuple(map(_negative, z)),

@@ -77,12 +77,13 @@ def _round(a: Any, decimals: int = 0, out: Any = None) -> Any:
     if a.dtype.kind in "iu" and decimals >= 0:
         return a
     scale = 10.0 ** abs(int(decimals))
-    return tuple(
-        (np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale).node
-        if decimals
-        else np.rint(x).node
-        for x in map(Traced.of, a.parts)
-    )
+
+    def rounded(x: Any) -> Any:
+        if not decimals:
+            return np.rint(x)
+        return np.rint(x * scale) / scale if decimals > 0 else np.rint(x / scale) * scale
+
+    return tuple(rounded(Traced.of(part)).node for part in a.parts)
 
 
 @mirrors(np.fix, data="x")
@@ -154,14 +155,6 @@ def _angle(z: Any, deg: bool = False) -> Any:
 def _sinc(x: Any) -> Any:
     y = np.multiply(math.pi, x)
     return np.where(y == 0, 1, np.sin(y) / y)
-
-
-@mirrors(np.isin, data="element test_elements")
-def _isin(
-    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
-) -> Any:
-    is_in = np.any(np.expand_dims(element, -1) == np.ravel(test_elements), -1)
-    return ~is_in if invert else is_in
 
 
 @mirrors(np.polyval, data="p x")
@@ -251,3 +244,30 @@ def _unwrap(
     fixes = np.where(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
     joined = np.concatenate([rows[..., :1], rows[..., 1:] + fixes.cumsum(-1)], -1)
     return np.moveaxis(joined, -1, axis)
+
+
+@mirrors(np.unpackbits)
+def _unpackbits(
+    model: Any, a: Any, /, axis: Any = None, count: Any = None, bitorder: str = "big"
+) -> Any:
+    rows = np.ravel(a) if axis is None else _last(a, axis)
+    bits = rows[..., None] >> _bit_places(bitorder) & 1
+    bits = bits.reshape(*rows.shape[:-1], -1)
+    length = model.shape[axis or 0]
+    return np.moveaxis(_lengthened(bits, length)[..., :length], -1, axis or 0)
+
+
+@mirrors(np.packbits)
+def _packbits(model: Any, a: Any, /, axis: Any = None, bitorder: str = "big") -> Any:
+    rows = (np.ravel(a) if axis is None else _last(a, axis)) != 0
+    bits = _lengthened(rows, 8 * model.shape[axis or 0]).reshape(*rows.shape[:-1], -1, 8)
+    return np.moveaxis((bits << _bit_places(bitorder)).sum(-1), -1, axis or 0)
+
+
+def _bit_places(order: str) -> Any:
+    places = Traced.of(g.iota(8))
+    return 7 - places if order.startswith("b") else places
+
+
+def _lengthened(rows: Any, length: int) -> Any:
+    return np.pad(rows, [*[(0, 0)] * (rows.ndim - 1), (0, max(length - rows.shape[-1], 0))])

@@ -30,11 +30,11 @@ from ..traced.conversion import element_as
 from ..traced.integers import form_of
 from ..traced.layouts import gather, scatter
 from .mirror import each_part, mirrors, read_only, target_of
-from .picked import Picked, aligned
-from .subscripts import Subscript, in_bounds, subscript
+from .picked import Picked, aligned, of_length
+from .subscripts import VARYING, Subscript, in_bounds, subscript
 from .ufuncs import loop_types
 
-_COMBINING = {np.add: "add", np.subtract: "add", np.multiply: "multiply"}
+_COMBINING: dict[Any, str] = {np.add: "add", np.subtract: "add", np.multiply: "multiply"}
 _COMBINING |= {np.maximum: "maximum", np.minimum: "minimum"}
 
 
@@ -92,7 +92,7 @@ def _values(value: Any, dtype: Any, shape: Shape, is_basic: bool = False) -> Par
 
 def _is_same_view(a: Traced, b: Any) -> bool:
     def key(x: Traced) -> Any:
-        shifts = [(form_of(each.count), each.stride) for each in x.layout.shifts]
+        shifts = [(form_of(each.times), each.stride) for each in x.layout.shifts]
         return x.layout[:3], x.part, shifts
 
     return type(b) is Traced and a.memory is b.memory and a.is_writable and key(a) == key(b)
@@ -100,12 +100,16 @@ def _is_same_view(a: Traced, b: Any) -> bool:
 
 @rule(operator.setitem)
 def set_item(x: Any, index: Any, value: Any, /) -> None:
-    is_one = not isinstance(value, Picked) and np.size(shadow(value)) == 1
-    found = subscript(target_of(x), index, fixes_masks=not is_one and not isinstance(value, Picked))
+    needs_count = not isinstance(value, Picked) and np.size(shadow(value)) != 1
+    found = subscript(target_of(x), index, fixes_masks=needs_count)
     view, shape = found.view, np.shape(found.model)
     if found.choice:
         _set_chosen(found, value)
-    elif found.arrays:
+        return
+    if isinstance(value, Picked):
+        require(len(shape) >= value.ndim, VARYING)
+        value = of_length(value, shape[value.axis - value.ndim])
+    if found.arrays:
         _scatter(found, _values(value, x.dtype, shape), None)
     elif not _is_same_view(view, value):
         is_element = not isinstance(found.model, np.ndarray)

@@ -27,8 +27,8 @@ from ..traced.numbers import supported
 from .mirror import each_part, mirrors, named, target_of
 from .subscripts import distance
 
-_SCALAR_TYPES = """bool_ int8 int16 int32 int64 longlong uint8 uint16 uint32 uint64 ulonglong float16
-    float32 float64 complex64 complex128"""
+_SCALAR_TYPES = """bool_ int8 int16 int32 int64 longlong uint8 uint16 uint32 uint64 ulonglong
+    float16 float32 float64 complex64 complex128"""
 _TABLES = """hamming hanning blackman bartlett kaiser tri indices tril_indices triu_indices
     diag_indices logspace geomspace"""
 
@@ -175,11 +175,11 @@ def _arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = Non
     why = "the length of np.arange"
     step = fixed(step, why)
     are_integers = all(isinstance(x, Traced) and x.dtype.kind in "iu" for x in (start, stop))
-    if are_integers and isinstance(step, int | np.integer):
-        if (width := distance(start, stop, why)) is not None:
-            model = ask(np.arange, start, stop, step, dtype)
-            places = call(int, (start,)) + _arange(0, width, int(step))
-            return Traced.of(*cast_parts(places.parts, model.dtype))
+    is_moving = are_integers and isinstance(step, int | np.integer)
+    if is_moving and (width := distance(start, stop, why)) is not None:
+        model = ask(np.arange, start, stop, step, dtype)
+        places = call(int, (start,)) + _arange(0, width, int(step))
+        return Traced.of(*cast_parts(places.parts, model.dtype))
     model = ask(np.arange, fixed(start, why), fixed(stop, why), step, dtype)
     if model.size < 2 or model.dtype.kind not in "iuf":
         return as_traced(model)
@@ -234,6 +234,16 @@ def _ix(*args: Any) -> tuple[Any, ...]:
     ]
     models = ask(np.ix_, *vectors)
     return tuple(x.reshape(each.shape) for x, each in zip(vectors, models, strict=True))
+
+
+@mirrors(*named("diag_indices_from tril_indices_from triu_indices_from"), data="", raw="arr")
+def _indices_from(model: Any, arr: Any, k: int = 0) -> Any:
+    return [as_traced(each) for each in model]
+
+
+@rule(np.fromiter)
+def _fromiter(values: Any, dtype: Any) -> Any:
+    return call(np.array, (list(values), dtype))
 
 
 def _table(function: Any, /, *args: Any, **kwargs: Any) -> Any:

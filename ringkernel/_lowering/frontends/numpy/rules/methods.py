@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ....._core.code import RefusalError, require
+from ....._core.code import RefusalError
 from .... import graph as g
 from ..traced import Traced, ask, call, cast_parts, rule
 from ..traced.numbers import PYTHON_TYPES
@@ -16,8 +16,8 @@ from .indexing import set_flat
 from .mirror import each_part, named, target_of
 from .picked import Lazy
 
-FORWARDED = """sum prod mean var std min max argmin argmax any all cumsum cumprod round dot trace take
-    put repeat ravel squeeze swapaxes diagonal nonzero choose argsort argpartition searchsorted"""
+FORWARDED = """sum prod mean var std min max argmin argmax any all cumsum cumprod round dot trace
+    take put repeat ravel squeeze swapaxes diagonal nonzero"""
 
 
 def _forwarded(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -26,18 +26,6 @@ def _forwarded(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 for _name in FORWARDED.split():
     rule(getattr(np.ndarray, _name))(functools.partial(_forwarded, getattr(np, _name)))
-
-
-def _in_place(function: Any, a: Any, /, *args: Any, **kwargs: Any) -> None:
-    axis = kwargs.get("axis", args[function is np.partition :][:1] or -1)
-    require(
-        axis is not None and not (isinstance(axis, tuple) and axis[0] is None), "it needs an axis"
-    )
-    target_of(a).write(call(function, (a, *args), kwargs).parts)
-
-
-rule(np.ndarray.sort)(functools.partial(_in_place, np.sort))
-rule(np.ndarray.partition)(functools.partial(_in_place, np.partition))
 
 
 @rule(np.ndarray.clip)
@@ -113,7 +101,7 @@ rule(np.ndarray.flat)(Flat)
 
 REMEDIES.update(
     dict.fromkeys(
-        named("unique argwhere trim_zeros union1d intersect1d setdiff1d"),
+        named("unique trim_zeros union1d intersect1d setdiff1d"),
         "the length of its result depends on the data. Use a mask, np.bincount or np.sort",
     )
 )

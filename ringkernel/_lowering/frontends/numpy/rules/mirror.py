@@ -125,7 +125,7 @@ def _conformed(function: Any, model: Any, made: Any, sources: list[tuple[Any, An
 def _put_out(function: Any, result: Any, out: Traced) -> Traced:
     are_floats = result.dtype.kind == out.dtype.kind == "f"
     require(
-        result.shape == out.shape and (are_floats or result.dtype == out.dtype),
+        result.shape == out.shape and (are_floats or np.can_cast(result.dtype, out.dtype)),
         f"the `out` of {name_of(function)} must be {result.dtype.name}{list(result.shape)}",
     )
     out.write(cast_parts(result.parts, out.dtype))

@@ -1,7 +1,10 @@
 """Picked: `x[mask]` or `x[:n]`, kept as the whole of `x` and the choice among its elements."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
 
 from ....._core.code import RefusalError, require
 from ....._core.types import DType
@@ -10,12 +13,15 @@ from ....arrays.elementwise import clip
 from ....arrays.indexing import pick
 from ....arrays.scans import cumsum
 from ....arrays.shapes import along, positions
+from ....arrays.sorting import searchsorted
 from ....graph import INT32, Node
-from ..traced import Traced, name_of
+from ..traced import Traced, call, name_of
 from ..traced.integers import form_of
 from ..traced.table import Overriding, Rule, bound
 from .mirror import each_part
 from .subscripts import VARYING, Choice
+
+F = TypeVar("F", bound=Rule)
 
 PICKED_RULES: dict[Any, Rule] = {}
 
@@ -31,7 +37,7 @@ class Lazy(Overriding, Traced):
     def _refuse(self) -> NoReturn:
         raise NotImplementedError
 
-    layout = stored = parts = property(lambda self: self._refuse())  # type: ignore[assignment]
+    layout = stored = parts = property(lambda self: self._refuse())
 
     @property
     def dtype(self) -> DType:
@@ -53,12 +59,17 @@ class Picked(Lazy):
         return self.whole.ndim
 
     @property
+    def shape(self) -> tuple[Any, ...]:
+        lengths = self.whole.shape
+        return (*lengths[: self.axis], self.count, *lengths[self.axis + 1 :])
+
+    @property
     def size(self) -> Any:
         return self.count * (self.whole.size // max(self.choice.mask.size, 1))
 
     @property
     def count(self) -> Traced:
-        return Traced.of(g.cast(self.choice.count(), g.INT64), kind="python")
+        return Traced.of(g.cast(self.choice.length(), g.INT64), kind="python")
 
     @property
     def mask(self) -> Traced:
@@ -69,6 +80,9 @@ class Picked(Lazy):
         require(function in PICKED_RULES, f"{name_of(function)} cannot be compiled here: {VARYING}")
         bound(function, PICKED_RULES[function], args, kwargs)
         return PICKED_RULES[function](*args, **kwargs)
+
+    def __len__(self) -> int:
+        self._refuse()
 
     def __repr__(self) -> str:
         return f"a part of {self.whole}"
@@ -81,14 +95,40 @@ def ranks_of(choice: Choice) -> Node:
     return cumsum(g.cast(choice.mask, INT32), 0, exclusive=True)
 
 
-def spread(x: Traced, axis: int, start: Node, count: Node, choice: Choice) -> Traced:
-    """`count` elements of `x` from `start` on, moved to the places of the chosen ones."""
-    holds = g.apply("equal", count, choice.count())
-    start = g.check(start, holds, "two arrays whose lengths depend on the data do not fit")
-    places = clip(g.add(ranks_of(choice), start), 0, x.shape[axis] - 1)
+def _taken(x: Traced, axis: int, places: Node) -> Traced:
+    require(x.shape[axis], "an array whose length depends on the data meets an empty one")
     coordinates = [positions(x.shape, each) for each in range(x.ndim)]
-    coordinates[axis] = along(places, axis, x.ndim)
+    coordinates[axis] = along(clip(places, 0, x.shape[axis] - 1), axis, x.ndim)
     return Traced.of(*each_part(pick, x, coordinates))
+
+
+def prefix(whole: Traced, axis: int, count: Node) -> Picked:
+    return Picked(whole, axis, Choice.between(g.constant(0, INT32), count, whole.shape[axis]))
+
+
+def compacted(a: Picked) -> Picked:
+    """With the chosen elements first. It is for reading only."""
+    mask, span = a.choice
+    if not mask.size or (span and g.known(span[0]) == 0):
+        return a
+    if span:
+        places = g.add(g.iota(mask.size), span[0])
+    else:
+        places = searchsorted(cumsum(g.cast(mask, INT32), 0), g.iota(mask.size), right=True)
+    return prefix(_taken(a.whole, a.axis, g.cast(places, INT32)), a.axis, a.choice.length())
+
+
+def _agreeing(x: Node, length: Node, other: g.Operand) -> Node:
+    holds = g.apply("equal", length, other)
+    return g.check(x, holds, "an array whose length depends on the data does not fit another")
+
+
+def of_length(a: Picked, length: int) -> Traced:
+    """As a plain array. The message fails if its length is another."""
+    places = _agreeing(g.iota(length), a.choice.length(), length)
+    if a.choice.span:
+        return _taken(a.whole, a.axis, g.add(places, a.choice.span[0]))
+    return _taken(compacted(a).whole, a.axis, places)
 
 
 def aligned(value: Any, from_end: int, choice: Choice) -> Any:
@@ -97,13 +137,38 @@ def aligned(value: Any, from_end: int, choice: Choice) -> Any:
         require(value.ndim - value.axis == from_end, VARYING)
         if form_of(value.choice.mask) == form_of(choice.mask):
             return value.whole
-        if (span := value.choice.span) is None:
-            raise RefusalError(
-                "these were picked by different masks: name the mask, and use it for both"
-            )
-        return spread(value.whole, value.axis, span[0], value.choice.count(), choice)
-    shape = getattr(value, "shape", ())
-    if len(shape) < from_end or shape[-from_end] == 1:
+        value, length = compacted(value).whole, value.choice.length()
+    elif length_along(value, from_end) == 1:
         return value
-    count = g.constant(shape[-from_end], INT32)
-    return spread(value, len(shape) - from_end, g.constant(0, INT32), count, choice)
+    else:
+        length = g.constant(value.shape[-from_end], INT32)
+    return _taken(
+        value, value.ndim - from_end, _agreeing(ranks_of(choice), length, choice.length())
+    )
+
+
+def length_along(value: Any, from_end: int) -> int:
+    shape = getattr(value, "shape", ())
+    return 1 if len(shape) < from_end else int(shape[-from_end])
+
+
+def for_picked(*functions: Any, is_told: bool = False) -> Callable[[F], F]:
+    """If it is told, the function is the rule's first argument."""
+
+    def register(body: F) -> F:
+        for function in functions:
+            PICKED_RULES[function] = functools.partial(body, function) if is_told else body
+        return body
+
+    return register
+
+
+def as_picked(value: Any) -> Picked:
+    if not isinstance(value, Picked):
+        raise RefusalError(VARYING)
+    return value
+
+
+def filled(a: Picked, value: Any = 0) -> Any:
+    """The whole, with the value for all that is left out."""
+    return call(np.where, (a.mask, a.whole, a.dtype.type(value)))

@@ -12,12 +12,20 @@ from .... import graph as g
 from ....arrays import products, shapes
 from ....graph import Node
 from ..traced import Parts, Traced, ask, call, parts_as, rule
-from .complex_elements import bilinear
 from .mirror import each_part, mirrors, named, target_of
 
 
+def _own_parts(x: Traced, dtype: Any) -> Parts:
+    """A real factor stays real, which halves the work."""
+    return parts_as(x, dtype)[: len(x.parts)]
+
+
 def _product(product: Callable[[Node, Node], Node], model: Any, a: Any, b: Any) -> Parts:
-    return bilinear(product, parts_as(a, model.dtype), parts_as(b, model.dtype))
+    left, right = (_own_parts(each, model.dtype) for each in (a, b))
+    if not left[1:] or not right[1:]:
+        return tuple(product(x, y) for x in left for y in right)
+    real = g.subtract(product(left[0], right[0]), product(left[1], right[1]))
+    return real, g.add(product(left[0], right[1]), product(left[1], right[0]))
 
 
 @mirrors(np.matmul, *named("matmul", np.linalg), data="a b")
@@ -103,8 +111,7 @@ def _einsum(
         """It is linear in each operand, so a complex one is its two parts in turn."""
         if not rest:
             return Traced.of(products.einsum(subscripts, *chosen))
-        is_complex = rest[0].dtype.kind == model.dtype.kind == "c"
-        parts = parts_as(rest[0], model.dtype)[: 1 + is_complex]
+        parts = _own_parts(rest[0], model.dtype)
         real, *imaginary = (expanded([*chosen, part], rest[1:]) for part in parts)
         return real + 1j * imaginary[0] if imaginary else real
 
@@ -149,7 +156,7 @@ def _trace(
 @mirrors(np.diag, np.diagflat, data="v")
 def _diag(model: Any, v: Any, k: int = 0) -> Any:
     """The diagonal of a matrix is a view, and does not come here."""
-    line = np.pad(np.ravel(v), (0, abs(k)))
+    line: Any = np.pad(np.ravel(v), (0, abs(k)))
     on_it = shapes.eye(len(model), len(model), g.BOOL, int(k))
     return tuple(g.where(on_it, part, 0) for part in (line[:, None] if k > 0 else line).parts)
 

@@ -47,8 +47,8 @@ def operate(function: Any, name: str, *operands: Any) -> Traced:
     if name == "power" and dtype.kind != "i":
         return number(*_power(*inputs))
     (made,) = elements(name, *inputs)
-    if made[0].dtype == INT64 and (holds := _fits(name, made[0], *(x for (x,) in inputs))):
-        made = _checked(made, holds, _TOO_LARGE)
+    if made[0].dtype == INT64 and (fits := _fits(name, made[0], *(x for (x,) in inputs))):
+        made = _checked(made, fits, _TOO_LARGE)
     return number(*made)
 
 
@@ -82,9 +82,8 @@ def _fits(name: str, result: Node, a: Node, b: Node | None = None) -> Node | Non
         return g.apply("equal", has_fallen, g.apply("less", *((b, 0) if name == "add" else (0, b))))
     if name == "left_shift":
         return g.apply("equal", g.apply("right_shift", result, b), a)
-    if name == "power" and bounds[1][1] < 64:
-        if max(map(abs, bounds[0])) ** max(bounds[1][1], 0) <= _LIMITS[1]:
-            return None
+    if name == "power" and max(map(abs, bounds[0])) ** min(abs(bounds[1][1]), 64) <= _LIMITS[1]:
+        return None
     for x, factor in ((a, one_value(b)), (b, one_value(a))) if name == "multiply" else ():
         if factor:
             most = _LIMITS[1] // abs(int(factor))

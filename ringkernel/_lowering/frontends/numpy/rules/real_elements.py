@@ -36,7 +36,7 @@ def by_squaring(x: Node, count: int) -> Node:
 
 
 def power(x: Node, exponent: Node) -> Node:
-    if x.dtype.kind == "i" and bounds_of(exponent)[0] < 0:
+    if x.dtype.kind == "i" and x.size and bounds_of(exponent)[0] < 0:
         holds = g.apply("less_equal", 0, exponent)
         exponent = g.check(exponent, holds, "an integer is raised to a negative power")
     if (value := one_value(exponent)) is None:
@@ -119,6 +119,24 @@ def _reciprocal(x: Node) -> Node:
     return g.divide(1, x) if x.dtype.kind == "f" else elementwise.truncated_divide(1, x)
 
 
+def _ldexp(x: Node, exponent: Node) -> Node:
+    """In three steps, since the whole factor may be beyond the type when the result is not."""
+    most = 126 if x.dtype == g.FLOAT32 else 1022
+    rest = g.cast(elementwise.clip(exponent, -3 * most, 3 * most), x.dtype)
+    for _ in range(3):
+        step = elementwise.clip(rest, -most, most)
+        x, rest = g.multiply(x, g.apply("exp2", step)), g.subtract(rest, step)
+    return x
+
+
+def _bitwise_count(x: Node) -> Node:
+    bits = g.cast(g.cast(absolute(x), f"u{x.dtype.itemsize}"), "u8")
+    for width, mask in ((1, 0x5555555555555555), (2, 0x3333333333333333), (4, 0x0F0F0F0F0F0F0F0F)):
+        halves = (bits, g.apply("right_shift", bits, width))
+        bits = g.add(*(g.apply("bitwise_and", each, mask) for each in halves))
+    return g.cast(g.apply("right_shift", g.multiply(bits, 0x0101010101010101), 56), "u1")
+
+
 def _gcd(a: Node, b: Node) -> Node:
     shape, unsigned = g.broadcast_shapes(a.shape, b.shape), f"u{a.dtype.itemsize}"
 
@@ -133,9 +151,10 @@ def _gcd(a: Node, b: Node) -> Node:
     return g.cast(g.while_loop(goes_on(*first), turn)[1], a.dtype) if math.prod(shape) else a
 
 
-_SAME_NAMES = """subtract divide floor_divide remainder fmod maximum minimum negative copysign arctan2
+_SAME_NAMES = """subtract divide floor_divide remainder fmod maximum minimum negative copysign
     bitwise_and bitwise_or bitwise_xor invert left_shift right_shift rint sqrt exp exp2 expm1 log
-    log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh"""
+    log2 log10 log1p sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh
+    arctanh"""
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal")
 
 REAL: dict[str, Callable[..., Node | tuple[Node, Node]]] = {
@@ -161,6 +180,8 @@ REAL: dict[str, Callable[..., Node | tuple[Node, Node]]] = {
     "signbit": lambda x: g.apply("less", g.apply("copysign", 1, x), 0),
     "heaviside": _heaviside,
     "modf": _modf,
+    "ldexp": _ldexp,
+    "bitwise_count": _bitwise_count,
     "fmax": _ignoring_nan("maximum"),
     "fmin": _ignoring_nan("minimum"),
     "logaddexp": elementwise.logaddexp,

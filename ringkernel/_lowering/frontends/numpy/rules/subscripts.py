@@ -25,9 +25,9 @@ from ..traced.layouts import Layout, Shift
 from ..traced.numbers import cast
 
 VARYING = (
-    "this has a number of elements that depends on the data, so only arithmetic, assignment, `len` "
-    "and reductions can take it: keep the shape with `np.where(mask, x, 0)`, where the mask for "
-    "`x[:n]` is `np.arange(len(x)) < n`"
+    "the length of this array depends on the data, so it can be reduced or assigned to a like "
+    "part, but not kept, returned or reshaped: keep the whole with `np.where(mask, x, 0)`, where "
+    "the mask for `x[:n]` is `np.arange(len(x)) < n`"
 )
 
 
@@ -37,7 +37,14 @@ class Choice(NamedTuple):
     mask: Node
     span: tuple[Node, Node] | None = None  # For a slice, as int32: its start and its stop.
 
-    def count(self) -> Node:
+    @classmethod
+    def between(cls, start: Node, stop: Node, length: int) -> "Choice":
+        places = g.iota(length)
+        tests = g.apply("less_equal", start, places), g.apply("less", places, stop)
+        is_first, is_last = g.known(start) == 0, g.known(stop) == length
+        return cls(tests[1] if is_first else tests[0] if is_last else both(*tests), (start, stop))
+
+    def length(self) -> Node:
         if self.span:
             return g.apply("maximum", g.subtract(*self.span[::-1]), 0)
         return g.reduce("add", g.cast(self.mask, INT32))
@@ -52,7 +59,7 @@ class Subscript(NamedTuple):
     is_view: bool
 
     def coordinates(self) -> tuple[list[Node], range]:
-        """In the view, of each element of the result, and the result's axes that the arrays give."""
+        """In the view, of each element of the result, and the axes that the arrays give."""
         shape: Shape = np.shape(self.model)
         whole = [axis for axis in range(self.view.ndim) if axis not in self.arrays]
         count, ones = len(shape) - len(whole), [1] * (len(whole) - self.place)
@@ -152,7 +159,6 @@ def distance(start: Any, stop: Any, why: str | None = None) -> int | None:
 
 def _window(start: Node, width: int, length: int) -> Node:
     """As int32, the start of `[start : start + width]`, which must not be clipped."""
-    require(width <= length, f"a slice of {width:,} does not fit in a length of {length:,}")
     low, high = bounds_of(start)
     if is_within((low, high), (0, length - width)):
         return narrowed(start)
@@ -187,14 +193,11 @@ def _resolved(item: slice, length: int) -> tuple[slice | Choice, Node | None, in
     if width is None and (static := if_fixed(item, why)) is not None:
         return static, None, 0
     width = distance(start, stop, why) if width is None and are_given else width
-    if width is not None and width > 0:
+    if width is not None and 0 < width <= length:
         return slice(0, width, step), _window(_integer(start), width, length), length - width + 1
     require(step in (None, 1), "a slice with a step needs a length that is known when compiling")
     span = _clipped(start, 0, length), _clipped(stop, length, length)
-    places = g.iota(length)
-    tests = g.apply("less_equal", span[0], places), g.apply("less", places, span[1])
-    mask = tests[1] if start is None else tests[0] if stop is None else both(*tests)
-    return Choice(mask, span), None, 0
+    return Choice.between(*span, length), None, 0
 
 
 def subscript(x: Traced, index: Any, *, fixes_masks: bool = True) -> Subscript:

@@ -10,8 +10,8 @@ from .... import graph as g
 from ..traced import Parts, Traced, as_traced, ask, fixed, rule
 from .mirror import each_part, mirrors, named, read_only
 
-_VIEWS = """transpose permute_dims matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims flip
-    fliplr flipud rot90 broadcast_to diagonal split array_split hsplit vsplit dsplit unstack"""
+_VIEWS = """transpose permute_dims matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims
+    flip fliplr flipud rot90 broadcast_to diagonal split array_split hsplit vsplit dsplit unstack"""
 
 
 def _of_one_element(model: Any, a: Traced) -> Any:
@@ -82,7 +82,8 @@ def _flatten(a: Traced, order: Any = "C") -> Any:
 @rule(np.ndarray.view)
 def _same_view(a: Traced, dtype: Any = None) -> Any:
     is_same = dtype is None or np.dtype(dtype) == a.dtype
-    require(is_same, "a view as another type is not supported: convert with `astype`")
+    remedy = "use `astype`, or `x[::2] + 1j * x[1::2]` for pairs"
+    require(is_same, f"a view as another type is not supported: {remedy}")
     return a.viewed(a.layout) if a.kind == "array" else a
 
 

@@ -18,7 +18,7 @@ from ....graph import Node, Shape
 class Shift(NamedTuple):
     """A number of strides that only the run tells."""
 
-    count: Node  # One int32, from 0 up to `extent` whatever the data.
+    times: Node  # One int32, from 0 up to `extent` whatever the data.
     stride: int
     extent: int
 
@@ -53,7 +53,7 @@ class Layout(NamedTuple):
         if coordinates is None:
             coordinates = [positions(self.shape, axis) for axis in range(len(self.shape))]
         shape = g.broadcast_shapes(*(each.shape for each in coordinates))
-        terms = [(each.count, each.stride) for each in self.shifts]
+        terms = [(each.times, each.stride) for each in self.shifts]
         terms += [(coordinates[axis], self.strides[axis]) for axis in self.long_axes()]
         total = flat_index([x for x, _ in terms], [stride for _, stride in terms], self.offset)
         return g.broadcast_to(total, shape)
@@ -147,7 +147,7 @@ def _written_in_box(memory: Node, layout: Layout, values: Node) -> Node | None:
     if len(axes) != len(set(axes)) or any(list(move.values()) != [1] for move in moves):
         return None
     lengths = dict(zip(axes, layout.shape, strict=False))
-    counts = dict(zip(axes[values.ndim :], (each.count for each in layout.shifts), strict=True))
+    counts = dict(zip(axes[values.ndim :], (each.times for each in layout.shifts), strict=True))
     values = g.reshape(values, (lengths.get(axis, 1) for axis in range(memory.ndim)))
     tests, cuts = [], []
     for axis, length in enumerate(memory.shape):

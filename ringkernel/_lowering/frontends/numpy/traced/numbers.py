@@ -49,6 +49,9 @@ def cast(x: Node, dtype: DType) -> Node:
     if x.size == 1 and (value := g.known(x)) is not None:
         with np.errstate(all="ignore"):
             return g.constant(value.astype(dtype))
+    if x.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4 + (dtype.kind == "u"):
+        # A GPU would saturate, where NumPy goes by way of a wider integer and wraps.
+        return g.cast(cast(x, g.INT64 if dtype.itemsize == 4 else g.INT32), dtype)
     if x.kind == "view" and x.inputs[0].size < x.size:
         return g.as_strided(cast(x.inputs[0], dtype), x.shape, *x.detail)
     if x.kind == "map" and x.detail == "cast" and _loses_nothing(x.inputs[0].dtype, x.dtype):
