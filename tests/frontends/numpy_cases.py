@@ -109,6 +109,7 @@ v[1:] = v[:-1]; v[0] = x; w[::-1] = w; m[1:, 1:3] = 5; t[:, 1] = q[:2]; q[::2, :
 v[1:] += v[:-1]; q += q.T; m[1:, 1:3] += m[:2, :2]; t[..., 1:3] = [x, y]; w[None] = v[None, None]; 0
 big[k] = 1; big[i, j] += 2; big[3:5, i : i + 4] = q[:2]; big[0, 0] = 3; big[ints] += 1; big[:, 1] = 0; 0
 v[ints] = w; w[ints] += 1; m[i4[0], i4[1]] = x; q[:, i4[1]] = m.T; t[0, :, i4[1]] = q[:3, :3]; 0
+r = (big[0] * 9).astype(int) % 3; w[r] = big[1]; np.add.at(m, (r, r), big[2]); np.minimum.at(ints, r, r); np.add.at(b, r, True); 0
 ints[0] = y; small[i] = 3.9; b[1] = x; i4[:] = 2.5; z[i] = x; ints[1:3] = v[:2] * 3; 0
 small[0] = j; 0
 ints[0] = odd[1]; 0

@@ -159,10 +159,9 @@ def _sinc(x: Any) -> Any:
 
 @mirrors(np.polyval, data="p x")
 def _polyval(model: Any, p: Any, x: Any) -> Any:
-    require(len(p), "a polynomial needs a coefficient")
     p, x = p.astype(model.dtype), Traced.of(*parts_as(x, model.dtype))
-    total = np.broadcast_to(p[0], np.shape(model))
-    for coefficient in p[1:]:
+    total = np.zeros_like(x)
+    for coefficient in p:
         total = total * x + coefficient
     return total
 

@@ -195,7 +195,7 @@ def _place(function: Any, /, a: Any, axis: Any = None) -> Any:
 @for_picked(np.cumsum)
 def _cumsum(a: Any, axis: Any = None) -> Picked:
     require(axis is not None or as_picked(a).ndim == 1, VARYING)
-    return Picked(np.cumsum(filled(a), axis), a.axis, a.choice)
+    return Picked(call(np.cumsum, (filled(a), axis)), a.axis, a.choice)
 
 
 @for_picked(np.matmul, np.dot, is_told=True)
@@ -242,9 +242,9 @@ def _quantile(function: Any, a: Any, /, *args: Any, axis: Any = None, keepdims: 
     )
     a, options = as_picked(a), {"axis": fixed(axis, "an axis"), "keepdims": fixed(keepdims)}
     require(a.axis in axes_of(options["axis"], a.ndim), VARYING)
-    a = a if a.dtype.kind == "f" else a.astype(float)
+    a = a if a.dtype.kind in "fc" else a.astype(float)
     found = call(getattr(np, f"nan{function.__name__}"), (filled(a, np.nan), *args), options)
-    found = np.where(np.any(np.isnan(a), **options), np.nan, found)[()]
+    found = call(np.where, (np.any(np.isnan(a), **options), np.nan, found))[()]
     return found if function is np.median else _not_empty(a, found, function.__name__)
 
 

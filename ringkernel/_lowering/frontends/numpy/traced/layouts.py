@@ -14,6 +14,8 @@ from ....arrays.shapes import flip, positions
 from ....arrays.updates import LARGE_STATE
 from ....graph import Node, Shape
 
+_MANY_TURNS, _FEW_ELEMENTS = 32, 1024
+
 
 class Shift(NamedTuple):
     """A number of strides that only the run tells."""
@@ -122,6 +124,17 @@ def written(memory: Node, layout: Layout, values: Node) -> Node:
 
 
 def scatter(memory: Node, places: Node, values: Node, combine: str | None = None) -> Node:
+    """As the graph's. Its turns come one after another, so for many turns into little memory each
+    element looks for its own values instead."""
+    if places.size == places.shape[0] >= _MANY_TURNS and memory.size <= _FEW_ELEMENTS:
+        places, values = (g.reshape(each, (each.size,)) for each in (places, values))
+        is_its = g.apply("equal", places, g.reshape(g.iota(memory.size), (*memory.shape, 1)))
+        if combine:
+            own = g.where(is_its, values, g.identity_of(combine, values.dtype))
+            return g.apply(combine, memory, g.reduce(combine, own, [-1]))
+        last = g.reduce("maximum", g.where(is_its, g.iota(places.size), -1), [-1])
+        newest = gather(values, g.apply("maximum", last, 0))
+        return g.where(g.apply("less", last, 0), memory, newest)
     base = memory.inputs[0] if g.is_reshape(memory) else memory
     return g.reshape(g.scatter(base, places, values, combine), memory.shape)
 
