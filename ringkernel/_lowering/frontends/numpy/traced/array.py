@@ -182,9 +182,6 @@ class Traced:
             return f"{self.dtype.name}{list(self.layout.shape)}"
         return self.python_type.__name__
 
-    def __format__(self, specification: str) -> str:
-        return format(self.fixed("a number in a string"), specification)
-
     real, imag, flat = map(_attribute, ("real", "imag", "flat"))
 
     __getitem__, __setitem__ = _forward(operator.getitem), _forward(operator.setitem)
