@@ -354,7 +354,7 @@ class Operations(Paths, abc.ABC):
     def _item(self, container: Any, key: Any) -> Any:
         if method := self.special(container, "getitem"):
             return self.call(method, [key])
-        if is_traced(container):
+        if is_traced(container) or container is np.r_ or container is np.c_:
             return self.run_rule(operator.getitem, container, key)
         if isinstance(container, Items) and container.cursor is None:
             container = self.listed(container)
