@@ -56,7 +56,7 @@ class Loops(Operations):
         if method := self.special(value, "iter"):
             return self.items_of(self.call(method, ()))
         if is_traced(value):
-            return Items(self.run(len, value), functools.partial(self.item, value), True)
+            return Items(self.run_rule(len, value), functools.partial(self.item, value), True)
         if isinstance(value, range):
             require(abs(value.stop - value.start) < 2**31, "this range is too long")
             return self._counting(len(value), value.start, value.step)
