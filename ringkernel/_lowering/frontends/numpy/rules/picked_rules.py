@@ -165,11 +165,15 @@ def _norm(x: Any, *, axis: Any = None, keepdims: Any = False) -> Any:
     return np.sqrt(np.sum(size * size, axis, keepdims=keepdims))
 
 
-@for_picked(sum, any, all, is_told=True)
-def _builtin(function: Any, a: Any, /) -> Any:
+@for_picked(sum)
+def _builtin_sum(a: Any, /, start: Any = 0) -> Any:
+    require(as_picked(a).axis == 0, VARYING)
+    return start + np.sum(a, 0, dtype=ask(operator.add, start, a.dtype.type(0)).dtype)
+
+
+@for_picked(any, all, is_told=True)
+def _builtin_truth(function: Any, a: Any, /) -> Any:
     require(as_picked(a).ndim == 1, VARYING)
-    if function is sum:
-        return np.sum(a, dtype=ask(operator.add, 0, a.dtype.type(0)).dtype)
     return call(bool, (getattr(np, function.__name__)(a),))
 
 
