@@ -136,18 +136,31 @@ def attribute_at(value, name):
     return value
 
 
+def twin_of(instance):
+    """A deep copy in which views are still views."""
+    copy.deepcopy(instance, seen := {})
+    memo = {}
+    for x in seen.get(id(seen), ()):
+        if type(x) is np.ndarray and type(x.base) is np.ndarray and x.base.flags.forc and x.size:
+            base = memo.setdefault(id(x.base), x.base.copy("K"))
+            start = x.ctypes.data - x.base.ctypes.data
+            memo[id(x)] = np.ndarray(x.shape, x.dtype, base, start, x.strides)
+            memo[id(x)].flags.writeable = x.flags.writeable
+    return copy.deepcopy(instance, memo)
+
+
 class Twins:
     """`twins.f(x)` calls both, and compares their results, failures and attributes."""
 
     def __init__(self, instance, **options):
-        self.real, self._options = copy.deepcopy(instance), options
+        self.real, self._options = twin_of(instance), options
         self.compiled = Evaluated(instance)
 
     def __getattr__(self, method):
         return lambda *args, **kwargs: self.call(method, *args, **kwargs)
 
     def call(self, method, /, *args, **kwargs):
-        before = copy.deepcopy(self.real)
+        before = twin_of(self.real)
         try:
             with np.errstate(all="ignore"):
                 wanted = getattr(self.real, method)(*copy.deepcopy(args), **copy.deepcopy(kwargs))

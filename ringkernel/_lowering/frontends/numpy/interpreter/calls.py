@@ -271,9 +271,9 @@ class Calls(Loops):
             callable(function) or isinstance(function, Member),
             f"{described(function)} cannot be called",
         )
-        if not isinstance(function, Member) and not has_rule(function):
-            if problem := impurity_of(function):
-                raise RefusalError(problem)
+        is_known = isinstance(function, Member) or has_rule(function)
+        if not is_known and (problem := impurity_of(function)):
+            raise RefusalError(problem)
         args = [self.prepared(each) for each in args]
         kwargs = {name: self.prepared(each) for name, each in kwargs.items()}
         if isinstance(function, Member):
@@ -334,8 +334,6 @@ class Calls(Loops):
         )
         if has_callback or any(is_traced(each) and not self.can_fix(each) for each in values):
             call(function, args, kwargs)
-        if problem := impurity_of(function):
-            raise RefusalError(problem)
         sources: list[tuple[Traced, Any]] = []
 
         def concrete(value: Any) -> Any:

@@ -15,7 +15,7 @@ from ..traced.table import Overriding
 from .aliases import arrangement_of, fresh_like
 from .conditions import FALSE, TRUE, any_of
 from .heap import Heap
-from .merging import Type, chosen, common_type, parts_of, type_of
+from .merging import Type, chosen, common_type, options_of, parts_of, type_of
 from .values import (
     LEFT_IN_LOOP,
     UNBOUND,
@@ -57,10 +57,6 @@ class Group:
 
 # What a value may be. With more than one, a bool for each says which.
 Form: TypeAlias = list[Constant | Leaf | Group]
-
-
-def options_of(value: Any) -> list[tuple[Node, Any]]:
-    return value.options if isinstance(value, Either) else [(TRUE, value)]
 
 
 @dataclass

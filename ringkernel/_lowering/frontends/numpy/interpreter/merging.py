@@ -6,12 +6,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ....._core.code import RefusalError
 from ....._core.types import DType
 from .... import graph as g
 from ....graph import Node, Shape
-from ..traced import Kind, Parts, Traced, as_traced, bounds_of, cast_parts, kind_of
+from ..traced import Kind, Memory, Parts, Traced, as_traced, bounds_of, cast_parts, kind_of
 from .aliases import Aliases, Link, arrangement_of, fresh_like
-from .conditions import all_of, any_of, select
+from .conditions import TRUE, all_of, any_of, select
+from .heap import Changes
 from .values import POISON, Either, is_array, is_number, is_same, tuple_like
 
 Options: TypeAlias = Sequence[tuple[Node, Any]]
@@ -95,31 +97,63 @@ def chosen(options: Sequence[tuple[Node, Parts]]) -> Parts:
     return parts
 
 
-def merged(options: Options, aliases: Aliases) -> Any:
-    """Just one of the conditions holds."""
-    if all(is_same(value, options[0][1]) for _, value in options):
-        return options[0][1]
-    flat: list[tuple[Node, Any]] = []
-    for condition, value in options:
-        if isinstance(value, Either):
-            flat += [(all_of(condition, inner), each) for inner, each in value.options]
-        else:
-            flat.append((condition, value))
-    if any(value is POISON for _, value in flat):
-        return POISON
-    groups: list[list[tuple[Node, Any]]] = []
-    for option in flat:
-        for group in groups:
-            if _go_together([value for _, value in group], option[1]):
-                group.append(option)
-                break
-        else:
-            groups.append([option])
-    if len(groups) == 1:
-        return _as_one(groups[0], aliases)
-    return Either(
-        [(any_of(*(each for each, _ in group)), _as_one(group, aliases)) for group in groups]
-    )
+class Merger:
+    def __init__(self, aliases: Aliases, seen: dict[Node, Changes]) -> None:
+        """`seen` has what memories hold under a condition, where that is not what they hold now."""
+        self._aliases, self._seen = aliases, seen
+
+    def merged(self, options: Options) -> Any:
+        """Just one of the conditions holds."""
+        if all(is_same(value, options[0][1]) for _, value in options):
+            return options[0][1]
+        flat: list[tuple[Node, Any]] = []
+        for condition, value in options:
+            for inner, each in options_of(value):
+                flat.append((both := all_of(condition, inner), each))
+                self._seen.setdefault(both, self._seen.get(condition, {}))
+        if any(value is POISON for _, value in flat):
+            return POISON
+        groups: list[list[tuple[Node, Any]]] = []
+        for option in flat:
+            for group in groups:
+                if _go_together([value for _, value in group], option[1]):
+                    group.append(option)
+                    break
+            else:
+                groups.append([option])
+        if len(groups) == 1:
+            return self._as_one(groups[0])
+        return Either([(any_of(*(x for x, _ in group)), self._as_one(group)) for group in groups])
+
+    def _as_one(self, options: Options) -> Any:
+        values = [value for _, value in options]
+        if all(is_same(value, values[0]) for value in values):
+            return values[0]
+        if isinstance(values[0], tuple):
+            columns = ([(each, x[n]) for each, x in options] for n in range(len(values[0])))
+            return tuple_like(values[0], [self.merged(column) for column in columns])
+        found = common_type(values)
+        if found is None:
+            raise RefusalError("no one type of integer holds what this is on every path")
+        parts = chosen([(x, parts_of(self._under(x, value), found.dtype)) for x, value in options])
+        if not is_array(values[0]):
+            return Traced.of(*parts, kind=found.kind)
+        copy, aliases = fresh_like(values[0], parts), self._aliases
+        aliases.relations += [Link(copy, condition, value) for condition, value in options]
+        if any(
+            arrangement_of(x) != arrangement_of(copy) or aliases.is_disordered(x) for x in values
+        ):
+            aliases.disordered.add(copy.memory)
+        return copy
+
+    def _under(self, condition: Node, value: Any) -> Any:
+        if is_array(value) and (found := self._seen.get(condition, {}).get(id(value.memory))):
+            return Traced(Memory(found[1]), value.layout, "array", value.part)
+        return value
+
+
+def options_of(value: Any) -> list[tuple[Node, Any]]:
+    return value.options if isinstance(value, Either) else [(TRUE, value)]
 
 
 def _go_together(values: list[Any], other: Any) -> bool:
@@ -127,23 +161,5 @@ def _go_together(values: list[Any], other: Any) -> bool:
         return True
     if isinstance(other, tuple):
         return type(values[0]) is type(other) and len(values[0]) == len(other)
-    return common_type([*values[:8], other]) is not None
-
-
-def _as_one(options: Options, aliases: Aliases) -> Any:
-    values = [value for _, value in options]
-    if all(is_same(value, values[0]) for value in values):
-        return values[0]
-    if isinstance(values[0], tuple):
-        columns = ([(each, value[n]) for each, value in options] for n in range(len(values[0])))
-        return tuple_like(values[0], [merged(column, aliases) for column in columns])
-    found = common_type(values)
-    assert found is not None
-    parts = chosen([(condition, parts_of(value, found.dtype)) for condition, value in options])
-    if not is_array(values[0]):
-        return Traced.of(*parts, kind=found.kind)
-    copy = fresh_like(values[0], parts)
-    aliases.relations += [Link(copy, condition, value) for condition, value in options]
-    if any(arrangement_of(x) != arrangement_of(copy) or aliases.is_disordered(x) for x in values):
-        aliases.disordered.add(copy.memory)
-    return copy
+    unlike = {type_of(each): each for each in values}
+    return common_type([*unlike.values(), other]) is not None

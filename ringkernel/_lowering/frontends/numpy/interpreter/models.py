@@ -28,7 +28,7 @@ def converted(value: Any, dtype: np.dtype[Any], shape: g.Shape, what: str) -> tu
     x = as_traced(value)
     require(
         x.shape == shape and x.dtype.kind in _ACCEPTED_KINDS[dtype.kind],
-        f"{what} must be {dtype.name}{list(shape) or ''}, not {x}",
+        f"{what} must be {dtype.name}{list(shape) or ''}, not {x!r}",
     )
     if dtype.kind in "biu" and not np.can_cast(x.dtype, dtype):
         whole = x.node if dtype.kind == "b" else fitted(x.node, dtype)

@@ -386,7 +386,7 @@ class Operations(Paths, abc.ABC):
                 any_of(*tests.values()), lambda: None, lambda: self.fail("a key is missing")
             )
             return tests
-        require(key.dtype.kind in "biu", f"an index must be an integer, not {key}")
+        require(key.dtype.kind in "biu", f"an index must be an integer, not {key!r}")
         index = g.checked_index(g.cast(key.node, g.INT64), len(container), wraps=True)
         return {n: g.apply("equal", index, n) for n in range(len(container))}
 

@@ -1,6 +1,7 @@
 """Follows both sides of a run-time branch, and joins the paths where they meet again."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ from .conditions import (
 )
 from .heap import Changes, Heap, Mark, contents_of
 from .knowledge import Knowledge
-from .merging import Options, chosen, common_type, merged, parts_of
+from .merging import Merger, Options, chosen, common_type, parts_of
 from .problems import AlreadyReportedError, Problem, TooMuchError, UndecidedError
 from .values import (
     CONTAINERS,
@@ -210,23 +211,22 @@ class Paths:
             eras |= path.eras
         self.heap.begin_era(eras)
         holders = {key: holder for path in paths for key, (holder, _) in path.changes.items()}
-        flaws = self.heap.flaws
-        # Memories come first, since merged arrays are read from them.
-        for holder in sorted(
-            holders.values(), key=lambda each: (not isinstance(each, Memory), each is not flaws)
-        ):
-            before = (holder, contents_of(holder))
+        before = {key: (holder, contents_of(holder)) for key, holder in holders.items()}
+        seen = {each: before | path.changes for each, path in zip(conditions, paths, strict=True)}
+        merge = Merger(self.aliases, seen).merged
+        # Flaws come first, since merging a container may add one.
+        for holder in sorted(holders.values(), key=lambda each: each is not self.heap.flaws):
             options = [
-                (condition, path.changes.get(id(holder), before)[1])
+                (condition, seen[condition][id(holder)][1])
                 for condition, path in zip(conditions, paths, strict=True)
                 if id(holder) in path.changes or self.heap.exists_in(path.eras, holder)
             ]
-            self.heap.replace(holder, self._merged_contents(holder, options))
-        return self.merged(
-            [(each, path.value) for each, path in zip(conditions, paths, strict=True)]
-        )
+            self.heap.replace(holder, self._merged_contents(holder, options, merge))
+        return merge([(each, path.value) for each, path in zip(conditions, paths, strict=True)])
 
-    def _merged_contents(self, holder: Any, options: Options) -> Any:
+    def _merged_contents(
+        self, holder: Any, options: Options, merge: Callable[[Options], Any]
+    ) -> Any:
         last = options[-1][1]
         if len(options) == 1:
             return last
@@ -240,7 +240,7 @@ class Paths:
         if isinstance(holder, Names):
             keys = dict.fromkeys(key for _, names in options for key in names)
             return {
-                key: self.merged([(each, names.get(key, UNBOUND)) for each, names in options])
+                key: merge([(each, names.get(key, UNBOUND)) for each, names in options])
                 for key in keys
             }
         keys_of = list if isinstance(holder, dict | set) else len
@@ -253,11 +253,11 @@ class Paths:
             self.heap.store(self.heap.flaws, id(holder), flaw)
             return last
         if isinstance(holder, dict):
-            return {key: self.merged([(each, x[key]) for each, x in options]) for key in last}
-        return [self.merged([(each, x[n]) for each, x in options]) for n in range(len(last))]
+            return {key: merge([(each, x[key]) for each, x in options]) for key in last}
+        return [merge([(each, x[n]) for each, x in options]) for n in range(len(last))]
 
     def merged(self, options: Options) -> Any:
-        return merged(options, self.aliases)
+        return Merger(self.aliases, {}).merged(options)
 
     def each_way(self, ways: Sequence[tuple[Node, Callable[[], Any]]]) -> Any:
         """Just one of the conditions holds."""
@@ -317,15 +317,16 @@ class Paths:
 
     def over(self, values: Sequence[Any], run: Callable[..., Any]) -> Any:
         """`run(*values)`, for each thing that they may be."""
-        for n, value in enumerate(values):
-            if isinstance(value := self.narrowed(value), Either):
-
-                def way(each: Any, n: int = n) -> Callable[[], Any]:
-                    return lambda: self.over([*values[:n], each, *values[n + 1 :]], run)
-
-                return self.each_way([(condition, way(each)) for condition, each in value.options])
-            values = [*values[:n], value, *values[n + 1 :]]
-        return run(*values)
+        values = [self.narrowed(each) for each in values]
+        n = next((n for n, each in enumerate(values) if isinstance(each, Either)), None)
+        if n is None:
+            return run(*values)
+        return self.each_way(
+            [
+                (condition, functools.partial(self.over, [*values[:n], x, *values[n + 1 :]], run))
+                for condition, x in values[n].options
+            ]
+        )
 
     def settled(self, value: Any, what: object = "this value") -> Any:
         """One value that reads as it does. It must not be written to."""

@@ -18,9 +18,10 @@ from .... import graph as g
 from ....graph import Node
 from ..traced import Memory, Traced, with_bounds
 from .aliases import Doubt
-from .carrying import Carrier, Form, Leaf, options_of, settles
+from .carrying import Carrier, Form, Leaf, settles
 from .conditions import FALSE, all_of
 from .heap import contents_of
+from .merging import options_of
 from .operations import Exits, Operations, as_bool
 from .paths import Meeting
 from .problems import AlreadyReportedError, Problem
