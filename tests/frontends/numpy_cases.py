@@ -191,8 +191,33 @@ q[np.triu_indices_from(q, 1)], np.fromiter((x, y), float), np.polyval([x], v)
 np.linspace(0, 1, 5), np.linspace(x, y, 4), np.linspace(v, s, 3, False), np.linspace(x, k, 4, retstep=True), np.meshgrid(v, w[:2])
 """
 
+CORNERS = """
+np.sum(t, axis=-1, where=q[0] > 0, initial=1), np.mean(t, (0, -1), keepdims=True), np.std(t, -2, None, None, 1), np.prod(m[:0], 0), np.all(m[:0])
+np.take_along_axis(m, np.argsort(m, 1), 1), np.take_along_axis(m, m.argmax(0)[None], 0), np.take_along_axis(t, np.zeros((1, 1, 2), int), -1), np.take_along_axis(v[None], ints[None], 1)
+np.take_along_axis(m[:1], i4, 1), np.take(v, i), np.take(m, 1, -1), np.take([1, 2, 3], i), np.take(v, b)
+np.roll(m, (1, 2)), np.roll(m, 1, (0, 1)), np.roll(v, ints[:1]), np.roll(s, 1), np.roll(m, i4[0, :2], (0, 0)), np.roll(v, -k), np.roll(v, small[1])
+np.tile(s, 3), np.tile(m, 2), np.tile(v, (2, 1, 1)), np.repeat(s, 2), np.repeat(m, 2), np.repeat(m, [1, 0, 2], -2), np.repeat(m, [2], 1)
+np.pad(m, ((1,), (2,)), constant_values=((1, 2), (3, 4))), np.pad(m, (1, 2), constant_values=(5, y)), np.pad(ints, 1, constant_values=2.7), np.pad(t, 3, "symmetric"), np.pad(z, 1)
+np.einsum("i,i", b, b), np.einsum("bij,jk->bik", t, q, optimize=True), np.einsum("i,j", ints, v), np.einsum("ij->", i4), np.einsum("i,->i", v, x), np.einsum("ij,ij->i", m, m[:1])
+np.diff(m, axis=0, append=m[:1]), np.diff(small), np.diff(v, 0), np.diff(v, 7), np.diff(small, prepend=0), np.gradient(m, axis=1), np.gradient(m, 2, x), np.gradient(small)
+np.cumsum(m, -1, "f4"), np.cumprod(m, 0), np.add.accumulate(b), np.multiply.reduce(small), np.add.reduce(m, None), np.minimum.accumulate(odd), np.logical_and.reduce([b, v > 0])
+np.clip(ints, small, 100), np.clip(v, None, None), np.clip(b, 0, 1), np.clip(i, 0, 1), np.clip(n, x, k), np.clip(small, -5, None), np.clip(small.astype("u8"), 1, 5), np.clip(i4, -huge, huge)
+np.linspace(x, y, 1), np.linspace(x, k, 5, dtype=int), np.linspace(0, s, 3), np.linspace(c, 1, 3), np.arange(3.0), np.arange(stop=3), np.arange(2, dtype=bool), np.arange(0)
+np.full((2, 2), yes), np.full(2, s, int), np.ones(()), np.zeros((2, 3), order="F").T.ravel(), np.zeros_like(m, shape=2), np.zeros_like([x, i]), np.eye(3, k=-5), np.eye(2, dtype="c8")
+np.hstack(m), np.vstack([x, y]), np.stack([m, m], -1), np.concatenate([ints, v], dtype="f8"), np.concatenate([v[:0], w[:1], [x]]), np.append([], v), np.column_stack([m, v[:3]]), np.hstack([small, 300])
+np.insert(m, 1, x, 1), np.insert(v, [1, 1], [x, y]), np.insert(v, slice(0, 2), 0), np.delete(m, slice(1, 3)), np.delete(v, i), np.delete(v, [True] * 3 + [False] * 3), np.insert(m, [1], m[:, :1], 1)
+np.select([b], [1]), np.where(b[:, None], v, w), np.where(b, [1, 2, 3, 4, 5, 6], 0.5), np.where(x > 0, v, 0), np.where(b, True, 2)
+np.dot(x, y), np.dot(m, t.swapaxes(1, 2)), np.inner(x, v), np.outer(m, v), np.kron(x, v), np.cross([x, y, 0], [0, 1, s]), np.cross(m[:, :3], v[:3]), np.trace(t), np.tensordot(v, w, 0), np.matvec(m, w[:4]), np.vecmat(z[:4], zm), np.vecdot(z, z)
+np.isclose(x, y), np.isclose(ints, 3), np.isclose(z, z), np.isclose(v, 1.5, atol=x), np.array_equal([x], [x]), np.array_equal(odd, odd, True), np.isclose(small, small[::-1], atol=10), np.isclose(b, b)
+np.round(s), np.round(n), np.around(v, 3), np.round(i), np.sinc(0), np.sinc(v * 0), np.angle(x), np.angle(c, deg=True), np.angle(ints), np.real(x), np.imag(i), np.conj(x), np.abs(c)
+np.cov(m, m), np.cov(m.T, m.T, rowvar=False), np.cov(v, ddof=0), np.cov(z), np.corrcoef(m, rowvar=False), np.cov(m[:1], rowvar=False), np.corrcoef(v), np.average(t, (0, 1), m[:2, :3]), np.average(ints, weights=small)
+np.meshgrid(v, w, ints[:2], indexing="ij", sparse=True), np.meshgrid(v), np.meshgrid(m, x), np.atleast_3d(v, x), np.squeeze(s), np.flip(s), np.ravel(x), np.reshape([x, y], (2, 1)), np.split(v, [1, 4]), np.unstack(m)
+m[i, ...], m[..., j], m[np.int8(1)], m[range(2)], m[(0, 1),], m[[[0], [1]], [1, 2]], m[small[2]], m[:, [True, False, True, False]], t[i4[0] % 2, None, i4[1]], t[..., i4[0], i], t[:, 0, None, i4[0]]
+v[n:n + 2], v[n:4], v[np.int64(1):i + 2], v[2 * i:2 * i + 2], v[i + 1 - 1:i + 3], v[small[0]:small[0] + 2], v[i:i], v[k - 7:k - 2:3], big[k:k + 3, i:i + 2].T.copy(), v[-i - 2:-i]
+"""
+
 CASES = [
     line
-    for lines in (OPERATORS, PYTHON, INDEXING, MASKS, FUNCTIONS)
+    for lines in (OPERATORS, PYTHON, INDEXING, MASKS, FUNCTIONS, CORNERS)
     for line in lines.strip().splitlines()
 ]

@@ -97,7 +97,7 @@ from .shapes import (
     unfold,
     windows,
 )
-from .sorting import argsort, partition, searchsorted, sort, top_k
+from .sorting import argsort, searchsorted, sort, sort_in_parts, top_k
 from .updates import (
     index_put,
     put_along,
@@ -176,7 +176,6 @@ __all__ = [
     "mish",
     "one_hot",
     "pad",
-    "partition",
     "pick",
     "positions",
     "power",
@@ -204,6 +203,7 @@ __all__ = [
     "softmax",
     "softplus",
     "sort",
+    "sort_in_parts",
     "split",
     "square",
     "stack",

@@ -193,8 +193,8 @@ def _transform(z: Node, length: int, count: int, sign: int, scale: float, parts:
         table = _matrix(powers, length, sign, scale, inner, parts)
         results = contract(reshape(inner, (*outer, 1, 1, width, 2, second)), table, 2)
     else:
-        powers = multiply(expand_dims(iota(second, INT64), 1), iota(width, INT64))
-        turned = _swapped(_times(inner, _roots(powers, length, sign, z.dtype)))
+        turns = multiply(expand_dims(iota(second, INT64), 1), iota(width, INT64))
+        turned = _swapped(_times(inner, _roots(turns, length, sign, z.dtype)))
         results = moveaxis(_transform(turned, second, rows, sign, scale, parts), -3, -1)
     return slice_along(reshape(results, (*outer, parts, -1)), -1, 0, count)
 

@@ -50,7 +50,8 @@ def flat_index(coordinates: Sequence[Node], strides: Sequence[int], offset: int 
 
 def pick(x: Node, coordinates: Sequence[Node]) -> Node:
     """`x[*coordinates]`, for an int32 array for each axis, all of them in bounds."""
-    if x.kind == "view":
+    # A view of a concatenation stays, since it may show that some parts are not needed.
+    if x.kind == "view" and (x.inputs[0].kind != "concatenate" or x.size >= x.inputs[0].size):
         return gather(x.inputs[0], flat_index(coordinates, *x.detail))
     return gather(x, flat_index(coordinates, strides_of(x.shape)))
 

@@ -11,8 +11,10 @@ from ..graph import (
     INT32,
     Node,
     Operand,
+    Shape,
     add,
     apply,
+    broadcast_to,
     cast,
     check,
     constant,
@@ -99,7 +101,7 @@ def magnitude(z: Sequence[Node]) -> Node:
     return multiply(large, apply("sqrt", add(multiply(ratio, ratio), 1)))
 
 
-def _square(a: Parts) -> tuple[int, ...]:
+def _square(a: Parts) -> Shape:
     shape = a[0].shape
     require(
         len(shape) >= 2 and shape[-1] == shape[-2],
@@ -125,9 +127,11 @@ def _eliminate(a: Parts, b: Parts) -> tuple[Parts, Pivots]:
         # The columns that are done are left behind.
         column = tuple(slice_along(part, -1, 0, 1) for part in a)
         rest = tuple(slice_along(part, -1, 1) for part in a)
-        (row, pivot), here = _largest(column, k, n), constant(k, INT32)
-        a, b = (_cleared(x, column, here, row, pivot) for x in (rest, b))
-        found = _noted(found, here, row, pivot)
+        here = constant(k, INT32)
+        a, b = (
+            x and _cleared(x, column, here, *_largest(column, k, n, x[0].shape)) for x in (rest, b)
+        )
+        found = _noted(found, here, *_largest(column, k, n, one.shape))
     is_regular, size, log_size, *sign = (reshape(x, outer) for x in _flat(found))
     return b, Pivots(is_regular, tuple(sign), size, log_size)
 
@@ -156,17 +160,16 @@ def _in_a_loop(a: Parts, b: Parts, found: Pivots) -> tuple[Parts, Pivots]:
     return unpacked(loop(n, (*a, *b, *_flat(found)), body)[0])[1:]
 
 
-def _largest(column: Parts, start: int, stop: int) -> tuple[Node, Parts]:
-    """Its row and its value. Each thread can work this out for itself, as it has no reduction."""
+def _largest(column: Parts, start: int, stop: int, shape: Shape) -> tuple[Node, Parts]:
+    """Its row and its value. Each element of `shape` finds them for itself, which saves a stage."""
     if stop - start == 1:
-        return constant(start, INT32), tuple(slice_along(x, -2, start, stop) for x in column)
+        value = (broadcast_to(slice_along(part, -2, start, stop), shape) for part in column)
+        return constant(start, INT32), tuple(value)
     middle = (start + stop) // 2
-    (row, value), (other_row, other) = (
-        _largest(column, start, middle),
-        _largest(column, middle, stop),
-    )
-    is_other = apply("less", _size(value), _size(other))
-    return where(is_other, other_row, row), _where(is_other, other, value)
+    row, first = _largest(column, start, middle, shape)
+    other_row, other = _largest(column, middle, stop, shape)
+    is_other = apply("less", _size(first), _size(other))
+    return where(is_other, other_row, row), _where(is_other, other, first)
 
 
 def _cleared(x: Parts, column: Parts, k: Node, row: Node, pivot: Parts) -> Parts:

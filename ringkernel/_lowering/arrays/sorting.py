@@ -34,7 +34,7 @@ from .shapes import flip, positions
 
 # Up to this length, every pair is compared.
 DIRECT = 128
-_MOST_PAIRS = 400**2  # A few longer rows are still sorted sooner that way than by a network.
+_MOST_PAIRS = 1024**2  # A few longer rows are still sorted sooner that way than by a network.
 _CANDIDATES = 100  # That one round of a search for the first few should rank.
 
 
@@ -57,23 +57,28 @@ def argsort(x: Node, axis: int = -1, *, descending: bool = False) -> Node:
     return sort(x, axis, descending=descending)[1]
 
 
-def partition(x: Node, kth: int, axis: int = -1) -> tuple[Node, Node]:
-    """A `sort`, in two parts. The one that reaches from the nearer end to `kth` is found
-    on its own, so that it costs little if the other is not read."""
+def sort_in_parts(x: Node, axis: int, head: int, tail: int) -> tuple[Node, Node]:
+    """A `sort` whose first `head` and last `tail` elements are found on their own, so that reading
+    only those costs little."""
     length, whole = x.shape[axis], sort(x, axis)
-    if length <= DIRECT:
+    if not _has_a_shortcut(length, max(head, tail)):
         return whole
-    if 2 * kth < length:
-        low = top_k(x, kth + 1, axis, largest=False)
-        high = [slice_along(each, axis, kth + 1) for each in whole]
-        values, places = (concatenate(pair, axis) for pair in zip(low, high, strict=True))
-        return values, places
     # Backward, the last of equal elements come first.
-    values, places = (flip(each, [axis]) for each in top_k(flip(x, [axis]), length - kth, axis))
-    return (
-        concatenate([slice_along(whole[0], axis, 0, kth), values], axis),
-        concatenate([slice_along(whole[1], axis, 0, kth), subtract(length - 1, places)], axis),
+    values, places = (flip(each, [axis]) for each in top_k(flip(x, [axis]), tail, axis))
+    values, places = (
+        concatenate([first, slice_along(each, axis, head, length - tail), last], axis)
+        for first, each, last in zip(
+            top_k(x, head, axis, largest=False),
+            whole,
+            (values, subtract(length - 1, places)),
+            strict=True,
+        )
     )
+    return values, places
+
+
+def _has_a_shortcut(length: int, k: int) -> bool:
+    return length > DIRECT and 4 * k <= length and 0 < k <= DIRECT
 
 
 def _at(rows: Node, places: Node) -> Node:
@@ -111,7 +116,7 @@ def _first(rows: Node, k: int, descending: bool) -> Node:
         head = reduce(_first_by(rows, descending), rows, [-1], True)
         is_it = either(apply("equal", rows, head), both(isnan(rows), isnan(head)))
         return reduce("minimum", where(is_it, iota(length), length - 1), [-1], True)
-    if length > DIRECT and 4 * k <= length and k <= DIRECT:
+    if _has_a_shortcut(length, k):
         return _by_groups(rows, k, descending)
     if length <= DIRECT or length * rows.size <= _MOST_PAIRS:
         return _by_counting(rows, iota(length), k, descending)

@@ -1,5 +1,6 @@
 """Counts and histograms. How many bins there are must be known when compiling."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from ....._core.code import require
 from .... import arrays
 from .... import graph as g
 from ....graph import FLOAT64, INT32, Node
-from ..traced import Traced, as_traced, ask, cast_parts, fixed, has_traced, like, rule
+from ..traced import Traced, as_traced, ask, cast_parts, fixed, has_traced, like, rule, shadow
 from .sorting import ascending, in_common
 
 # Within these, each bin looks at every value. Otherwise one thread takes the values in turn.
@@ -89,15 +90,42 @@ def _histogram(
     a, weights = as_traced(a), None if weights is None else as_traced(weights)
     given, density = _edges(a, bins, range), fixed(density)
     model = ask(np.histogram, a, given, density=density, weights=weights)[0]
-    values, edges = in_common(a, given)
-    values, count = g.reshape(values, (a.size,)), edges.size - 1
-    # The last bin has both of its edges.
-    places = arrays.searchsorted(g.slice_along(edges, 0, 0, -1), values, right=True)
-    is_in = g.apply("less_equal", values, g.select(edges, 0, -1))
-    places = g.where(is_in, g.subtract(g.cast(places, INT32), 1), -1)
-    totals = _totals(places, _weights(weights), count)
-    if density:
-        (totals,), (edges,) = (cast_parts((each,), FLOAT64) for each in (totals, edges))
+    return like(model, (_histogram_of([(a, given)], weights, density),)), given
+
+
+@rule(np.histogram2d)
+def _histogram2d(
+    x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> tuple[Traced, Traced, Traced]:
+    x, y, weights = as_traced(x), as_traced(y), None if weights is None else as_traced(weights)
+    is_a_pair = (isinstance(bins, tuple | list) or np.ndim(shadow(bins))) and len(bins) == 2
+    dtype, ranges = np.result_type(x.dtype, y.dtype), (None, None) if range is None else range
+    axes = []
+    for values, count, ends in zip((x, y), bins if is_a_pair else [bins] * 2, ranges, strict=True):
+        # Unlike `histogram`, it does not give the edges of a range the type of the values.
+        source = Traced.of(*cast_parts(values.parts, dtype if ends is None else FLOAT64))
+        axes.append((values, _edges(source, count, ends)))
+    model = ask(np.histogram2d, x, y, [edges for _, edges in axes], weights=weights)[0]
+    return like(model, (_histogram_of(axes, weights, fixed(density)),)), axes[0][1], axes[1][1]
+
+
+def _histogram_of(axes: list[tuple[Traced, Traced]], weights: Traced | None, density: Any) -> Node:
+    """From the values and the edges of each axis."""
+    places, is_in, shape = g.constant(0, INT32), g.constant(True), [e.size - 1 for _, e in axes]
+    for axis, count in zip(axes, shape, strict=True):
+        values, edges = (g.reshape(each, (each.size,)) for each in in_common(*axis))
+        # The last bin has both of its edges.
+        passed = arrays.searchsorted(g.slice_along(edges, 0, 0, -1), values, right=True)
+        is_below = g.apply("less_equal", values, g.select(edges, 0, -1))
+        is_in = arrays.both(is_in, arrays.both(g.apply("less", 0, passed), is_below))
+        places = g.add(g.multiply(places, count), g.subtract(g.cast(passed, INT32), 1))
+    totals = _totals(g.where(is_in, places, -1), _weights(weights), math.prod(shape))
+    totals = g.reshape(g.cast(totals, FLOAT64) if density else totals, shape)
+    if not density:
+        return totals
+    totals = g.divide(totals, arrays.sum_of(totals))
+    for number, (_, given) in enumerate(axes):
+        edges = g.cast(given.node, FLOAT64)
         widths = g.subtract(g.slice_along(edges, 0, 1), g.slice_along(edges, 0, 0, -1))
-        totals = g.divide(g.divide(totals, widths), arrays.sum_of(totals))
-    return like(model, (totals,)), given
+        totals = g.divide(totals, arrays.along(widths, number, len(axes)))
+    return totals

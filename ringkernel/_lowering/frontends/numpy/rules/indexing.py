@@ -9,7 +9,7 @@ import numpy as np
 
 from ....._core.code import require
 from .... import graph as g
-from ....arrays.indexing import take_known
+from ....arrays.indexing import pick, take_known
 from ....arrays.shapes import positions
 from ....graph import Node, Shape
 from ..traced import (
@@ -61,6 +61,8 @@ def get_item(x: Any, index: Any, /) -> Any:
     is_plain = not others and axis == found.place and not view.layout.shifts
     if is_plain and view.size and (values := g.known(places)) is not None:
         return like(found.model, each_part(take_known, view, values, axis))
+    if view.stored[0].kind == "concatenate" and not view.layout.shifts:
+        view = Traced.of(*view.parts)  # So that the parts which it leaves out can be dropped.
     places = g.broadcast_to(view.layout.places(found.coordinates()[0]), found.model.shape)
     return like(found.model, each_part(gather, view.stored, places))
 
@@ -210,7 +212,7 @@ def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
         return np.ravel(arr)[indices]
     coordinates = [positions(arr.shape, each) for each in range(arr.ndim)]
     coordinates[axis] = in_bounds(indices, arr.shape[axis])
-    return each_part(gather, arr.stored, arr.layout.places(coordinates))
+    return each_part(pick, arr, coordinates)
 
 
 @rule(np.put_along_axis)

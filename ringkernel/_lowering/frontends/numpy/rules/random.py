@@ -158,10 +158,9 @@ class TracedGenerator:
             nudge = 4 * mean.size * float(np.finfo(given if given.kind == "f" else FLOAT64).eps)
             nudged = g.add(g.multiply(cov, 1 + nudge), 1e-300)
             cov = g.where(arrays.eye(mean.size, mean.size, g.BOOL), nudged, cov)
+        (lower,) = linalg.cholesky((cov,))
         with self._stream() as stream:
-            return like(
-                model, (arrays.linear(stream.normal(shape), *linalg.cholesky((cov,)), mean),)
-            )
+            return like(model, (arrays.linear(stream.normal(shape), lower, mean),))
 
     def integers(
         self,

@@ -14,6 +14,8 @@ from ....graph import FLOAT64, INT32, Node
 from ..traced import Traced, as_traced, ask, cast_parts, fixed, like, rule, with_bounds
 
 _METHODS = ("linear", "lower", "higher", "nearest", "midpoint")
+# `np.argsort(x)[:10]` is how many write a search, and finding the ends adds little to a long sort.
+_LONG, _ENDS = 1025, 20
 
 
 def in_common(*values: Traced) -> list[Node]:
@@ -26,13 +28,15 @@ def _ordered(function: Callable[..., Any], a: Any, axis: Any, *kth: Any) -> Trac
     a, axis, kth = as_traced(a), fixed(axis, "an axis"), fixed(kth, "`kth`")
     model = ask(function, a, *kth, axis)
     x, axis = (g.reshape(a.node, (a.size,)), 0) if axis is None or not a.ndim else (a.node, axis)
-    if kth and np.size(kth) == 1 and a.size:
-        values, places = arrays.partition(x, int(np.ravel(kth)[0]) % x.shape[axis], axis)
-    else:
-        values, places = arrays.sort(x, axis)
+    length = x.shape[axis]
+    head = tail = _ENDS if length >= _LONG else 0
+    if kth and np.size(kth) == 1 and length:
+        place = int(np.ravel(kth)[0]) % length
+        head, tail = (place + 1, 0) if 2 * place < length else (0, length - place)
+    values, places = arrays.sort_in_parts(x, axis, head, tail)
     if function in (np.sort, np.partition):
         return like(model, (values,))
-    return with_bounds(like(model, (places,)), 0, max(x.shape[axis] - 1, 0))
+    return with_bounds(like(model, (places,)), 0, max(length - 1, 0))
 
 
 @rule(np.sort)
@@ -199,7 +203,7 @@ def _quantile(
     return like(model, (g.reshape(found, model.shape),))
 
 
-for _function in (np.median, np.nanmedian):
-    rule(_function)(functools.partial(_median, _function))
+for _middle in (np.median, np.nanmedian):
+    rule(_middle)(functools.partial(_median, _middle))
 for _function in (np.quantile, np.percentile, np.nanquantile, np.nanpercentile):
     rule(_function)(functools.partial(_quantile, _function))
