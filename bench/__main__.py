@@ -16,6 +16,7 @@ BENCHMARKS = {
     "profile": "what a profile costs, and its times against handlers of known length",
     "inference": "MLPs and LSTMs from NumPy to NumPy, against PyTorch graphs and the CPU",
     "models": "compiled models, against PyTorch graphs, torch.compile and ONNX Runtime",
+    "programs": "compiled NumPy classes, against the same objects in NumPy and PyTorch graphs",
     "ops": "each op on small and large inputs, against PyTorch",
     "neighbours": "what kernels cost PyTorch, CuPy and JAX, and the pauses that those cause them",
     "deadlines": "calls and a timer at 10 kHz while PyTorch fills the GPU, against a CUDA graph",
@@ -37,6 +38,9 @@ def main() -> None:
     models.add_argument("--only", nargs="+", metavar="NAME", help="of models in bench/zoo.py")
     models.add_argument("--no-peers", dest="peers", action="store_false", help="time only ours")
     models.add_argument("--no-warm", dest="warm", action="store_false", help="skip warm starts")
+    programs = commands.choices["programs"]
+    programs.add_argument("--only", nargs="+", metavar="NAME", help="of bench/program_cases.py")
+    programs.add_argument("--no-peers", dest="peers", action="store_false", help="skip PyTorch")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     if arguments.name == "all":

@@ -6,8 +6,8 @@ Each function gives one or more contenders, by the words that tell them apart.
 import contextlib
 import io
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -15,6 +15,14 @@ import torch
 from .model_calls import Calls, Contender, build, flat
 
 _ALIGNMENT = 256
+
+
+class Recorded(Protocol):
+    """A sequence of calls, without what is fed back."""
+
+    inputs: list[tuple[Any, ...]]
+    outputs: list[list[Any]]
+    feedback: dict[int, int]  # For an input, the output of the last call that it is.
 
 
 def _views(block: Any, like: list[Any]) -> list[Any]:
@@ -64,13 +72,18 @@ def _why_it_waits(step: Callable[[], None]) -> str | None:
 
 
 def in_a_graph(calls: Calls, *, compiled: bool) -> dict[str, Contender]:
-    """The copies from and to pinned memory are part of the graph, and state stays on the GPU."""
-    torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
     module, examples = build(calls.name)
     module = module.cuda()
     run = torch.compile(module, dynamic=False) if compiled else module
+    return captured(run, examples, calls, [*map(module.get_buffer, calls.changed)])
 
+
+def captured(
+    run: Callable[..., Any], examples: Sequence[Any], calls: Recorded, buffers: Sequence[Any] = ()
+) -> dict[str, Contender]:
+    """The copies from and to pinned memory are part of the graph, and state stays on the GPU."""
+    torch.set_grad_enabled(False)
     like = [torch.from_numpy(x) for x in calls.inputs[0]]
     pinned = torch.zeros(_size_of(like), dtype=torch.uint8).pin_memory()
     on_gpu = pinned.cuda()
@@ -78,13 +91,14 @@ def in_a_graph(calls: Calls, *, compiled: bool) -> dict[str, Contender]:
     given = iter(_views(on_gpu, like))
     arguments = [carried[n] if n in carried else next(given) for n in range(len(examples))]
     answers = [torch.from_numpy(y.copy()).pin_memory() for y in calls.outputs[0]]
-    state = [*carried.values(), *map(module.get_buffer, calls.changed)]
+    state = [*carried.values(), *buffers]
     first = [tensor.clone() for tensor in state]
 
     def step() -> None:
         on_gpu.copy_(pinned, non_blocking=True)
         outputs = flat(run(*arguments))
-        for answer, output in zip(answers, calls.answer_in(outputs), strict=True):
+        wanted = (y for n, y in enumerate(outputs) if n not in calls.feedback.values())
+        for answer, output in zip(answers, wanted, strict=True):
             answer.copy_(output, non_blocking=True)
         # After the answer, so that the host need not wait for these.
         for index, source in calls.feedback.items():

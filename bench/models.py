@@ -31,9 +31,9 @@ ON_THE_GPU, ON_THE_CPU = ("PyTorch", "torch.compile"), ("ONNX",)
 class Entry:
     """One model's processes, and all that is found out about it."""
 
-    def __init__(self, name: str, folder: Path, roles: Sequence[str]) -> None:
+    def __init__(self, name: str, host: object, roles: Sequence[str]) -> None:
         self.name = name
-        self.workers = {role: Worker(Host(name, folder)) for role in roles}
+        self.workers = {role: Worker(host) for role in roles}
         self.cases = {"ringkernel": self.workers["own"]}
         self.found: dict[str, Any] = {"absent": {}}
 
@@ -74,10 +74,14 @@ class Entry:
 
     def add_peers(self, role: str, prefixes: tuple[str, ...]) -> None:
         for peer in PEERS:
-            if peer.startswith(prefixes) and role in self.workers and not self.has_failed:
-                with self.trying(peer):
-                    names = self.ask(role, "add_peer", peer)
-                    self.cases |= dict.fromkeys(names, self.workers[role])
+            if peer.startswith(prefixes):
+                self.add_peer(role, peer)
+
+    def add_peer(self, role: str, peer: str) -> None:
+        if role in self.workers and not self.has_failed:
+            with self.trying(peer):
+                names = self.ask(role, "add_peer", peer)
+                self.cases |= dict.fromkeys(names, self.workers[role])
 
     def time(self, count: float) -> None:
         print(f"\n{self.name}", flush=True)
@@ -174,7 +178,7 @@ def run(
     with caches as folder, contextlib.ExitStack() as stack:
 
         def entry_for(name: str, roles: list[str]) -> Entry:
-            entry = Entry(name, Path(folder, name), roles)
+            entry = Entry(name, Host(name, Path(folder, name)), roles)
             for worker in entry.workers.values():
                 stack.callback(worker.end)
             return entry

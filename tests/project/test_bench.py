@@ -74,3 +74,37 @@ def test_the_models_benchmark_outlives_a_wrong_model_and_absent_peers(tmp_path):
     assert sorted(found["rows"]) == ["ONNX Runtime, traced", "ringkernel"]
     assert sorted(found["absent"]) == ["PyTorch graph", "torch.compile in a graph"]
     assert min(found["cold"]["seconds"], found["warm"]["seconds"], found["blocks"]) > 0
+
+
+def test_the_programs_benchmark_outlives_absent_peers(tmp_path):
+    import_torch()
+    run_python(
+        f"""if True:
+        import json, pathlib, sys
+        sys.path.insert(0, {str(ROOT)!r})
+        import numpy as np, torch
+        from bench import program_hosts, program_peers, programs
+
+        out = pathlib.Path({str(tmp_path)!r})
+        results = programs.run(0.01, out, only=["fir", "overhead"], backend="cpu")
+        (out / "programs.json").write_text(json.dumps(results))
+
+        # No graph can be captured here, but the steps in one can be checked.
+        for name, peers in program_peers.PEERS.items():
+            calls = program_hosts.Calls(name)
+            for make in peers.values():
+                step, state = make(calls.make(), lambda x: torch.from_numpy(np.array(x)))
+                for number, (request,) in enumerate(calls.inputs[:5]):
+                    results = step(torch.tensor(request), *state)
+                    count = len(results) - len(state)
+                    calls.check(number, [y.numpy() for y in results[:count]])
+                    state = results[count:]
+        """,
+        CUDA_VISIBLE_DEVICES="",
+    )
+    results = json.loads((tmp_path / "programs.json").read_text())
+    assert results["failed"] == []
+    assert sorted(results["fir"]["rows"]) == ["NumPy", "ringkernel"]
+    assert list(results["fir"]["absent"]) == ["PyTorch graph"]
+    assert len(results["overhead"]["rows"]) == 4
+    assert "Stages" in (tmp_path / "programs-fir.txt").read_text()

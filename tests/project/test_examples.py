@@ -6,6 +6,7 @@ RUN_BY = {
     "digits.py": "test_the_digits_demo_agrees_with_scikit_learn",
     "pagerank.py": "test_the_pagerank_example_runs",
     "pipeline.py": "test_the_pipeline_example_equals_scipy",
+    "pole.py": "test_the_pole_example_keeps_the_pole_up",
     "pond.py": "test_the_pond_example_saves_a_moving_picture",
     "service.py": "test_the_http_examples_workers_share_one_model",
     "vad.py": "test_the_vad_example_finds_speech_as_onnx_runtime_does",
