@@ -16,7 +16,7 @@ from ....._core.code import RefusalError, require
 from ..traced import Traced, fixed
 from .calls import Calls
 from .conditions import negation
-from .operations import as_bool, is_traced, type_seen
+from .operations import OPERATORS, as_bool, is_traced, type_seen
 from .values import (
     UNBOUND,
     Bound,
@@ -80,34 +80,16 @@ BUILTINS[object.__setattr__] = lambda calls, owner, name, value: calls.set_plain
 )
 BUILTINS[setattr] = lambda calls, owner, name, value, /: calls.set_attribute(owner, name, value)
 BUILTINS[operator.getitem] = lambda calls, container, key, /: calls.item(container, key)
-for _name in [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "and_",
-    "or_",
-    "xor",
-    "lshift",
-    "rshift",
-    "neg",
-    "pos",
-    "invert",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "eq",
-    "ne",
-    "index",
-]:
-    BUILTINS[getattr(operator, _name)] = lambda calls, *args, _name=_name: calls.operate(
-        _name, *args
-    )
+
+
+def _operator(name: str, calls: Calls, /, *operands: Any) -> Any:
+    return calls.operate(name, *operands)
+
+
+BUILTINS |= {
+    getattr(operator, name): functools.partial(_operator, name)
+    for name in (*OPERATORS.values(), "index")
+}
 
 
 @_stands_for(len)

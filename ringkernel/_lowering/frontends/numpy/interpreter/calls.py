@@ -22,7 +22,7 @@ from ..rules.random import TracedGenerator
 from ..traced import Traced, as_traced, call, has_rule, has_traced, name_of
 from ..traced.table import leaves_of
 from .aliases import Doubt, fresh_like
-from .foreign import class_member, impurity_of, is_library, is_users_class
+from .foreign import class_member, impurity_of, is_generated, is_library, is_users_class
 from .knowledge import packed
 from .loops import Loops
 from .models import converted, is_model
@@ -47,29 +47,12 @@ from .values import (
 )
 
 _MAX_DEPTH = 24
-_CHANGING = [
-    "append",
-    "appendleft",
-    "extend",
-    "extendleft",
-    "insert",
-    "pop",
-    "popleft",
-    "popitem",
-    "remove",
-    "clear",
-    "reverse",
-    "rotate",
-    "sort",
-    "update",
-    "setdefault",
-    "add",
-    "discard",
-    "move_to_end",
-    "difference_update",
-    "intersection_update",
-    "symmetric_difference_update",
-]
+_CHANGING = {
+    *("append", "appendleft", "extend", "extendleft", "insert", "add", "update", "setdefault"),
+    *("pop", "popleft", "popitem", "remove", "discard", "clear"),
+    *("reverse", "rotate", "sort", "move_to_end"),
+    *("difference_update", "intersection_update", "symmetric_difference_update"),
+}
 # Whether these give a view depends on the order in memory.
 _RESHAPING = ("reshape", "ravel", "view", "ascontiguousarray", "asfortranarray", "require")
 _UNORDERED = (
@@ -165,8 +148,8 @@ class Calls(Loops):
         if self.depth >= _MAX_DEPTH:
             raise TooMuchError(
                 self.problem(
-                    f"calls are nested more than {_MAX_DEPTH} deep; a recursion must end by what is "
-                    "known when compiling, so write it as a loop"
+                    f"calls are nested more than {_MAX_DEPTH} deep; a recursion must end by what "
+                    "is known when compiling, so write it as a loop"
                 )
             )
         outer, meeting = (getattr(self, "frame", frame), self.exits, self.depth), self.meeting()
@@ -204,11 +187,7 @@ class Calls(Loops):
         start = class_member(cls, "__init__", None)
         if cls is types.SimpleNamespace:
             made.attributes = Names(*args, **kwargs)
-        elif (
-            dataclasses.is_dataclass(cls)
-            and getattr(start, "__qualname__", "")
-            and (getattr(start, "__code__", None) and start.__code__.co_filename == "<string>")
-        ):
+        elif dataclasses.is_dataclass(cls) and is_generated(start):
             self._fill_dataclass(made, args, kwargs)
         else:
             self.call(start, [made, *args], kwargs)
@@ -309,7 +288,7 @@ class Calls(Loops):
     def _minding_order(
         self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
     ) -> Any:
-        x = args[0] if args else None
+        x: Any = args[0] if args else None
         orders = [each for each in (*args[1:], kwargs.get("order")) if isinstance(each, str)]
         reads_order = name in ("ravel", "flatten", "reshape") and {"K", "A"} & {
             *map(str.upper, orders)
@@ -408,7 +387,7 @@ def _scope_of(tree: Definition, defaults: frozenset[str]) -> tuple[inspect.Signa
     nodes, arguments = own_nodes(tree), tree.args
     require(
         not any(isinstance(each, ast.Yield | ast.YieldFrom) for each in nodes),
-        f"{getattr(tree, 'name', 'a lambda')} has a `yield`, which cannot be compiled; return a list",
+        f"{getattr(tree, 'name', 'a lambda')} has a `yield`, which cannot be compiled; use a list",
     )
     kinds = [
         (arguments.posonlyargs, Parameter.POSITIONAL_ONLY),

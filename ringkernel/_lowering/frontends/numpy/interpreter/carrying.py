@@ -61,7 +61,7 @@ Form: TypeAlias = list[Constant | Leaf | Group]
 
 @dataclass
 class Carrier:
-    """For one loop. Forms only widen, and `has_widened` says that the turn must be followed again."""
+    """For one loop. Forms only widen; when one has, the turn must be followed again."""
 
     heap: Heap
     began: int

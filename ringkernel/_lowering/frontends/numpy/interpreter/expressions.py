@@ -3,7 +3,7 @@
 import ast
 import builtins
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from ....._core.code import RefusalError, require
@@ -12,22 +12,14 @@ from ..traced import fixed
 from .builtins import BUILTINS
 from .calls import Calls
 from .conditions import FALSE, all_of, any_of, negation
-from .operations import as_bool
+from .operations import OPERATORS, as_bool
 from .sources import Definition, names_bound_in
 from .values import UNBOUND, Closure, Frame, Generator, Items, described
-
-OPERATORS: dict[type, str] = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod"},
-    **{ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitXor: "xor"},
-    **{ast.BitAnd: "and_", ast.BitOr: "or_", ast.LShift: "lshift", ast.RShift: "rshift"},
-    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Eq: "eq", ast.NotEq: "ne"},
-    **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
-}
 
 
 class Expressions(Calls):
     def builtin(self, function: Any) -> Callable[..., Any] | None:
-        found = BUILTINS.get(function) if type(function).__hash__ and callable(function) else None
+        found = BUILTINS.get(function) if isinstance(function, Hashable) else None
         return found and functools.partial(found, self)
 
     def evaluate(self, node: ast.expr, *, may_grow: bool = False) -> Any:
@@ -94,7 +86,7 @@ class Expressions(Calls):
             case ast.Set(parts):
                 return self.run(set, map(self.concrete_key, self._spread(parts)))
             case ast.Dict(keys, values):
-                made = {}
+                made: dict[Any, Any] = {}
                 for key, value in zip(keys, values, strict=True):
                     if key is None:
                         made |= self._mapping(value)

@@ -20,32 +20,11 @@ _PURE = ("numpy", "scipy", "math", "cmath", "operator", "_operator", "statistics
 _IMPURE_PARTS = ("io", "datasets", "_npyio_impl", "_ufunc_config", "testing", "ctypeslib")
 _IMPURE_NAMES = ("fromfile", "tofile", "dump", "memmap", "set_printoptions", "info", "datetime64")
 _RANDOM_PARAMETERS = {"seed", "rng", "random_state"}
-_PURE_BUILTINS = [
-    "abs",
-    "ascii",
-    "bin",
-    "bool",
-    "bytes",
-    "chr",
-    "complex",
-    "divmod",
-    "float",
-    "format",
-    "frozenset",
-    "hex",
-    "int",
-    "len",
-    "oct",
-    "ord",
-    "pow",
-    "repr",
-    "round",
-    "set",
-    "slice",
-    "sorted",
-    "str",
-    "issubclass",
-]
+_PURE_BUILTINS = {
+    *("abs", "bool", "complex", "divmod", "float", "int", "pow", "round"),
+    *("ascii", "bin", "bytes", "chr", "format", "hex", "oct", "ord", "repr", "str"),
+    *("frozenset", "issubclass", "len", "set", "slice", "sorted"),
+}
 _VALUES = (str, bytes, int, float, complex, range, frozenset, slice)
 _HEAP_TYPE = 1 << 9
 
@@ -69,6 +48,11 @@ def is_library(thing: Any) -> bool:
     # The user may have a module of the same name as one of Python's.
     file = getattr(sys.modules.get(name), "__file__", None)
     return not file or file.startswith(sys.base_prefix) or file.endswith(".so")
+
+
+def is_generated(function: Any) -> bool:
+    """As a dataclass's `__init__` is, which has no source."""
+    return isinstance(function, types.FunctionType) and function.__code__.co_filename == "<string>"
 
 
 def is_users_class(cls: type) -> bool:

@@ -196,11 +196,11 @@ class Loops(Operations):
             goes_on = loop.goes_on(done)
             is_certain = self.decide(goes_on) is not None
             self.branch(goes_on, lambda: None, lambda: self.leave_for(ended))
-            if loop.count is None:
+            if loop.length is None:
                 may_unroll = done < MAX_UNROLLED and (is_certain or loop.most <= 16 * FEW_TURNS)
             else:
-                may_unroll = loop.count <= MAX_UNROLLED or not may_roll
-            is_short = loop.count is not None and loop.count - done <= max(FEW_TURNS, 1)
+                may_unroll = loop.length <= MAX_UNROLLED or not may_roll
+            is_short = loop.length is not None and loop.length - done <= max(FEW_TURNS, 1)
             is_hopeless = failures > (_MAX_PEELED if failure.is_unsettled else 1)
             is_cheap = failures and not failure.problems and not failure.is_unsettled
             prefers_unrolling = is_hopeless or is_cheap or is_asked_for
@@ -218,5 +218,5 @@ class Loops(Operations):
             loop.turn(done)
             if len(self.problems) > problems:
                 raise AlreadyReportedError
-            if done >= loop.most - 1 and loop.count is None:
+            if done >= loop.most - 1 and loop.length is None:
                 return

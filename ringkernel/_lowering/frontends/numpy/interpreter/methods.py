@@ -49,8 +49,8 @@ def lower(instance: Any) -> g.Methods:
     cls, plan = type(instance), Plan()
     members = public_methods(cls)
     if not is_users_class(cls):
-        problem = "it has a base class from a library; keep such an object as an attribute"
-        raise for_the_user(cls.__name__, [Problem(None, problem)])
+        text = "it has a base class from a library; keep such an object as an attribute"
+        raise for_the_user(cls.__name__, [Problem(None, text)])
     for _ in range(_MAX_PASSES):
         survey = Survey(instance, knowledge := Knowledge(plan))
         assumed = copy.copy(plan)
@@ -150,8 +150,8 @@ def _add_outputs(machine: Interpreter, method: _Followed, value: Any, name: str)
         return {key: _add_outputs(machine, method, each, key) for key, each in value.items()}
     if isinstance(value, tuple | list):
         names = getattr(value, "_fields", None) or [f"{name}_{n}" for n in range(len(value))]
-        parts = [_add_outputs(machine, method, *each) for each in zip(value, names, strict=True)]
-        return tuple(parts) if isinstance(value, tuple) else parts
+        made = [_add_outputs(machine, method, *each) for each in zip(value, names, strict=True)]
+        return tuple(made) if isinstance(value, tuple) else made
     require(
         isinstance(value, Traced) or is_number(value),
         f"{described(value)} cannot be returned; return arrays and numbers, alone or in tuples, "

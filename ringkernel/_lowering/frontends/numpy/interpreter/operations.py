@@ -1,6 +1,7 @@
 """Operators, attributes and subscripts, on every kind of value."""
 
 import abc
+import ast
 import collections
 import dataclasses
 import enum
@@ -44,6 +45,13 @@ from .values import (
     with_entries,
 )
 
+OPERATORS: dict[type, str] = {
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod"},
+    **{ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitXor: "xor"},
+    **{ast.BitAnd: "and_", ast.BitOr: "or_", ast.LShift: "lshift", ast.RShift: "rshift"},
+    **{ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Eq: "eq", ast.NotEq: "ne"},
+    **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"},
+}
 _ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, MemoryError)
 _OPPOSITES = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _LARGEST_CONCRETE = 1 << 20
@@ -185,9 +193,8 @@ class Operations(Paths, abc.ABC):
         is_repeat = plain == "mul" and not any(map(is_array, operands))
         if is_repeat and any(isinstance(each, tuple | list | str) for each in operands):
             operands = tuple(fixed(x, "a length") if is_traced(x) else x for x in operands)
-        elif name in ("eq", "ne") and any(x is None or isinstance(x, str) for x in operands):
-            if any(is_traced(each) and is_number(each) for each in operands):
-                return name == "ne"
+        elif name in ("eq", "ne") and (_never_equal(a, b) or _never_equal(b, a)):
+            return name == "ne"
         has_numpy = any(isinstance(each, np.generic) for each in operands)
         if any(map(is_traced, operands)) or (has_numpy and has_traced(operands)):
             return self.run_rule(function, *operands)
@@ -403,7 +410,7 @@ class Operations(Paths, abc.ABC):
         return self.merged([(each, container[own]) for own, each in conditions.items()])
 
     def set_item(self, container: Any, key: Any, value: Any) -> None:
-        self.over([container, key], lambda *both: self._set_item(*both, value))
+        self.over([container, key], functools.partial(self._set_item, value=value))
 
     def _set_item(self, container: Any, key: Any, value: Any) -> None:
         if method := self.special(container, "setitem"):
@@ -450,8 +457,13 @@ def _shown(owner: Any) -> str:
 
 def _compares_by_value(value: Any) -> bool:
     return isinstance(value, Instance) and (
-        dataclasses.is_dataclass(value.cls) or value.cls.__eq__ is not object.__eq__
+        dataclasses.is_dataclass(value.cls)
+        or class_member(value.cls, "__eq__", None) is not object.__eq__
     )
+
+
+def _never_equal(a: Any, b: Any) -> bool:
+    return is_traced(a) and is_number(a) and (b is None or isinstance(b, str))
 
 
 def _has_traced_part(key: Any) -> bool:

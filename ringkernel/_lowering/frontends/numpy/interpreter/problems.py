@@ -38,7 +38,7 @@ class TooMuchError(Exception):
 
 
 def for_the_user(name: str, problems: Iterable[Problem]) -> CompileError:
-    by_place = {}
+    by_place: dict[tuple[Where | None, str], str] = {}
     for where, text, _ in problems:
         # The turns of a loop, and the callers of a helper, fail alike with other numbers.
         key = (where, "".join(letter for letter in text if not letter.isdigit()))

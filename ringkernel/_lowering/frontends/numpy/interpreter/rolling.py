@@ -43,7 +43,7 @@ class Exit(enum.IntEnum):
 
 class Loop(NamedTuple):
     key: Hashable
-    count: int | None  # If it is known.
+    length: int | None  # In turns, if it is known.
     most: int  # Turns.
     goes_on: Callable[[Any], Node]  # Whether there is a turn of this number.
     turn: Callable[[Any], None]
@@ -93,7 +93,7 @@ class Roller:
         self._status = Names(exit=int(Exit.END), result=UNBOUND)
         self._start = machine.meeting()
         self._carrier = Carrier(self._heap, self._start.mark.time, self._aliases.is_disordered)
-        self._turns = loop.count and loop.count - done  # None once a turn may leave the loop.
+        self._turns = loop.length and loop.length - done  # None once a turn may leave the loop.
         self._rounds = 0
         self._memories: list[Memory] = []
         self._spots: dict[tuple[int, Any], _Spot] = {}
@@ -260,11 +260,13 @@ class Roller:
         return machine.truth(machine.join(meeting)), exits
 
     def _is_cheap(self, operations: int, more: Node) -> bool:
-        if self._loop.count is None:  # Counting the turns takes an operation or two.
+        if self._loop.length is None:  # Counting the turns takes an operation or two.
             return (
                 self._may_unroll and more.kind == "constant" and operations <= 1 + bool(self._done)
             )
-        return self._may_unroll and operations * (self._loop.count - self._done) <= CHEAP_OPERATIONS
+        return (
+            self._may_unroll and operations * (self._loop.length - self._done) <= CHEAP_OPERATIONS
+        )
 
     def _discover(self, meeting: Meeting) -> bool:
         """Whether the turn changed anything that is not yet carried."""

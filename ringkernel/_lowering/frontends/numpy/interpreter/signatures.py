@@ -47,7 +47,7 @@ def public_methods(cls: type) -> dict[str, Any]:
 def names_used_by_others(cls: type, name: str) -> set[str]:
     """The attributes and globals that the class's other functions mention."""
     functions = [
-        inspect.unwrap(each)
+        inspect.unwrap(each.__func__ if isinstance(each, classmethod) else each)
         for base in cls.__mro__
         for own, member in vars(base).items()
         for each in (member, getattr(member, "fget", None), getattr(member, "fset", None))

@@ -126,6 +126,7 @@ class StandIns:
                 return Bound(value.__func__, receiver)
         if is_model(value):
             self._model_names.setdefault(id(value), name)
+        made: Any
         if is_supported(value):
             made = self._noting_order(as_traced(value), value)
             self._heap.freeze(made.memory, why if not value.size else _NOT_OWNED)

@@ -12,7 +12,8 @@ from ....._core.code import RefusalError, require
 from .... import graph as g
 from ....graph import Node
 from .conditions import FALSE, TRUE, all_of, any_of
-from .expressions import OPERATORS, Expressions
+from .expressions import Expressions
+from .operations import OPERATORS
 from .problems import AlreadyReportedError, TooMuchError
 from .sources import Definition, names_bound_in
 from .values import CONTAINERS, POISON, UNBOUND
@@ -76,13 +77,13 @@ class Interpreter(Expressions):
                 value = self.evaluate(source)
                 for target in targets:
                     self.assign(target, value)
-            case ast.AnnAssign(target, _, source):
-                if source:
-                    self.assign(target, self.evaluate(source))
+            case ast.AnnAssign(target, _, given):
+                if given:
+                    self.assign(target, self.evaluate(given))
             case ast.AugAssign(target, op, source):
                 self._augment(target, f"i{OPERATORS[type(op)].rstrip('_')}", source)
-            case ast.Return(source):
-                value = source and self.evaluate(source)
+            case ast.Return(returned):
+                value = self.evaluate(returned) if returned else None
                 self.returns.append((self.where, self.depth, value))
                 self.exits.on_return(value)
             case ast.If(test, yes, no):
@@ -182,7 +183,7 @@ class Interpreter(Expressions):
     def _fail(self, text: str, message: ast.expr | None) -> NoReturn:
         """Values in a message are shown as they are written, since only the run has them."""
         if isinstance(message, ast.Constant):
-            text += f": {message.value}"
+            text += f": {message.value!s}"
         elif isinstance(message, ast.JoinedStr):
             parts = (
                 x.value if isinstance(x, ast.Constant) else ast.unparse(x) for x in message.values
