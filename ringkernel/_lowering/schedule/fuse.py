@@ -21,6 +21,7 @@ from .terms import Place, Terms, axes_of, copying, operands_of, scattering
 _MAX_REPEATS = 3  # Of each element of a map, over all of its uses.
 _FEW_USES, _MAX_USES = 4, 32  # Each has its own code.
 _MAX_DIVISIONS = 5  # One inside the other, in an index.
+_LONG_SUM = 1024  # Terms. Cut into uneven pieces, such sums would leave most threads waiting.
 _SMALL_TABLE = 32 << 10  # In bytes. One that no thread can hold is copied to the chip.
 
 
@@ -223,6 +224,9 @@ class _Fuser:
             * math.prod(atom.extent for atom in (*use.summed, use.stage.serial) if atom)
             for use in uses
         )
+        is_long = node.kind in SUMS and node.inputs[0].size >= _LONG_SUM * node.size
+        if is_long and len({use.stage.size for use in uses}) > 1:
+            return True
         if node in self._sum_ends or node.kind in SUMS:
             is_gathered = any(atom.name == "any" for use in uses for atom in use.at.leaves())
             is_in_a_loop = any(use.summed or use.stage.serial for use in uses)
