@@ -1,4 +1,8 @@
-"""Persistent CUDA kernels that Python calls in microseconds."""
+"""Persistent CUDA kernels that Python calls in microseconds.
+
+`compile` makes an actor of a NumPy class's object, a PyTorch module or an ONNX file, and `Actor`
+makes one by hand. `Runtime.launch` gives its `Kernel`, whose `methods` send messages to it.
+"""
 
 import pkgutil as _pkgutil
 import typing as _typing
