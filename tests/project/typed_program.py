@@ -31,9 +31,22 @@ async def the_methods_are_the_class(runtime: rk.Runtime, actor: rk.Actor[Counter
     bare_annotations_take_anything(runtime, actor, kernel, kernel[0])
 
 
+def so_are_a_compiled_objects(runtime: rk.Runtime) -> None:
+    actor = rk.compile(Counter())
+    assert_type(actor, rk.CompiledObject[Counter])
+    kernel = runtime.launch(actor, instances=2)
+    assert_type(kernel, rk.Kernel[Counter])
+    assert_type(kernel.methods, Counter)
+    assert_type(kernel[1], rk.Instance[Counter])
+    assert_type(kernel[1].methods.add(value=2), float)
+    kernel[1].methods.add(amount=2)  # type: ignore[call-arg]
+    assert_type(runtime.launch(rk.compile("model.onnx")).methods, Any)
+
+
 def so_are_a_clusters(runtime: ringkernel.ray.Runtime, actor: rk.Actor[Counter]) -> None:
     assert_type(runtime.launch(actor).methods, Counter)
     assert_type(runtime.launch(actor)[0].methods, Counter)
+    assert_type(runtime.launch(rk.compile(Counter())).methods, Counter)
 
 
 def bare_annotations_take_anything(
