@@ -147,6 +147,22 @@ v[i:][:2], v[:k][-i:], v[b][1:], w[i:][::-1], w[b][::-1][0], v[b][[1, 0]], w[b][
 v[i:] + w[:4], w[:3] * v[b], np.average(v[b], weights=w[b]), np.argwhere(m > 0), np.flatnonzero(v[i:] > 0), np.extract(b, v)
 v[b] = w[~b]; w[:4] = v[i:]; w[:3] += v[b]; ints[np.flatnonzero(b) + 1] = small[b]; m[np.nonzero(m > 0)] = 0; v[i:][1:3] = 0; 0
 w[:3] = v[i:]; 0
+np.stack([v[b], w[b]]), np.stack([v[:i], w[4:]], 1), np.column_stack([w[b], np.ones(len(w[b]))]), np.vstack([v[b], w[:3]]).T, np.hstack([x, v[b]])
+np.append(v[:i], x), np.append(q[:i], m, 0), np.vstack([q[:i], w[:4]]), q[b[:4]].ravel(), m[:, :i].flatten(), np.flip(m[:, i:]), np.roll(w[b], j)
+np.stack([v[b], w[:i]])
+np.cov(big[:k, :3].T), np.cov(v[b], w[b], ddof=0), np.corrcoef(big[k:, :2], rowvar=False), np.cov(w[i:]), np.cov(m, aweights=small[:4])
+np.cov(v, aweights=w)
+np.histogram(w[b], 3), np.histogram(small[i:], 4, (0, 256)), np.histogram(w[w > 9], 2), np.histogram(w[b], [-1, 0, 2], weights=w[~b])
+np.trapezoid(v[b], w[b]), np.trapezoid(w[i:], dx=x), w[b].cumprod(), np.maximum.accumulate(m[i - 1 :]), np.minimum.accumulate(ints[~b]), np.polyval(v, w[b])
+np.searchsorted(np.sort(w)[:i], v), np.searchsorted([0, 1], w[b]), np.interp(w[b], [0, 1], [x, y]), np.isin(ints[b], [3]), np.nan_to_num(odd[:i])
+r = np.flatnonzero(b[:4]); m[:, r] += 1; q[1:, r] = x; np.add.at(w, ints[b], 1); np.maximum.at(q, (r, r * 0), v[b]); t[:, 1:, r], m[:, r].sum(1)
+np.unique(ints), np.unique(i4, True, True, True), np.unique(np.r_[odd, odd], return_counts=True), np.unique(ints[b], True, return_counts=True), np.unique(w[w > 9])
+np.union1d(ints, i4), np.intersect1d(ints, small[b]), np.setdiff1d(np.arange(6), np.flatnonzero(b)), np.setdiff1d(ints[i:], [3])
+np.bincount(small).argmax(), np.bincount(i4[0], w[:3]), np.bincount(abs(ints)[b]), len(np.bincount(small[w > 9]))
+np.arange(len(v[b])), np.arange(1, min(k, 9)) @ w, np.zeros((i % 3, 2), int), np.full(b.sum(), x), np.arange(min(j, 4)), np.ones(shape=k % 7)
+np.zeros(min(j, 4))
+r = big[max(i - 3, 0) : i + 2, j:]; r.mean(), r.max(), r.argmax(), np.median(r), r.size, r.shape, (r > 0).sum(), (r * r + x).flatten(), t[:i, 1, i:].std()
+big[:i, k:] = x; q[i:, :i] += 1; t[:i, :i] = w[:4]; m[:i, i:] = m[:i, i:] * 2; r = q[:i, :j]; r *= r; ints.reshape(2, 3)[:i, :i] = y; 0
 """
 
 FUNCTIONS = """
@@ -189,6 +205,28 @@ np.zeros(3), np.ones((2, 2), int), np.full(3, x), np.full((2, 6), v), np.zeros_l
 np.arange(5), np.arange(1, 2, 0.25), np.arange(9, 0, -2, "f4"), np.arange(i, i + 3), np.eye(3, 4, 1), np.identity(2), np.hanning(4)
 q[np.triu_indices_from(q, 1)], np.fromiter((x, y), float), np.polyval([x], v)
 np.linspace(0, 1, 5), np.linspace(x, y, 4), np.linspace(v, s, 3, False), np.linspace(x, k, 4, retstep=True), np.meshgrid(v, w[:2])
+np.insert(v, i, x), np.insert(v, j, [x, y]), np.insert(m, n, w[:3], 1), np.insert(m, k, 0), np.insert(v, k - 1, 1), np.insert(v, small[0], 1)
+np.insert(v, k, x)
+np.apply_along_axis(lambda r: r[:2] * r.sum(), 1, t), np.apply_along_axis(lambda r, p: r @ p, 0, m, w[:3]), np.apply_along_axis(lambda r: np.outer(r, r), 0, m)
+np.piecewise(v, [v < 0, v > 0.5], [lambda r: -r, x, lambda r: r * r]), np.piecewise(ints, ints > 0, [2.5]), np.piecewise(m, [m > 0], [np.sqrt])
+np.polyder(v), np.polyder(ints, 2), np.polynomial.polynomial.polyval(w, [1, 2, 3]), k.bit_length(), j.bit_count(), huge.bit_length(), zero.bit_length()
+np.add.reduceat(v, [0, 2, 5]), np.maximum.reduceat(m, [2, 1], 1), np.add.reduceat(small, np.arange(0, 6, 2)), np.apply_along_axis(np.linalg.norm, -1, t)
+"""
+
+FACTORS = """
+tuple(np.linalg.qr(m)), tuple(np.linalg.qr(m.T)), tuple(np.linalg.qr(m.T, "complete")), np.linalg.qr(t, "r"), tuple(np.linalg.qr(zm))
+tuple(np.linalg.qr(np.triu(q))), tuple(np.linalg.qr(m * 0)), tuple(np.linalg.qr(i4[:, :1])), np.linalg.qr(m * 1e-200)[0]
+np.linalg.eigvalsh(q), np.linalg.eigvalsh(zm, "U"), np.linalg.eigvalsh(t[..., :3]), abs(np.linalg.eigh(zm)[1]), np.linalg.eigvalsh(m[:1, :1])
+e, u = np.linalg.eigh(np.outer(w, w) + np.eye(6)); e, u * e @ u.T, u.T @ u, np.linalg.eigvalsh(q * 0), np.linalg.eigvalsh(m[:2, :2] * 1e200)
+u, e, r = np.linalg.svd(m); e, u * e @ r[:3], r @ r.T, abs(u), np.linalg.svdvals(t), np.linalg.svd(zm, compute_uv=False)
+u, e, r = np.linalg.svd(zm[:, :3], full_matrices=False); u * e @ r, u.conj().T @ u, abs(r)
+u, e, r = np.linalg.svd(np.outer(ints, ints[:4])); u[:, :4] * e @ r, u.T @ u, r @ r.T, abs(np.linalg.det(np.linalg.svd(m * 0)[2]))
+np.linalg.pinv(m), np.linalg.pinv(zm[:, :2]), np.linalg.pinv(t), np.linalg.pinv(np.outer(ints, ints)), np.linalg.pinv(m, x), np.linalg.pinv(m * 0)
+np.linalg.svd(odd.reshape(2, 3))
+np.linalg.cond(m), np.linalg.cond(q * 0), np.linalg.matrix_rank(np.outer(w, w)), np.linalg.matrix_rank(t), np.linalg.norm(m, 2), np.linalg.norm(t, "nuc", (2, 0))
+np.linalg.lstsq(m.T, w[:4]), np.linalg.lstsq(m, i4.T, rcond=None), np.linalg.lstsq(np.outer(ints, [1, 2]), w), np.linalg.lstsq(q[:, :2], q, -1)
+np.polyfit(np.arange(6), w, 2), np.polyfit(v, w, 1, w=small), np.polyfit(w[:3], m, 1), np.polyfit(v, v * v, 1), np.polyfit([0, 1], [x, y], 1)
+np.polyfit(w[b], ints[b], 1), np.polyfit(w[i:], m.T, 1), np.linalg.lstsq(m.T[: i + 1, :2], w[: i + 1]), np.linalg.lstsq(m.T[:i], w[:i])
 """
 
 CORNERS = """
@@ -218,6 +256,6 @@ v[n:n + 2], v[n:4], v[np.int64(1):i + 2], v[2 * i:2 * i + 2], v[i + 1 - 1:i + 3]
 
 CASES = [
     line
-    for lines in (OPERATORS, PYTHON, INDEXING, MASKS, FUNCTIONS, CORNERS)
+    for lines in (OPERATORS, PYTHON, INDEXING, MASKS, FUNCTIONS, FACTORS, CORNERS)
     for line in lines.strip().splitlines()
 ]

@@ -62,6 +62,13 @@ DISTRIBUTIONS = {
     "laplace": lambda r, n: r.laplace(1, 2, n),
     "gumbel": lambda r, n: r.gumbel(1, 2, n),
     "gamma": lambda r, n: r.gamma(0.2, 3, n),
+    "chisquare": lambda r, n: r.chisquare(3, n),
+    "standard_t": lambda r, n: r.standard_t(2, n),
+    "rayleigh": lambda r, n: r.rayleigh(2, n),
+    "poisson": lambda r, n: r.poisson(0.4, n),
+    "poisson large": lambda r, n: r.poisson(370.5, n),
+    "binomial": lambda r, n: r.binomial(30, 0.9, n),
+    "binomial certain": lambda r, n: r.binomial(5, 1, n),
     "beta": lambda r, n: r.beta(2, 7.5, n),
     "dirichlet": lambda r, n: r.dirichlet([0.5, 1, 4], n),
     "multivariate_normal": lambda r, n: r.multivariate_normal([1, 2, 3], COVARIANCE, n),
@@ -109,6 +116,13 @@ def test_parameters_may_be_arrays_that_only_the_run_tells():
     np.testing.assert_allclose(np.cov(ours.T), COVARIANCE, atol=0.2)
 
 
+def test_a_choice_is_among_the_elements_picked():
+    x = [0.3, -1, 0.7, -2]
+    assert {*draws(lambda r, x: r.choice(x[x < 0], 50), x=x)[1][0]} == {-1, -2}
+    ours = draws(lambda r, x: r.choice(np.flatnonzero(x > 0), N, p=x[x > 0]), x=x)[1][0]
+    np.testing.assert_allclose(np.bincount(ours) / N, [0.3, 0, 0.7], atol=0.02)
+
+
 def shuffled(r, x):
     r.shuffle(x)
     return x
@@ -135,6 +149,8 @@ def test_orders_are_as_likely_as_numpy_s(draw):
     [
         (lambda r, x: r.normal(0, x), -1, "`scale` is negative"),
         (lambda r, x: r.uniform(x, 0), 1, "negative"),
+        (lambda r, x: r.poisson(x), np.nan, "`lam` is not between"),
+        (lambda r, x: r.choice(x[x > 0]), [0, 0], "low >= high"),
         (lambda r, x: r.integers(x), 0, "low >= high"),
         (lambda r, x: r.integers(x, dtype="u1"), 257, "does not fit"),
         (lambda r, x: r.choice(2, p=x), [0.5, 0.6], "sum to 1"),

@@ -13,7 +13,7 @@ from ringkernel._core.code import RefusalError
 from ringkernel._lowering import graph as g
 from ringkernel._lowering.frontends.numpy.rules.random import TracedGenerator
 from ringkernel._lowering.frontends.numpy.traced import Traced, as_traced, call
-from ringkernel._lowering.schedule.simplify import simplify
+from ringkernel._lowering.passes import simplify
 
 la, fft = np.linalg, np.fft
 needs_numpy_2 = pytest.mark.skipif(np.__version__ < "2", reason="needs NumPy 2")
@@ -120,6 +120,17 @@ def test_norms(dtype):
         agrees(lambda x, o=order: la.norm(x, o), x[0])
     if np.__version__ >= "2":
         agrees(lambda x: (la.vector_norm(x, axis=(0, 2), ord=1), la.matrix_norm(x)), x)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+@pytest.mark.parametrize("spectrum", [np.logspace(0, -14, 15), np.repeat([2.0, 1, 0], 4)])
+def test_orthogonal_factors_hold_for_tiny_and_repeated_values(dtype, spectrum):
+    def factors(a):
+        (w, v), (u, s, vh) = la.eigh(a), la.svd(a)
+        return w, s, v * w @ v.conj().T, u * s @ vh, *(x @ x.conj().T for x in (u, v, vh))
+
+    q = la.qr(values(dtype, spectrum.size, spectrum.size))[0]
+    agrees(factors, q * spectrum @ q.conj().T)
 
 
 def test_powers_and_chains_of_matrices():
@@ -252,9 +263,7 @@ def test_what_numpy_raises_for_fails_the_message(function, x, problem):
 @pytest.mark.parametrize(
     ("function", "shape", "remedy"),
     [
-        (la.svd, (3, 3), "in `__init__`"),
-        (la.pinv, (3, 3), "normal equations"),
-        (lambda a: la.norm(a, 2), (3, 3), "use 'fro'"),
+        (la.svd, (300, 300), "in `__init__`"),
         (la.inv, (300, 300), "limit is 256"),
         (la.inv, (3, 2), "square"),
         (np.bincount, (3,), "give `minlength`"),

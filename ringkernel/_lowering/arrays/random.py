@@ -1,6 +1,7 @@
 """Random numbers, each from a key and a counter of its own."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from ..graph import (
@@ -11,15 +12,19 @@ from ..graph import (
     Shape,
     add,
     apply,
+    broadcast_to,
     cast,
+    constant,
     divide,
     iota,
     known,
     multiply,
+    reduce,
     reshape,
     select,
     subtract,
     where,
+    while_loop,
 )
 from .elementwise import both, square
 from .indexing import take_along_axis
@@ -87,6 +92,53 @@ class Stream:
         first = argmax(is_kept, 0, True)
         kept = select(take_along_axis(where(is_kept, log_cube, 0), first, 0), 0, 0)
         return subtract(add(apply("log", d), kept), divide(self.exponential(shape), alpha))
+
+    def poisson(self, shape: Shape, mean: Node) -> Node:
+        def log_chance(k: Node) -> Node:
+            return subtract(subtract(_times_log(k, mean), mean), _log_factorial(k))
+
+        return self._count(shape, apply("floor", mean), mean, log_chance)
+
+    def binomial(self, shape: Shape, n: Node, p: Node) -> Node:
+        def log_chance(k: Node) -> Node:
+            rest = subtract(n, k)
+            ways = subtract(subtract(_log_factorial(n), _log_factorial(k)), _log_factorial(rest))
+            return add(ways, add(_times_log(k, p), _times_log(rest, subtract(1, p))))
+
+        mode = apply("minimum", apply("floor", multiply(add(n, 1), p)), n)
+        return self._count(shape, mode, multiply(multiply(n, p), subtract(1, p)), log_chance)
+
+    def _count(
+        self, shape: Shape, mode: Node, variance: Node, log_chance: Callable[[Node], Node]
+    ) -> Node:
+        """As a float. It takes the chance of each count from a uniform number until that is used
+        up, going outward from the likeliest. What rounding leaves over goes to that one."""
+        if not math.prod(shape):
+            return broadcast_to(mode, shape)
+        reach = add(multiply(apply("sqrt", reduce("maximum", variance)), 10), 20)
+
+        def body(carried: list[Node]) -> list[Node]:
+            _, offset, left, found = carried
+            k = add(mode, offset)
+            chance = apply("exp", log_chance(k))
+            rest = subtract(left, where(apply("less", 0, chance), chance, 0))
+            is_hit = both(apply("less_equal", 0, left), apply("less", rest, 0))
+            is_open = reduce("maximum", apply("less_equal", 0, rest))
+            following = subtract(cast(apply("less_equal", offset, 0), FLOAT64), offset)
+            goes_on = both(is_open, apply("less", offset, reach))
+            return [goes_on, following, rest, where(is_hit, k, found)]
+
+        first = [constant(True), constant(0.0), self.uniform(shape), broadcast_to(mode, shape)]
+        return while_loop(first, body)[-1]
+
+
+def _log_factorial(k: Node) -> Node:
+    """Infinite for a negative number."""
+    return apply("lgamma", add(k, 1))
+
+
+def _times_log(k: Node, x: Node) -> Node:
+    return where(apply("equal", k, 0), 0, multiply(k, apply("log", x)))
 
 
 def _exponential(bits: Node, dtype: Any) -> Node:

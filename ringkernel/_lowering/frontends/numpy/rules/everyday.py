@@ -166,6 +166,19 @@ def _polyval(model: Any, p: Any, x: Any) -> Any:
     return total
 
 
+@rule(np.polynomial.polynomial.polyval)
+def _rising_polyval(x: Any, c: Any) -> Any:
+    require((c := as_traced(c)).ndim == 1, "this polyval takes one row of coefficients")
+    return call(np.polyval, (c[::-1] + 0.0 if c.dtype.kind in "biu" else c[::-1], x))
+
+
+@mirrors(np.polyder, data="p")
+def _polyder(p: Any, m: int = 1) -> Any:
+    for _ in range(m):
+        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
+    return p
+
+
 def _last(a: Any, axis: int) -> Any:
     return np.moveaxis(a, axis, -1)
 

@@ -9,11 +9,24 @@ from ....._core.code import require
 from .... import arrays
 from .... import graph as g
 from ....graph import FLOAT64, INT32, Node
-from ..traced import Traced, as_traced, ask, cast_parts, fixed, has_traced, like, rule, shadow
+from ..traced import (
+    Traced,
+    as_traced,
+    ask,
+    bounds_of,
+    cast_parts,
+    fixed,
+    has_traced,
+    like,
+    rule,
+    shadow,
+)
+from .picked import prefix
 from .sorting import ascending, in_common
 
 # Within these, each bin looks at every value. Otherwise one thread takes the values in turn.
 _MOST_BINS, _MOST_PAIRS = 2048, 2**27
+_OPEN_BINS = 1024  # For np.bincount, if nothing tells how many there can be.
 
 
 def _totals(places: Node, weights: Node, length: int) -> Node:
@@ -38,14 +51,19 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Traced:
     dtype, values = ask(np.bincount, x, weights, length).dtype, g.cast(x.node, g.INT64)
     if (given := g.known(values)) is not None:
         length = max(length, given.max(initial=-1) + 1)
-    require(
-        length or not x.size,
-        "the length of np.bincount depends on the data: give `minlength`, above every value",
-    )
+    is_open = not length and x.size
+    limit = "`minlength`"
+    if is_open:
+        top = bounds_of(values)[1]
+        length, limit = top + 1 if 0 <= top < _MOST_BINS else _OPEN_BINS, "the default `minlength`"
     is_in = arrays.both(g.apply("less_equal", 0, values), g.apply("less", values, length))
-    problem = f"np.bincount got a value that is negative, or not below `minlength` ({length:,})"
+    problem = f"np.bincount got a value that is negative, or not below {limit} ({length:,})"
     places = g.check(g.where(is_in, g.cast(values, INT32), -1), is_in, problem)
-    return Traced.of(g.cast(_totals(places, _weights(weights), length), dtype))
+    counts = Traced.of(g.cast(_totals(places, _weights(weights), length), dtype))
+    if not is_open:
+        return counts
+    refusal = "the length of np.bincount depends on the data: give `minlength`, above every value"
+    return prefix(counts, 0, g.add(g.reduce("maximum", places), 1), refusal)
 
 
 def _even_edges(low: Node, high: Node, count: int) -> Node:

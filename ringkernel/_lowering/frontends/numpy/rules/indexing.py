@@ -30,12 +30,13 @@ from ..traced.conversion import element_as
 from ..traced.integers import form_of
 from ..traced.layouts import gather, scatter
 from .mirror import each_part, mirrors, read_only, target_of
+from .patches import Patch
 from .picked import Picked, aligned, of_length
 from .subscripts import VARYING, Subscript, in_bounds, subscript
 from .ufuncs import loop_types
 
-_COMBINING: dict[Any, str] = {np.add: "add", np.subtract: "add", np.multiply: "multiply"}
-_COMBINING |= {np.maximum: "maximum", np.minimum: "minimum"}
+COMBINING: dict[Any, str] = {np.add: "add", np.subtract: "add", np.multiply: "multiply"}
+COMBINING |= {np.maximum: "maximum", np.minimum: "minimum"}
 
 
 @rule(operator.getitem)
@@ -48,6 +49,9 @@ def get_item(x: Any, index: Any, /) -> Any:
     require(x.kind != "python", "a number cannot be indexed")
     found = subscript(x if x.kind == "array" else Traced.of(*x.parts, kind="array"), index)
     view = found.view
+    if found.spans:
+        require(found.is_view, VARYING)
+        return Patch(view, found.spans)
     if found.choice:
         first, choice = found.choice
         if found.is_view:
@@ -102,9 +106,12 @@ def _is_same_view(a: Traced, b: Any) -> bool:
 
 @rule(operator.setitem)
 def set_item(x: Any, index: Any, value: Any, /) -> None:
-    needs_count = not isinstance(value, Picked) and np.size(shadow(value)) != 1
+    needs_count = not isinstance(value, Picked | Patch) and np.size(shadow(value)) != 1
     found = subscript(target_of(x), index, fixes_masks=needs_count)
     view, shape = found.view, np.shape(found.model)
+    if found.spans:
+        Patch(view, found.spans).assign(value)
+        return
     if found.choice:
         _set_chosen(found, value)
         return
@@ -171,16 +178,16 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> None:
         dtype == a.dtype or (dtype.kind == a.dtype.kind in "fc") or (is_exact and a.dtype != bool),
         f"np.{ufunc.__name__}.at needs values of type {a.dtype.name}: convert them with `astype`",
     )
-    require(a.dtype.kind != "c" or _COMBINING[ufunc] == "add", "this takes no complex numbers")
+    require(a.dtype.kind != "c" or COMBINING[ufunc] == "add", "this takes no complex numbers")
     parts = each_part(g.broadcast_to, cast_parts(b.parts, a.dtype), found.model.shape)
     if ufunc is np.subtract:
         parts = tuple(g.apply("negative", part) for part in parts)
-    name = _COMBINING[ufunc]
+    name = COMBINING[ufunc]
     of_bools = {"add": "maximum", "multiply": "minimum"}.get(name, name)
     _scatter(found, parts, of_bools if a.dtype == bool else name)
 
 
-for _ufunc in _COMBINING:
+for _ufunc in COMBINING:
     rule(_ufunc.at)(functools.partial(_at, _ufunc))
 
 

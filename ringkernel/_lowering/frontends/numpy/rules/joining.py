@@ -11,10 +11,23 @@ from .... import graph as g
 from ....arrays import padding, shapes
 from ....arrays.indexing import pick, take_known
 from ....graph import Node
-from ..traced import Parts, Traced, as_traced, ask, call, fixed, like, parts_as, rule, shadow
+from ..traced import (
+    Parts,
+    Traced,
+    as_traced,
+    ask,
+    call,
+    fixed,
+    like,
+    parts_as,
+    rule,
+    shadow,
+    with_bounds,
+)
 from ..traced.integers import narrowed
 from ..traced.numbers import cast
 from .mirror import each_part, mirrors
+from .subscripts import in_bounds
 
 _PADDINGS = {
     "edge": "replicate",
@@ -173,12 +186,28 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Traced:
     )
 
 
-@mirrors(np.insert, data="arr", raw="values")
-def _insert(model: Any, arr: Traced, obj: Any, values: Any, axis: int | None = None) -> Any:
+@rule(np.insert)
+def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    arr, axis = as_traced(arr), fixed(axis, "an axis")
+    if not isinstance(obj, Traced) or obj.ndim or obj.node.is_known:
+        return _insert_at(arr, fixed(obj, "the places of np.insert"), values, axis)
+    ask(np.insert, arr, obj, values, axis)
+    in_front, length = _insert_at(arr, 0, values, axis), _along_axis(arr, axis)[2]
+    places = call(np.arange, (in_front.shape[axis or 0],))
+    at = Traced.of(
+        in_bounds(np.where(obj < 0, obj + np.int64(length), obj), length + 1, wraps=False)
+    )
+    count = len(places) - length
+    sources = np.where(places < at, places + count, places - at * (places < at + count))
+    return np.take(in_front, with_bounds(sources, 0, len(places) - 1), axis or 0)
+
+
+def _insert_at(arr: Traced, obj: Any, values: Any, axis: int | None) -> Any:
+    model = ask(np.insert, arr, obj, values, axis)
     new = Traced.of(*parts_as(values, arr.dtype))
     old, added = np.arange(arr.size), arr.size + np.arange(new.size)
     sources = np.insert(old.reshape(arr.shape), obj, added.reshape(new.shape), axis)
-    return call(np.append, (arr, new))[sources]
+    return like(model, call(np.append, (arr, new))[sources].parts)
 
 
 @mirrors(np.pad, data="array", raw="constant_values")

@@ -7,28 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ....._core.code import require
 from .... import arrays
 from .... import graph as g
 from ....arrays import linalg
 from ..traced import Parts, Traced, as_traced, ask, call, cast_parts, fixed, like, rule
-from ..traced.table import REMEDIES
-
-_ONCE = "if the matrix does not change, work that out in `__init__`"
-_SQUARES = "solve the normal equations, as in `np.linalg.solve(A.T @ A, A.T @ b)`"
-_ITERATE = "for the largest, repeat `v = A @ v; v /= np.linalg.norm(v)`"
-REMEDIES.update(
-    {
-        **{getattr(np.linalg, name): f"{_SQUARES}; {_ONCE}" for name in ("lstsq", "pinv", "qr")},
-        **{
-            getattr(np.linalg, name): f"{_ITERATE}; {_ONCE}"
-            for name in ("eig", "eigh", "eigvals", "eigvalsh", "svd", "svdvals")
-            if hasattr(np.linalg, name)
-        },
-        np.linalg.cond: "use `np.linalg.norm(A, 1) * np.linalg.norm(np.linalg.inv(A), 1)`",
-        np.linalg.matrix_rank: f"`np.linalg.det` is zero for a singular matrix; {_ONCE}",
-    }
-)
+from .decompositions import singular_values
 
 
 def _model(function: Callable[..., Any], a: Traced, *others: Any) -> Any:
@@ -129,11 +112,10 @@ def _norm_of(
     if order in (None, "fro", "f") or (order == 2 and not is_matrix):
         squares = functools.reduce(g.add, map(arrays.square, parts))
         norms = g.apply("sqrt", arrays.sum_of(squares, axes))
+    elif is_matrix and order in (2, -2, "nuc"):
+        values = singular_values(np.moveaxis(x, axes or (0, 1), (-2, -1)))
+        norms = (values.sum(-1) if order == "nuc" else values[..., 0 if order == 2 else -1]).node
     elif is_matrix:
-        require(
-            order in (1, -1, math.inf, -math.inf),
-            f"a matrix norm of order {order!r} needs singular values: use 'fro', 1 or np.inf",
-        )
         summed, compared = (axes or (0, 1))[:: 1 if abs(order) == 1 else -1]
         sums = arrays.sum_of(linalg.magnitude(parts), [summed], True)
         norms = arrays.vector_norm(sums, order * math.inf, [compared])

@@ -14,19 +14,25 @@ from ..traced import (
     Traced,
     as_traced,
     ask,
+    bounds_of,
     call,
     cast_parts,
     fixed,
     has_traced,
     like,
+    name_of,
     parts_as,
     rule,
+    shadow,
 )
 from ..traced.conversion import element_as
 from ..traced.numbers import supported
+from ..traced.table import RULES
 from .mirror import each_part, mirrors, named, target_of
-from .subscripts import distance
+from .picked import prefix
+from .subscripts import distance, if_fixed
 
+_LONGEST_PART = 2**16
 _SCALAR_TYPES = """bool_ int8 int16 int32 int64 longlong uint8 uint16 uint32 uint64 ulonglong
     float16 float32 float64 complex64 complex128"""
 _TABLES = """hamming hanning blackman bartlett kaiser tri indices tril_indices triu_indices
@@ -169,6 +175,39 @@ def _identity(n: int, dtype: Any = None) -> Node:
     return eye(n, n, g.BOOL)
 
 
+def _most_of(length: Any, why: str) -> int | None:
+    """For a length that the data decide, as `len(x[mask])`, the most that it can be."""
+    if not isinstance(length, Traced) or length.ndim or length.dtype.kind not in "iu":
+        return None
+    most = bounds_of(length.node)[1]
+    return max(most, 1) if most <= _LONGEST_PART and if_fixed(length, why) is None else None
+
+
+def _first(whole: Traced, length: Traced, why: str) -> Traced:
+    count = g.cast(length.node, g.INT64)
+    count = g.check(count, g.apply("less_equal", 0, count), "a length is negative")
+    refusal = f"{why} depends on the data: keep the largest size, and choose with a mask"
+    return prefix(whole, 0, g.cast(count, g.INT32), refusal)
+
+
+def _with_any_length(function: Any) -> None:
+    make = RULES[function]
+
+    @rule(function)
+    @functools.wraps(make)
+    def made(shape: Any, *args: Any, **kwargs: Any) -> Any:
+        first, *rest = shape if isinstance(shape, tuple | list) and shape else (shape,)
+        why = f"the `shape` of {name_of(function)}"
+        is_uniform = not any(np.ndim(shadow(each)) for each in (*args, *kwargs.values()))
+        if not is_uniform or (most := _most_of(first, why)) is None:
+            return make(shape, *args, **kwargs)
+        return _first(make((most, *rest), *args, **kwargs), first, why)
+
+
+for _function in (np.zeros, np.ones, np.empty, np.full):
+    _with_any_length(_function)
+
+
 @rule(np.arange)
 def _arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None) -> Traced:
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
@@ -180,6 +219,10 @@ def _arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = Non
         model = ask(np.arange, start, stop, step, dtype)
         places = call(int, (start,)) + _arange(0, width, int(step))
         return Traced.of(*cast_parts(places.parts, model.dtype))
+    is_plain = type(step) is int and step == 1 and type(start) is int
+    if is_plain and (most := _most_of(stop, why)) is not None:
+        whole = _arange(start, max(most, start + 1), 1, ask(np.arange, start, stop, 1, dtype).dtype)
+        return _first(whole, np.maximum(call(int, (stop,)) - start, 0), why)
     model = ask(np.arange, fixed(start, why), fixed(stop, why), step, dtype)
     if model.size < 2 or model.dtype.kind not in "iuf":
         return as_traced(model)

@@ -11,9 +11,8 @@ from ....._core.code import RefusalError
 from .... import graph as g
 from ..traced import Traced, ask, call, cast_parts, rule
 from ..traced.numbers import PYTHON_TYPES
-from ..traced.table import REMEDIES
 from .indexing import set_flat
-from .mirror import each_part, named, target_of
+from .mirror import each_part, target_of
 from .picked import Lazy
 
 FORWARDED = """sum prod mean var std min max argmin argmax any all cumsum cumprod round dot trace
@@ -67,6 +66,17 @@ def _is_integer(x: Any, /) -> Any:
     return call(bool, (np.isfinite(x) & (np.floor(x) == x),))
 
 
+@rule(int.bit_count)
+def _bit_count(x: Any, /) -> Any:
+    return call(int, (np.bitwise_count(Traced.of(g.cast(x.node, g.INT64))),))
+
+
+@rule(int.bit_length)
+def _bit_length(x: Any, /) -> Any:
+    size = abs(Traced.of(g.cast(x.node, g.INT64))).astype("u8")
+    return call(int, (np.count_nonzero(size >> call(np.arange, (64,)).astype("u8")),))
+
+
 class Flat(Lazy):
     """`x.flat`."""
 
@@ -98,15 +108,3 @@ class Flat(Lazy):
 
 
 rule(np.ndarray.flat)(Flat)
-
-REMEDIES.update(
-    dict.fromkeys(
-        named("unique trim_zeros union1d intersect1d setdiff1d"),
-        "the length of its result depends on the data. Use a mask, np.bincount or np.sort",
-    )
-)
-REMEDIES.update(
-    dict.fromkeys(
-        named("apply_along_axis vectorize piecewise"), "use a loop, np.where or np.select"
-    )
-)

@@ -15,7 +15,7 @@ from ....arrays.scans import cumsum
 from ....arrays.shapes import along, positions
 from ....arrays.sorting import searchsorted
 from ....graph import INT32, Node
-from ..traced import Traced, call, name_of
+from ..traced import Traced, as_traced, call, name_of
 from ..traced.integers import form_of
 from ..traced.table import Overriding, Rule, bound
 from .mirror import each_part
@@ -52,7 +52,7 @@ class Picked(Lazy):
         self.axis, self.choice = axis, choice
 
     def _refuse(self) -> NoReturn:
-        raise RefusalError(VARYING)
+        raise RefusalError(self.choice.refusal)
 
     @property
     def ndim(self) -> int:
@@ -77,7 +77,8 @@ class Picked(Lazy):
         return Traced.of(along(self.choice.mask, self.axis, self.ndim))
 
     def answer(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        require(function in PICKED_RULES, f"{name_of(function)} cannot be compiled here: {VARYING}")
+        problem = f"{name_of(function)} cannot be compiled here: {self.choice.refusal}"
+        require(function in PICKED_RULES, problem)
         bound(function, PICKED_RULES[function], args, kwargs)
         return PICKED_RULES[function](*args, **kwargs)
 
@@ -102,13 +103,14 @@ def _taken(x: Traced, axis: int, places: Node) -> Traced:
     return Traced.of(*each_part(pick, x, coordinates))
 
 
-def prefix(whole: Traced, axis: int, count: Node) -> Picked:
-    return Picked(whole, axis, Choice.between(g.constant(0, INT32), count, whole.shape[axis]))
+def prefix(whole: Traced, axis: int, count: Node, refusal: str = VARYING) -> Picked:
+    choice = Choice.between(g.constant(0, INT32), count, whole.shape[axis])
+    return Picked(whole, axis, choice._replace(refusal=refusal))
 
 
 def compacted(a: Picked) -> Picked:
     """With the chosen elements first. It is for reading only."""
-    mask, span = a.choice
+    mask, span, _ = a.choice
     if not mask.size or (span and g.known(span[0]) == 0):
         return a
     if span:
@@ -172,3 +174,15 @@ def as_picked(value: Any) -> Picked:
 def filled(a: Picked, value: Any = 0) -> Any:
     """The whole, with the value for all that is left out."""
     return call(np.where, (a.mask, a.whole, a.dtype.type(value)))
+
+
+def side_by_side(values: Sequence[Any], axis: int) -> list[Picked]:
+    """With one choice along the axis. The message fails unless they are all as long there."""
+    given = [as_traced(each) for each in values]
+    choice = as_picked(next((x for x in given if isinstance(x, Picked)), None)).choice
+    results = []
+    for x in given:
+        require(-x.ndim <= axis < x.ndim, VARYING)
+        require(isinstance(x, Picked) or x.shape[axis] > 1, VARYING)
+        results.append(Picked(aligned(x, x.ndim - axis % x.ndim, choice), axis % x.ndim, choice))
+    return results

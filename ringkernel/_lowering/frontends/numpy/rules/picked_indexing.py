@@ -13,9 +13,19 @@ from ....graph import INT32, INT64, Node
 from ..traced import Traced, as_traced, ask, call, cast_parts, fixed, kind_of, rule, with_bounds
 from ..traced.integers import form_of
 from ..traced.table import leaves_of
-from .indexing import get_item, set_item
+from .indexing import COMBINING, get_item, set_item
 from .mirror import target_of
-from .picked import Picked, aligned, as_picked, compacted, filled, for_picked, ranks_of
+from .picked import (
+    Lazy,
+    Picked,
+    aligned,
+    as_picked,
+    compacted,
+    filled,
+    for_picked,
+    ranks_of,
+    side_by_side,
+)
 from .subscripts import VARYING, Choice, if_fixed, in_bounds
 
 
@@ -115,9 +125,25 @@ def _places_in(a: Picked, index: Traced, counts: Node) -> Traced:
     return with_bounds(Traced.of(places, kind="array"), 0, a.choice.mask.size - 1)
 
 
+def _later_axis(index: Any) -> int:
+    """That of picked integers among slices, as in `x[:, picked]`, or else zero."""
+    items = index if isinstance(index, tuple) else (index,)
+    others = [axis for axis, item in enumerate(items) if not isinstance(item, slice)]
+    return others[0] if len(others) == 1 else 0
+
+
+def _around(a: Any, index: tuple[Any, ...], axis: int) -> Any:
+    view = get_item(a, (*index[:axis], slice(None), *index[axis + 1 :]))
+    require(not isinstance(view, Lazy), VARYING)
+    return view
+
+
 @for_picked(operator.getitem)
 def _get(a: Any, index: Any, /) -> Any:
     if not isinstance(a, Picked):
+        if axis := _later_axis(index):
+            rows = _get(np.moveaxis(_around(a, index, axis), axis, 0), index[axis])
+            return Picked(np.moveaxis(rows.whole, 0, axis), axis, rows.choice)
         leader, index = _whole_indices(index)
         whole = get_item(a, index)
         require(not isinstance(whole, Picked), VARYING)
@@ -150,25 +176,45 @@ def _set(a: Any, index: Any, value: Any, /) -> None:
             set_item(a.whole[index], (*[slice(None)] * left[0], Traced.of(left[1].mask)), value)
 
 
-def _scatter(a: Any, index: Any, value: Any, /) -> None:
+def _scatter(a: Any, index: Any, value: Any, /, write: Any = set_item) -> None:
     """Indices that are left out write to a spare row."""
+    if axis := _later_axis(index):
+        rows = np.moveaxis(_around(target_of(a), index, axis), axis, 0)
+        if isinstance(value, Picked):
+            require((value.ndim, value.axis) == (rows.ndim, axis), VARYING)
+            value = Picked(call(np.moveaxis, (value.whole, axis, 0)), 0, value.choice)
+        else:
+            require(not as_traced(value).ndim, VARYING)
+        a, index = rows, index[axis]
     leader, (first, *rest) = _whole_indices(index)
     length, mask = len(target_of(a)), leader.mask
-    if not rest and form_of(leader.whole.node) == form_of(g.iota(length, INT64)):
+    is_a_mask = form_of(leader.whole.node) == form_of(g.iota(length, INT64))
+    if is_a_mask and not rest and write is set_item:
         set_item(a, mask, value)
         return
     longer = np.concatenate([a, a[:1]])
     places = np.where(mask, Traced.of(in_bounds(first, length)), length)
     value = value if kind_of(value) == "python" else as_traced(value)
     ndim = get_item(longer, (places, *rest)).ndim
-    set_item(longer, (places, *rest), aligned(value, ndim, leader.choice))
+    write(longer, (places, *rest), aligned(value, ndim, leader.choice))
     a[...] = longer[:-1]
+
+
+@for_picked(*(each.at for each in COMBINING), is_told=True)
+def _at(function: Any, a: Any, indices: Any, b: Any, /) -> None:
+    require(not isinstance(a, Picked), VARYING)
+    _scatter(a, indices, b, lambda *args: call(function, args))
 
 
 @for_picked(np.concatenate)
 def _concatenate(arrays: Any, /, axis: Any = 0) -> Any:
+    require(isinstance(arrays, tuple | list), VARYING)
     pieces, axis = [as_traced(each) for each in arrays], fixed(axis, "an axis")
     require(axis is not None, VARYING)
+    first = next(x for x in pieces if isinstance(x, Picked))
+    if first.axis != axis % first.ndim:
+        wholes = [x.whole for x in side_by_side(pieces, first.axis)]
+        return Picked(call(np.concatenate, (wholes, axis)), first.axis, first.choice)
     require(all(x.axis == axis % x.ndim for x in pieces if isinstance(x, Picked)), VARYING)
     whole = call(np.concatenate, ([x.whole if isinstance(x, Picked) else x for x in pieces], axis))
     if (start := _cut_of(pieces)) is not None:

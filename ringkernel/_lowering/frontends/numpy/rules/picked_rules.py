@@ -196,10 +196,12 @@ def _place(function: Any, /, a: Any, axis: Any = None) -> Any:
     return with_bounds(Traced.of(g.cast(ranks, g.INT64)), 0, a.choice.mask.size - 1)
 
 
-@for_picked(np.cumsum)
-def _cumsum(a: Any, axis: Any = None) -> Picked:
-    require(axis is not None or as_picked(a).ndim == 1, VARYING)
-    return Picked(call(np.cumsum, (filled(a), axis)), a.axis, a.choice)
+@for_picked(np.cumsum, np.cumprod, np.maximum.accumulate, np.minimum.accumulate, is_told=True)
+def _running(function: Any, /, a: Any, axis: Any = None) -> Picked:
+    ufunc = getattr(function, "__self__", None)
+    require(axis is not None or ufunc or as_picked(a).ndim == 1, VARYING)
+    spare = g.identity_of(ufunc.__name__, a.dtype) if ufunc else function is np.cumprod
+    return Picked(call(function, (filled(a, spare), axis or 0)), a.axis, a.choice)
 
 
 @for_picked(np.matmul, np.dot, is_told=True)
@@ -256,6 +258,8 @@ def _quantile(function: Any, a: Any, /, *args: Any, axis: Any = None, keepdims: 
 def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     require(as_picked(x).ndim == 1, VARYING)
     if weights is None:
-        return np.bincount(filled(x), x.mask, minlength).astype(int)
-    weights = Picked(aligned(as_picked(weights), 1, x.choice), 0, x.choice)
-    return np.bincount(filled(x), filled(weights), minlength)
+        counts = np.bincount(filled(x), x.mask, minlength).astype(int)
+    else:
+        weights = Picked(aligned(as_picked(weights), 1, x.choice), 0, x.choice)
+        counts = np.bincount(filled(x), filled(weights), minlength)
+    return counts if fixed(minlength) else counts[: call(len, (counts,)) * (x.count > 0)]

@@ -15,15 +15,15 @@ from .... import graph as g
 from ....arrays import linalg
 from ....arrays.random import Stream
 from ....graph import FLOAT64, INT64, Node, Shape
-from ..traced import Traced, as_traced, ask, cast_parts, fixed, like, with_bounds
+from ..traced import Traced, as_traced, ask, cast_parts, fixed, kind_of, like, with_bounds
 from ..traced.conversion import fitted, has_traced
+from .picked import Picked, aligned, filled
 
 # It is asked for the types and shapes of results, and for what is an error.
 _MODEL = np.random.default_rng(0)
+_MOST_COUNTED = 10**9  # A count takes time by the root of its mean.
 _REMEDIES = {
-    "binomial": "count trials, as in `(self.random.random(n) < p).sum()`",
     "multinomial": "use `np.bincount(self.random.choice(len(p), n, p=p), minlength=len(p))`",
-    "poisson": "use `choice` with `p`, over as many counts as can come",
 }
 
 
@@ -35,6 +35,11 @@ def _positive(x: Node, name: str, test: str = "less") -> Node:
     """Or zero, by default. A NaN passes, as in NumPy."""
     problem = f"`{name}` is negative" if test == "less" else f"`{name}` is not positive"
     return g.check(x, g.apply("invert", g.apply(test, x, 0)), problem)
+
+
+def _up_to(x: Node, name: str, most: int) -> Node:
+    holds = arrays.both(g.apply("less_equal", 0, x), g.apply("less_equal", x, most))
+    return g.check(g.where(holds, x, 0), holds, f"`{name}` is not between 0 and {most:,}")
 
 
 def _model(name: str, size: Any, *parameters: Node, **options: Any) -> tuple[Any, Shape]:
@@ -137,6 +142,37 @@ class TracedGenerator:
         with self._stream() as stream:
             return like(model, (g.multiply(g.apply("exp", stream.log_gamma(whole, alpha)), scale),))
 
+    def standard_gamma(self, shape: Any, size: Any = None) -> Traced:
+        return self.gamma(shape, 1.0, size)
+
+    def chisquare(self, df: Any, size: Any = None) -> Traced:
+        half = g.multiply(_positive(_double(df), "df", "less_equal"), 0.5)
+        return self.gamma(Traced.of(half), 2.0, size)
+
+    def standard_t(self, df: Any, size: Any = None) -> Traced:
+        x = self.chisquare(df, size)
+        scale = g.apply("sqrt", g.divide(_double(df), x.node))
+        return self._scaled(Stream.normal, _double(0), scale, size)
+
+    def rayleigh(self, scale: Any = 1.0, size: Any = None) -> Traced:
+        def draw(stream: Stream, shape: Shape) -> Node:
+            return g.apply("sqrt", g.multiply(stream.exponential(shape), 2))
+
+        return self._scaled(draw, _double(0), _positive(_double(scale), "scale"), size)
+
+    def _counted(self, draw: Any, size: Any, *parameters: Node) -> Traced:
+        model, shape = _model("normal", size, *parameters)
+        with self._stream() as stream:
+            counts = g.cast(draw(stream, shape, *parameters), INT64)
+        return Traced.of(counts, kind=kind_of(model))
+
+    def poisson(self, lam: Any = 1.0, size: Any = None) -> Traced:
+        return self._counted(Stream.poisson, size, _up_to(_double(lam), "lam", _MOST_COUNTED))
+
+    def binomial(self, n: Any, p: Any, size: Any = None) -> Traced:
+        trials = _up_to(g.apply("trunc", _double(n)), "n", _MOST_COUNTED)
+        return self._counted(Stream.binomial, size, trials, _up_to(_double(p), "p", 1))
+
     def beta(self, a: Any, b: Any, size: Any = None) -> Traced:
         a, b = _positive(_double(a), "a", "less_equal"), _positive(_double(b), "b", "less_equal")
         model, shape = _model("beta", size, a, b)
@@ -197,6 +233,12 @@ class TracedGenerator:
         shuffle: Any = True,
     ) -> Traced:
         a, (size, replace, axis) = as_traced(a), fixed((size, replace, axis), "a size")
+        if isinstance(a, Picked):
+            require(replace and a.axis == axis == 0, a.choice.refusal)
+            if p is None:
+                return a[self.integers(a.count, size=size)]  # type: ignore[no-any-return]
+            chances = filled(Picked(aligned(as_traced(p), 1, a.choice), 0, a.choice))
+            return self.choice(a.whole, size, p=chances)
         if not a.ndim and p is None and replace and a.dtype.kind in "iu":
             drawn = self.integers(a, size=size)
             return drawn if size is not None else Traced.of(drawn.node, kind="python")

@@ -214,6 +214,14 @@ def _methods_of(ufunc: np.ufunc) -> None:
     ) -> Parts:
         return reduce_by(ufunc.__name__, array, axis, model, initial, where)
 
+    @mirrors(ufunc.reduceat, data="array")
+    def reduceat(model: Any, array: Any, indices: Any, axis: int = 0) -> Any:
+        rows, starts = np.moveaxis(array, axis, 0), np.asarray(indices).tolist()
+        ends = zip(starts, [*starts[1:], len(rows)], strict=True)
+        return np.stack(
+            [ufunc.reduce(rows[a : max(b, a + 1)], 0, model.dtype) for a, b in ends], axis
+        )
+
     if ufunc is not np.hypot:
 
         @mirrors(ufunc.accumulate, data="array")

@@ -7,7 +7,7 @@ import numpy as np
 
 from ....._core.code import require
 from .... import graph as g
-from ..traced import Traced, as_traced, ask, fixed, like, parts_as, rule, shadow
+from ..traced import Parts, Traced, as_traced, ask, fixed, like, parts_as, rule, shadow
 from .mirror import mirrors
 from .reductions import axes_of
 
@@ -116,39 +116,63 @@ def _average(
     return (average, like(total, scale.parts)) if returned else average
 
 
-def _covariance(m: Any, y: Any, rowvar: bool, ddof: int, dtype: Any) -> Any:
+def _variables(m: Any, y: Any, rowvar: bool, dtype: Any) -> Any:
+    """A row for each."""
+
     def rows(x: Any, is_turned: bool) -> Any:
         return (np.atleast_2d(x).T if is_turned else np.atleast_2d(x)).astype(dtype)
 
     x = rows(m, not rowvar and m.ndim != 1)
-    if y is not None:
-        x = np.concatenate([x, rows(y, not rowvar and len(np.atleast_2d(y)) != 1)])
-    x = x - x.mean(1, keepdims=True)
-    return _divided(x @ x.T.conj(), max(x.shape[1] - ddof, 0))
+    if y is None:
+        return x
+    return np.concatenate([x, rows(y, not rowvar and len(np.atleast_2d(y)) != 1)])
 
 
-@mirrors(np.cov, data="m y")
+def covariance(x: Any, ddof: Any, weights: Any = None) -> Any:
+    """`ddof` is taken from the sum of the weights."""
+    if weights is None:
+        x = x - x.mean(1, keepdims=True)
+        return _divided(x @ x.T.conj(), max(x.shape[1] - ddof, 0))
+    x = x - (x * weights).sum(1, keepdims=True) / weights.sum()
+    return x @ (x * weights).T.conj() / np.maximum(weights.sum() - ddof, 0)
+
+
+def correlation(c: Any) -> Parts:
+    deviations = np.sqrt(c.diagonal().real)
+    c = (c / deviations[:, None] / deviations).squeeze()
+    return tuple(Traced.of(part).clip(-1, 1).node for part in c.parts)
+
+
+@rule(np.cov)
 def _cov(
-    model: Any,
-    m: Traced,
+    m: Any,
     y: Any = None,
-    rowvar: bool = True,
-    bias: bool = False,
-    ddof: int | None = None,
+    rowvar: Any = True,
+    bias: Any = False,
+    ddof: Any = None,
     *,
+    aweights: Any = None,
     dtype: Any = None,
 ) -> Any:
-    return _covariance(m, y, rowvar, (not bias) if ddof is None else ddof, model.dtype).squeeze()
+    m, y, weights = (None if each is None else as_traced(each) for each in (m, y, aweights))
+    rowvar, bias, ddof = fixed((rowvar, bias, ddof))
+    ones = None if weights is None else np.ones(weights.shape)
+    model = ask(np.cov, m, y, rowvar, bias, ddof, aweights=ones, dtype=dtype)
+    ddof = int(not bias) if ddof is None else ddof
+    if weights is not None:
+        w: Any = weights.astype(float)
+        holds = ~(w < 0) & (w.sum() != 0)
+        weights = w = Traced.of(g.check(w.node, holds.node, "a weight is negative, or all are 0"))
+        ddof = ddof * (w * w).sum() / w.sum()
+    found = covariance(_variables(m, y, rowvar, model.dtype), ddof, weights)
+    return like(model, found.reshape(model.shape).parts)
 
 
 @mirrors(np.corrcoef, data="x y")
 def _corrcoef(
     model: Any, x: Traced, y: Any = None, rowvar: bool = True, *, dtype: Any = None
 ) -> Any:
-    c = _covariance(x, y, rowvar, 1, model.dtype)
-    deviations = np.sqrt(c.diagonal().real)
-    c = (c / deviations[:, None] / deviations).squeeze()
-    return tuple(Traced.of(part).clip(-1, 1).node for part in c.parts)
+    return correlation(covariance(_variables(x, y, rowvar, model.dtype), 1))
 
 
 def _closeness(a: Any, b: Any, rtol: Any, atol: Any, equal_nan: bool) -> Any:

@@ -36,6 +36,7 @@ class Choice(NamedTuple):
 
     mask: Node
     span: tuple[Node, Node] | None = None  # For a slice, as int32: its start and its stop.
+    refusal: str = VARYING  # Of what needs its length when compiling.
 
     @classmethod
     def between(cls, start: Node, stop: Node, length: int) -> "Choice":
@@ -57,6 +58,7 @@ class Subscript(NamedTuple):
     choice: tuple[int, Choice] | None  # With the first axis of the view that it spans.
     model: Any  # What NumPy gives, with a length of one for a choice.
     is_view: bool
+    spans: dict[int, Choice]  # By axis of the view, if there are several choices.
 
     def coordinates(self) -> tuple[list[Node], range]:
         """In the view, of each element of the result, and the axes that the arrays give."""
@@ -244,11 +246,13 @@ class _Walk:
         model = ask(operator.getitem, self._x, tuple(samples))
         are_adjacent = advanced and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
         place = advanced[0][1] if are_adjacent else 0
-        require(len(self._choices) + bool(self._arrays) <= 1, VARYING)
+        spans = dict(self._choices) if self._choices[1:] else {}
+        require(all(each.span for each in spans.values()), VARYING)
+        require(not self._choices or not self._arrays, VARYING)
         choice = self._choices[0] if self._choices else None
         is_view = isinstance(model, np.ndarray) and not any(map(_is_array, self._items))
         place = choice[0] if choice and choice[1].span else place
-        return Subscript(view, self._arrays, place, choice, model, is_view)
+        return Subscript(view, self._arrays, place, choice, model, is_view, spans)
 
     def _take(self, item: Any) -> Any:
         """Returns what stands for it when NumPy is asked."""

@@ -15,6 +15,7 @@ from ....arrays.updates import LARGE_STATE
 from ....graph import Node, Shape
 
 _MANY_TURNS, _FEW_ELEMENTS = 32, 1024
+_LARGE_IN_A_LOOP = 32  # Elements. The passes know what to do with a loop that scatters.
 
 
 class Shift(NamedTuple):
@@ -113,7 +114,8 @@ def written(memory: Node, layout: Layout, values: Node) -> Node:
     layout, values = _in_memory_order(layout, values)
     if values.size == memory.size:
         return g.reshape(values, memory.shape)
-    is_sparse = memory.size >= max(LARGE_STATE, 4 * values.size)
+    large = _LARGE_IN_A_LOOP if memory.loops and layout.shifts else LARGE_STATE
+    is_sparse = memory.size >= max(large, 4 * values.size)
     if not is_sparse or (not layout.shifts and memory.kind in ("map", "view", "concatenate")):
         result = _written_in_box(memory, layout, values)
         if result is not None:

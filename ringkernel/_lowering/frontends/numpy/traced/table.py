@@ -50,7 +50,11 @@ def name_of(function: Any) -> str:
         return f"np.{owner.__name__}.{name}"
     if owner := getattr(function, "__objclass__", None):
         return f"{owner.__name__}.{name}"
-    module = "numpy" if isinstance(function, np.ufunc) else getattr(function, "__module__", None)
+    if isinstance(function, np.vectorize):
+        return "np.vectorize"
+    if isinstance(function, np.ufunc):  # SciPy's do not say whose they are.
+        return f"np.{name}" if hasattr(np, name) else name
+    module = getattr(function, "__module__", None)
     prefix = str(module or "builtins").replace("numpy", "np", 1).lstrip("_")
     return f"{prefix}.{name}".removeprefix("builtins.")
 
@@ -79,7 +83,8 @@ def call(function: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | No
         if isinstance(each, Overriding):
             return each.answer(function, args, kwargs)
     if not has_rule(function):
-        remedy = REMEDIES.get(function, "docs/numpy-functions.md lists those that can")
+        key = np.vectorize if isinstance(function, np.vectorize) else function
+        remedy = REMEDIES.get(key, "docs/numpy-functions.md lists those that can")
         raise RefusalError(f"{name_of(function)} cannot be compiled: {remedy}")
     bound(function, RULES[function], args, kwargs)
     return RULES[function](*args, **kwargs)
