@@ -2,9 +2,16 @@
 
 import collections
 import copy
+import dataclasses
+import enum
+import functools
 import hashlib
+import itertools
 import linecache
+import operator
+import random
 import textwrap
+import time
 from typing import Annotated
 
 import numpy as np
@@ -13,8 +20,23 @@ import pytest
 import ringkernel as rk
 from ringkernel._lowering import graph as g
 from ringkernel._lowering.frontends.numpy import lower
+from ringkernel._lowering.frontends.numpy.interpreter.foreign import attributes_of
 
 FAILURES = (ArithmeticError, AssertionError, LookupError, ValueError, RuntimeError, StopIteration)
+INPUTS = [
+    (np.array([0.5, -1.5, 2.0, 4.0, -3.0, 1.0]), 3),
+    (np.array([-2.0, -1.0, -0.5, -4.0, -3.0, -6.0]), 0),
+    (np.array([3.0, 1.0, 4.0, 1.5, 9.0, 2.5]), 5),
+    (np.array([1.0, 7.0, -4.0, 0.0, 0.25, 2.0]), -2),
+]
+SUBJECT = """{}
+class Subject:
+    def __init__(self):
+{}
+
+    def run(self, x: array("f8", 6), k: int):
+{}
+"""
 
 
 def array(*spec):
@@ -130,7 +152,7 @@ def assert_same(got, wanted, what="the result", *, tolerance=None, has_types=Tru
 def attribute_at(value, name):
     for key in name.split("."):
         if isinstance(value, dict):
-            value = next(each for own, each in value.items() if str(own) == key)
+            value = {str(own): each for own, each in value.items()}[key]
         else:
             value = value[int(key)] if key.isdigit() else getattr(value, key)
     return value
@@ -174,10 +196,14 @@ class Twins:
         for name, value in self.compiled.snapshot().items():
             try:
                 expected = attribute_at(self.real, name)
-            except AttributeError:  # It is a model's.
+            except (AttributeError, KeyError):  # It is a model's, or its key is an object.
                 continue
-            if not isinstance(expected, np.random.Generator):
+            if not isinstance(expected, np.random.Generator | str | enum.Enum):
                 assert_same(value, expected, f"{name} after {method}", **self._options)
+        for name, channel in attributes_of(self.real).items():
+            if isinstance(channel, rk.Emit | rk.Outlet) and not channel.dtype.names:
+                sent = [fields[0] for fields, _ in self.compiled.effects[name][-1024:]]
+                assert_same(sent, list(channel.values), f"{name} after {method}", **self._options)
         return got
 
 
@@ -185,3 +211,22 @@ def refusal_of(instance):
     with pytest.raises(rk.CompileError) as refusal:
         lower(instance)
     return str(refusal.value)
+
+
+def subject_of(start, body, outside=""):
+    """An object whose `__init__` and `run(x, k)` have those bodies. `outside` comes before it."""
+
+    def indented(text):
+        return textwrap.indent(textwrap.dedent(text).strip("\n") or "pass", " " * 8)
+
+    source = SUBJECT.format(textwrap.dedent(outside), indented(start), indented(body))
+    modules = (collections, copy, dataclasses, enum, functools, itertools, operator, random, time)
+    return define(source, **{each.__name__: each for each in modules})()
+
+
+def agree(subject, **options):
+    """Over several calls of `run`."""
+    twins = Twins(subject, **options)
+    for x, k in INPUTS * 2:
+        twins.run(x, k)
+    return twins

@@ -3,20 +3,15 @@
 import dataclasses
 import functools
 import itertools
+import operator
 
 import numpy as np
 import pytest
-from object_helpers import Evaluated, Twins, array, define
+from object_helpers import INPUTS, Evaluated, Twins, array, define
 
 import ringkernel as rk
 from ringkernel._lowering.frontends.numpy.interpreter import loops, rolling
 
-INPUTS = [
-    (np.array([0.5, -1.5, 2.0, 4.0, -3.0, 1.0]), 3),
-    (np.array([-2.0, -1.0, -0.5, -4.0, -3.0, -6.0]), 0),
-    (np.array([3.0, 1.0, 4.0, 1.5, 9.0, 2.5]), 5),
-    (np.array([1.0, 7.0, -4.0, 0.0, 0.25, 2.0]), -2),
-]
 BODIES = {
     "early return": """
         if k > 3:
@@ -254,6 +249,26 @@ BODIES = {
         first, *rest = sorted(pairs, reverse=True)
         return first, rest, functools.reduce(lambda a, b: a * 2 + b, map(abs, x))
     """,
+    "tuples are compared": """
+        pairs = [(abs(round(v)), n) for n, v in enumerate(x[:3])]
+        return max(pairs), sorted(pairs), (k, 1) <= (3, 1, 0), min(pairs, key=itemgetter(1))
+    """,
+    "any stops early": """
+        def is_large(v):
+            self.count += 1
+            return v > 1
+        return any(map(is_large, x))
+    """,
+    "indices of an array": """
+        for (i, j), v in np.ndenumerate(x.reshape(2, 3)):
+            self.total[i + j] += v
+        return sum(i * j * k for i, j in np.ndindex(9, 11))
+    """,
+    "integers that one type cannot hold": """
+        y = np.int32(k) if k > 0 else 100_000
+        z = 2**53 + 1 if k > 0 else 0.5
+        return int(y * 100_000), z % 2, (True if k else 5) is True
+    """,
     "match": """
         match k:
             case 0 | 5:
@@ -291,7 +306,8 @@ class Subject:
   def run(self, x: array("f8", 6), k: int):
         {body}
 """
-    return define(source, Point=Point, itertools=itertools, functools=functools)()
+    names = {"itertools": itertools, "functools": functools, "itemgetter": operator.itemgetter}
+    return define(source, Point=Point, **names)()
 
 
 @pytest.fixture(params=["as it chooses", "never unrolled for speed"])

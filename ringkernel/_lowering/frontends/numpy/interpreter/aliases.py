@@ -13,7 +13,7 @@ from .... import graph as g
 from ....graph import Node
 from ..traced import Memory, Traced, cast_parts, like, shadow
 from ..traced.numbers import Parts
-from .conditions import TRUE, all_of, any_of, negation, select
+from .conditions import TRUE, all_of, any_of, contradict, select
 from .heap import Heap
 
 
@@ -119,7 +119,7 @@ class Aliases:
         ours, theirs = self.origins(a.memory), self.origins(b.memory)
         pairs = [(each, each) for each in ours] + [each[:2] for each in self.doubts_about(ours)]
         return any(
-            other in theirs and not _contradict(ours[one], theirs[other]) for one, other in pairs
+            other in theirs and not contradict(ours[one] | theirs[other]) for one, other in pairs
         )
 
     def is_disordered(self, x: Traced) -> bool:
@@ -133,15 +133,6 @@ class Aliases:
 def _write_if(condition: Node, target: Traced, value: Traced) -> None:
     pairs = zip(cast_parts(value.parts, target.dtype), target.parts, strict=True)
     target.write(tuple(select(condition, new, old) for new, old in pairs))
-
-
-def _contradict(some: frozenset[Node], others: frozenset[Node]) -> bool:
-    def is_denied(each: Node, among: frozenset[Node]) -> bool:
-        return each.kind == "map" and each.detail == "invert" and negation(each) in among
-
-    return any(is_denied(each, others) for each in some) or any(
-        is_denied(each, some) for each in others
-    )
 
 
 def _may_overlap(a: Traced, b: Traced) -> bool:

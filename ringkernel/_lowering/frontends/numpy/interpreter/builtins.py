@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import functools
 import itertools
+import math
 import operator
 import typing
 from collections.abc import Callable
@@ -132,6 +133,28 @@ def _reversed(calls: Calls, sequence: Any, /) -> Items:
     )
 
 
+@_stands_for(np.ndindex)
+def _ndindex(calls: Calls, /, *lengths: Any) -> Items:
+    known = fixed(calls.prepared(lengths), "a shape")
+    shape = calls.run(np.broadcast_shapes, known[0] if len(known) == 1 else known)
+
+    def at(n: Any) -> tuple[Any, ...]:
+        steps = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return tuple(
+            calls.operate("mod", calls.operate("floordiv", n, step), length)
+            for step, length in zip(steps, shape, strict=True)
+        )
+
+    return Items(math.prod(shape), at, True, Names(taken=0))
+
+
+@_stands_for(np.ndenumerate)
+def _ndenumerate(calls: Calls, array: Any, /) -> Items:
+    array = calls.call(np.asarray, [array])
+    places = _ndindex(calls, calls.attribute(array, "shape"))
+    return dataclasses.replace(places, at=lambda n: (at := places.at(n), calls.item(array, at)))
+
+
 @_stands_for(map)
 def _map(calls: Calls, function: Any, /, *sources: Any) -> Items:
     items = calls.zipped(sources)
@@ -239,7 +262,11 @@ def _truth_of_all(function: Any, calls: Calls, source: Any, /) -> Any:
     if isinstance(source, Generator):
         calls.generate(source, take, until=is_found)
     else:
-        calls.for_each(source, lambda x: calls.branch(is_found(), lambda: None, lambda: take(x)))
+        items = calls.items_of(source)
+        calls.for_each(
+            dataclasses.replace(items, at=lambda n: n),
+            lambda n: calls.branch(is_found(), lambda: None, lambda: take(items.at(n))),
+        )
     return as_bool(is_found() if function is any else negation(is_found()))
 
 
@@ -324,9 +351,17 @@ def _call_with(*_: Any) -> None:
     """Stands for what `functools.partial` makes."""
 
 
+def _get_item(*_: Any) -> None:
+    """Stands for what `operator.itemgetter` makes."""
+
+
 BUILTINS[_call_with] = lambda calls, held, /, *args, **keywords: calls.call(
     held[0], [*held[1], *args], held[2] | keywords
 )
+
+
+BUILTINS[operator.itemgetter] = lambda calls, key, /: Bound(_get_item, key)
+BUILTINS[_get_item] = lambda calls, key, container, /: calls.item(container, key)
 
 
 def _copy(calls: Calls, value: Any, seen: dict[int, Any] | None) -> Any:
@@ -366,6 +401,11 @@ def _combining(
     function: Any, sources: int | None, calls: Calls, /, *args: Any, **more: Any
 ) -> Items:
     """Its first `sources` arguments have items, which it only rearranges."""
+    is_lazy = any(isinstance(x, Generator) or getattr(x, "cursor", None) for x in args[:1])
+    require(
+        function is not itertools.islice or not is_lazy,
+        "`islice` of an iterator cannot be compiled; make a `list` of it, and slice that",
+    )
     lists = [calls.listed(each) for each in args[:sources]]
     rest = fixed(args[len(lists) :]), {name: fixed(each) for name, each in more.items()}
     made = calls.run(function, *lists, *rest[0], **rest[1])

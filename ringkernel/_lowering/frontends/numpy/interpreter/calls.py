@@ -31,6 +31,7 @@ from .paths import OPERATION
 from .problems import TooMuchError
 from .sources import Definition, names_bound_in, own_nodes
 from .values import (
+    CONTAINERS,
     UNBOUND,
     Bound,
     Closure,
@@ -171,6 +172,8 @@ class Calls(Loops):
         result = self.call(function.__wrapped__, args, kwargs)
         for each in filter(is_array, leaves_of(result)):
             each.is_writable = False
+        if type(result) in CONTAINERS:
+            self.heap.freeze(result, "this changes what a cache holds; change a copy of it")
         return result
 
     def construct(self, cls: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -182,6 +185,10 @@ class Calls(Loops):
         require(
             cls.__new__ is object.__new__ or cls is types.SimpleNamespace,
             f"{cls.__name__} has a `__new__`, which cannot be compiled; make it in `__init__`",
+        )
+        require(
+            class_member(type(cls), "__call__", None) is vars(type)["__call__"],
+            f"{cls.__name__} has a metaclass that is not followed; make it in `__init__`",
         )
         made = Instance(cls)
         start = class_member(cls, "__init__", None)
@@ -217,7 +224,12 @@ class Calls(Loops):
         if name != "append":
             self.readable(owner)
         if name in ("keys", "values", "items"):
-            return tuple(self.run(getattr(owner, name), *args, **kwargs))
+            self.run(getattr(owner, name), *args, **kwargs)
+            return self.view_of(owner, name)
+        if name == "get" and len(args) in (1, 2) and is_traced(args[0]):
+            key, default = (*args, None)[:2]
+            is_there = self.truth(self.contains(owner, key))
+            return self.branch(is_there, lambda: self.item(owner, key), lambda: default)
         if name == "sort":
             ordered = self.call(sorted, [owner], kwargs)
             self.change(owner, None, owner)

@@ -29,6 +29,7 @@ from .values import (
     entries_of,
     holder_of,
     is_array,
+    is_choice,
     is_same,
     outline_of,
     with_entries,
@@ -231,6 +232,8 @@ def _is_like(old: Any, new: Any) -> bool:
         is_weak = "python" in (before.kind, after.kind) and not before.shape and not after.shape
         strong = before if after.kind == "python" != before.kind else after
         return before == after or (is_weak and common_type([old, new]) == strong)
+    if is_choice(old):
+        return type(old) is type(new)
     if (outline := outline_of(old)) is None or outline != outline_of(new):
         return is_same(old, new)
     entries = entries_of(new) or {}

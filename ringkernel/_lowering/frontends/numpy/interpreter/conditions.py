@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Hashable, Iterable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from .... import graph as g
 from ....graph import Node
@@ -70,6 +70,19 @@ def follows(condition: Node, facts: Facts, depth: int = _DEPTH) -> bool | None:
             return deciding
         return None if None in sides else not deciding
     return None
+
+
+def contradict(conditions: frozenset[Node]) -> bool:
+    """Whether it is plain that they cannot all hold."""
+    values: dict[Node, Any] = {}
+    for each in conditions:
+        if _name(each) == "invert" and negation(each) in conditions:
+            return True
+        if _name(each) == "equal" and (value := g.known(each.inputs[1])) is not None:
+            first = values.setdefault(each.inputs[0], value)
+            if first != value:
+                return True
+    return False
 
 
 def terms_of(condition: Node) -> list[Node]:

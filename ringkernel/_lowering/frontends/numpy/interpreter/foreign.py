@@ -6,6 +6,7 @@ import enum
 import inspect
 import sys
 import types
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,11 @@ _LIBRARIES = sys.stdlib_module_names | {
 }
 _PURE = ("numpy", "scipy", "math", "cmath", "operator", "_operator", "statistics", "fractions")
 _IMPURE_PARTS = ("io", "datasets", "_npyio_impl", "_ufunc_config", "testing", "ctypeslib")
-_IMPURE_NAMES = ("fromfile", "tofile", "dump", "memmap", "set_printoptions", "info", "datetime64")
+_IMPURE_NAMES = {
+    *("fromfile", "tofile", "dump", "memmap", "set_printoptions", "info", "datetime64"),
+    *("setflags", "delitem", "iconcat", "call", "methodcaller"),
+}
+_DRAWS = ("rvs", "random", "integers", "sample", "resample")
 _RANDOM_PARAMETERS = {"seed", "rng", "random_state"}
 _PURE_BUILTINS = {
     *("abs", "bool", "complex", "divmod", "float", "int", "pow", "round"),
@@ -75,7 +80,7 @@ def impurity_of(function: Any) -> str | None:
     """Why it cannot be run once, when compiling, in place of in every call."""
     module, own = module_of(function), getattr(function, "__name__", "")
     root, name = module.partition(".")[0], name_of(function)
-    if "random" in module or root == "secrets" or own == "rvs" or _takes_a_seed(function):
+    if "random" in module or root == "secrets" or own in _DRAWS or _takes_a_seed(function):
         return (
             f"{name} would draw its numbers only once; make `self.random = "
             "np.random.default_rng()` in `__init__`, and draw from that"
@@ -114,6 +119,20 @@ def attributes_of(value: Any) -> dict[str, Any]:
     with contextlib.suppress(AttributeError):
         found |= object.__getattribute__(value, "__dict__")
     return found
+
+
+def arrays_in(value: Any, depth: int = 2) -> Iterator[Any]:
+    """Those that a library's object reads, as far as can be told."""
+    if isinstance(value, np.ndarray):
+        yield value
+    elif isinstance(value, np.flatiter):
+        yield value.base
+    elif isinstance(value, memoryview):
+        yield from arrays_in(value.obj, depth)
+    elif depth and not isinstance(value, type | types.ModuleType):
+        owner = getattr(value, "__self__", None) if inspect.isroutine(value) else None
+        for each in [owner, *attributes_of(value).values()]:
+            yield from arrays_in(each, depth - 1)
 
 
 def class_member(cls: type, name: str, missing: Any, after: type | None = None) -> Any:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType
+from typing import Any
 
 import numpy as np
 
@@ -31,10 +32,13 @@ class Plan:
     rebound: set[str] = field(default_factory=set)
     types: dict[str, Type] = field(default_factory=dict)  # That Python numbers have taken.
     adopted: set[str] = field(default_factory=set)  # Constants that methods make state of.
+    # The strings or members of an Enum that one can be, each with the number that state holds.
+    choices: dict[str, dict[Any, int]] = field(default_factory=dict)
     shared: set[frozenset[str]] = field(default_factory=set)  # Pairs that may be one array.
     disordered: set[str] = field(default_factory=set)  # Their order in memory varies.
     decided: set[str] = field(default_factory=set)  # Conditions on these are not left to the run.
     unrolled: set[Hashable] = field(default_factory=set)
+    compares_arrays: bool = False  # With `is`.
     sources: dict[CodeType, Text] = field(default_factory=dict)
 
 

@@ -1,5 +1,6 @@
 """What a method leaves in the attributes: the next state, and what other methods must allow for."""
 
+import collections
 import enum
 import itertools
 from collections.abc import Mapping
@@ -7,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ....._core.code import RefusalError
+from ....._core.code import RefusalError, require
+from .... import graph as g
 from ....graph import Node
 from ....python.lines import Where
 from ..traced import Traced
 from .aliases import arrangement_of
 from .foreign import class_member
 from .knowledge import OUTSIDE, packed
-from .merging import Type, can_stand_for, parts_of, type_of
+from .merging import Type, can_stand_for, chosen, options_of, parts_of, type_of
 from .paths import Paths
 from .problems import AlreadyReportedError, UndecidedError
 from .standins import StandIns
@@ -28,6 +30,7 @@ from .values import (
     entries_of,
     holder_of,
     is_array,
+    is_choice,
     is_number,
     is_same,
     outline_of,
@@ -38,6 +41,7 @@ from .values import (
 Assignments = Mapping[tuple[int, Any], list[tuple[Where, Any]]]
 
 _KINDS = "biufc"
+_FEW_ENTRIES, _MAX_CHOICES = 4, 24
 
 
 class Leftovers:
@@ -79,12 +83,34 @@ class Leftovers:
         self._seen[place] = value
         if isinstance(first, Random) and value is first:
             self.following[place.name] = first.state.node
+        elif place.choices or (is_choice(first) and not is_same(first, value)):
+            self._take_choice(place, value)
         elif place.type and not isinstance(first, Random):
             self._take_leaf(place, first, value)
         elif place.children is not None:
             self._take_entries(place, first, value, lines)
         elif not is_same(first, value):
             self._refuse_constant(place, value)
+
+    def _take_choice(self, place: Place, value: Any) -> None:
+        name, old = place.name, place.original
+        require(
+            all(type(each) is type(old) for each in possibilities(value)),
+            f"`{name}` starts as {old!r} and becomes {described(value)}, but an attribute must "
+            "keep its type; use another attribute",
+        )
+        known = self._plan.choices.get(name) or _numbered(old)
+        more = [each for each in possibilities(value) if each not in known]
+        require(
+            len(known) + len(more) <= _MAX_CHOICES,
+            f"`{name}` can take more than {_MAX_CHOICES} values; keep a number that stands for it",
+        )
+        numbers = itertools.count(max(known.values()) + 1)
+        self._plan.choices[name] = known = known | dict(zip(more, numbers, strict=False))
+        self._plan.written.add(name)
+        if place.node is not None and not is_same(self._stand_ins.inside(place), value):
+            options = [(x, parts_of(known[each], g.INT64)) for x, each in options_of(value)]
+            self.following[name] = packed(chosen(options))
 
     def _refuse_constant(self, place: Place, value: Any) -> None:
         old = place.original
@@ -99,7 +125,7 @@ class Leftovers:
         else:
             raise RefusalError(
                 f"`{place.name}` is {described(old)}, which is a constant and cannot be replaced; "
-                "only arrays and numbers are state, so keep a number that stands for it"
+                "keep a number, a string or an Enum that stands for it"
             )
 
     def _take_entries(
@@ -121,12 +147,29 @@ class Leftovers:
                     f"{described(value)}; fill it to its full length in `__init__`, or keep a "
                     "history in an array, with a count"
                 )
+            require(
+                outline_of(value) == (outline_of(place.original) or outline_of(value)),
+                f"`{place.name}` changes the order of its keys, or its `maxlen`, which are fixed; "
+                "assign to its entries",
+            )
         for key, each in entries.items():
             own = self._lines(holders, key) or lines
             if key in place.children:
                 self._visit(place.children[key], each, self._with_changes(own, each))
             else:
                 self._refuse_new(place, key, each, own[0][0])
+        if isinstance(first, list | tuple | collections.deque) and len(first) > _FEW_ENTRIES:
+            self._widen_together(list(place.children.values()))
+
+    def _widen_together(self, places: list[Place]) -> None:
+        """A history of numbers takes the type of its newest, not one entry in each pass."""
+        plan, first = self._plan, places[0]
+        if all(each.name in plan.rebound and each.type == first.type for each in places):
+            found = {plan.types.get(each.name, first.type) for each in places} - {first.type}
+            if first.type and len(found) == 1 and (new := found.pop()):
+                for each in places:
+                    if _can_take(first.type, new, each.original):
+                        plan.types[each.name] = new
 
     def _lines(self, holders: list[Any], key: Any) -> list[tuple[Where, Any]]:
         return [line for x in holders for line in self._assignments.get((id(x), key), ())]
@@ -151,7 +194,7 @@ class Leftovers:
     def _refuse_new(self, owner: Place, key: str, value: Any, where: Where) -> None:
         name = f"{owner.name}.{key}" if owner.name else key
         default = class_member(type(owner.original), key, None)
-        if is_number(default) or is_supported(default):
+        if is_number(default) or is_supported(default) or is_choice(default):
             self._plan.adopted.add(name)
             return
         with self._paths.at(where):
@@ -190,6 +233,8 @@ class Leftovers:
         assert old is not None
         if new is None or new.shape != old.shape:
             return False
+        if "python" in (old.kind, new.kind) and any(_is_narrow(x.dtype) for x in (old, new)):
+            return False
         if _can_take(old, new, place.original):
             planned = self._plan.types.get(place.name, old)
             if _can_take(planned, new, place.original):
@@ -205,6 +250,20 @@ class Leftovers:
         for place, value in self._arrays.items():
             if any(map(heap.is_frozen, aliases.reach(value.memory))):
                 self._plan.shared.add(frozenset([place.name, OUTSIDE]))
+
+
+def _numbered(first: Any) -> dict[Any, int]:
+    """An Enum's members go by their values, if those are integers, and else by their order."""
+    if not isinstance(first, enum.Enum):
+        return {first: 0}
+    members = list(dict.fromkeys([*type(first), first]))
+    are_integers = all(type(each.value) is int and abs(each.value) < 2**62 for each in members)
+    return {each: each.value if are_integers else n for n, each in enumerate(members)}
+
+
+def _is_narrow(dtype: np.dtype[Any]) -> bool:
+    """Whether it wraps around at numbers that Python's integers reach every day."""
+    return dtype.kind == "u" or (dtype.kind == "i" and dtype.itemsize < 4)
 
 
 def _rank(kind: str) -> int:

@@ -1,6 +1,8 @@
 """What loops go through, and whether they are unrolled or stay loops."""
 
 import abc
+import collections
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -9,20 +11,24 @@ from ....._core.code import RefusalError, require
 from ....graph import Node
 from ..traced import Traced, bounds_of, fixed
 from .conditions import FALSE
-from .operations import Operations, is_traced
-from .paths import Meeting
+from .foreign import is_users_class
+from .members import Members
+from .operations import is_traced
+from .paths import MAX_WORK, Meeting
 from .problems import AlreadyReportedError
 from .rolling import Loop, Roller, UnfitError
 from .values import CONTAINERS, Generator, Instance, Items, Names, described
 
 FEW_TURNS = 3
 MAX_UNROLLED = 1024
+_MAX_UNSURE = 48  # Turns to unroll, of which the data may skip some.
 _MAX_LISTED = 1 << 16
 _MAX_PEELED = 4
 _MOST_TURNS = 2**62
+_UNFIT = "this loop is too long to unroll, and its turns differ; give them all the same shapes"
 
 
-class Loops(Operations):
+class Loops(Members):
     @abc.abstractmethod
     def generate(
         self, generator: Generator, take: Callable[[Any], None], until: Callable[[], Node] = ...
@@ -50,7 +56,7 @@ class Loops(Operations):
             return self.items_of_generator(value) or self.items_of(self.listed(value))
         if isinstance(value, Items):
             if not (taken := self.use_up(value.cursor)):
-                return Items(value.count, value.at, value.is_uniform)
+                return dataclasses.replace(value, cursor=None)
             rest = self.operate("sub", value.count, taken)
             return Items(rest, lambda n: value.at(self.operate("add", n, taken)), value.is_uniform)
         if method := self.special(value, "iter"):
@@ -65,7 +71,19 @@ class Loops(Operations):
         is_sequence = isinstance(value, tuple | str | bytes | frozenset | type)
         require(is_sequence and not isinstance(value, Instance), f"{described(value)} has no items")
         entries = self.run(list, value)
+        if isinstance(value, frozenset):
+            entries = [self.stand_ins.outside(each) for each in entries]
         return Items(len(entries), entries.__getitem__, False)
+
+    def view_of(self, table: dict[Any, Any], name: str) -> Items:
+        """As `keys`, `values` or `items` gives. It sees later changes."""
+        keys = self._entries(table)
+
+        def at(n: int) -> Any:
+            key, value = keys.at(n), list(table.values())[n]
+            return {"keys": key, "values": value, "items": (key, value)}[name]
+
+        return dataclasses.replace(keys, at=at)
 
     def _entries(self, container: Any) -> Items:
         count = len(container)
@@ -73,7 +91,10 @@ class Loops(Operations):
         def at(n: int) -> Any:
             self.readable(container)
             require(len(container) == count, "a container changes its size while a loop reads it")
-            return container[n] if isinstance(container, list) else list(container)[n]
+            if isinstance(container, list | collections.deque):
+                return container[n]
+            key = list(container)[n]
+            return self.stand_ins.outside(key) if is_users_class(type(key)) else key
 
         return Items(count, at, False, watched=container)
 
@@ -111,6 +132,7 @@ class Loops(Operations):
             lambda n: tuple(each.at(n) for each in parts),
             all(each.is_uniform for each in parts),
             Names(taken=0),
+            parts[0].watched if len(parts) == 1 else None,
         )
 
     def listed(self, value: Any) -> list[Any]:
@@ -192,30 +214,38 @@ class Loops(Operations):
         """First turns are peeled while that may help. If it does not, all are."""
         is_asked_for = loop.key in self.knowledge.plan.unrolled
         failure, failures, problems = UnfitError(), 0, len(self.problems)
+        away, least_work, could_unroll = self.away, MAX_WORK, False
         for done in range(_MOST_TURNS):
             goes_on = loop.goes_on(done)
             is_certain = self.decide(goes_on) is not None
             self.branch(goes_on, lambda: None, lambda: self.leave_for(ended))
             if loop.length is None:
-                may_unroll = done < MAX_UNROLLED and (is_certain or loop.most <= 16 * FEW_TURNS)
+                # Once the data may have ended it, as in `while True`, its test may never do so.
+                most = MAX_UNROLLED if self.away == away else _MAX_UNSURE
+                may_unroll = (is_certain and done < most) or loop.most <= _MAX_UNSURE
             else:
                 may_unroll = loop.length <= MAX_UNROLLED or not may_roll
             is_short = loop.length is not None and loop.length - done <= max(FEW_TURNS, 1)
             is_hopeless = failures > (_MAX_PEELED if failure.is_unsettled else 1)
+            is_hopeless &= may_unroll or not could_unroll  # Else it may have counted on unrolling.
             is_cheap = failures and not failure.problems and not failure.is_unsettled
             prefers_unrolling = is_hopeless or is_cheap or is_asked_for
             is_peeled = is_short or (is_asked_for and not done)
             if may_roll and not is_peeled and not (may_unroll and prefers_unrolling):
                 if is_hopeless:
-                    self.problems += failure.problems
+                    self.problems += failure.problems or [self.problem(_UNFIT)]
                     raise AlreadyReportedError
                 may_peel = failures < _MAX_PEELED
                 try:
                     Roller(self, loop, done, may_peel=may_peel, may_unroll=may_unroll).roll()
                     return
                 except UnfitError as error:
-                    failure, failures = error, failures + 1
+                    failure, failures, could_unroll = error, failures + 1, may_unroll
+            work = self.work
             loop.turn(done)
+            least_work = min(least_work, self.work - work)
+            if loop.length and done and (prefers_unrolling or not may_roll):
+                self.foresee(least_work * (loop.length - done - 1))
             if len(self.problems) > problems:
                 raise AlreadyReportedError
             if done >= loop.most - 1 and loop.length is None:

@@ -18,6 +18,8 @@ from .values import POISON, Either, is_array, is_number, is_same, tuple_like
 
 Options: TypeAlias = Sequence[tuple[Node, Any]]
 
+_EXACT = 2**24  # Every type of float holds the integers up to this.
+
 
 class Type(NamedTuple):
     shape: Shape
@@ -78,6 +80,8 @@ def common_type(values: Sequence[Any], *, converts_arrays: bool = False) -> Type
         are_floats = {each.kind for each in dtypes} in ({"f"}, {"c"})
         if len(kinds) > 1 or not (len(dtypes) == 1 or are_floats):
             return None
+    if not converts_arrays and _act_otherwise(values, known):
+        return None
     kind: Kind = "array" if "array" in kinds else "scalar" if "scalar" in kinds else "python"
     strong = [each.dtype for each in known if each.kind != "python"] or list(dtypes)
     found = Type(shape, np.result_type(*strong), kind)
@@ -88,6 +92,15 @@ def common_type(values: Sequence[Any], *, converts_arrays: bool = False) -> Type
             found = found._replace(dtype=np.result_type(found.dtype, own.dtype))
     is_rounded = found.dtype.kind == "f" and all(each.kind in "biu" for each in dtypes)
     return None if is_rounded else found
+
+
+def _act_otherwise(values: Sequence[Any], types: Sequence[Type]) -> bool:
+    """Whether one type for them all could change a result by more than rounding."""
+    may_wrap = any(each.dtype.kind in "biu" and each.dtype != g.INT64 for each in types)
+    is_rounded = any(each.dtype.kind in "fc" for each in types) and any(
+        type(each) is int and abs(each) > _EXACT for each in values
+    )
+    return is_rounded or (may_wrap and len(set(types)) > 1)
 
 
 def chosen(options: Sequence[tuple[Node, Parts]]) -> Parts:

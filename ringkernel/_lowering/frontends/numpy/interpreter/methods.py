@@ -13,12 +13,12 @@ from .... import graph as g
 from ....graph import Node
 from ....graph.program import Role
 from ..traced import Traced, as_traced, hooks
-from .foreign import is_users_class
+from .foreign import attributes_of, is_users_class
 from .knowledge import Knowledge, Plan, packed
 from .leftovers import Leftovers
 from .merging import plain_number
 from .paths import PathEndedError
-from .problems import AlreadyReportedError, Problem, TooMuchError, for_the_user
+from .problems import FAULTS, AlreadyReportedError, Problem, TooMuchError, for_the_user, unforeseen
 from .rolling import refilled
 from .signatures import Request, names_used_by_others, place_of, public_methods, request_for
 from .statements import Interpreter
@@ -26,7 +26,7 @@ from .survey import Survey
 from .tidy import tidy
 from .values import Bound, described, is_number
 
-_MAX_PASSES = 64
+_MAX_PASSES = 32
 
 
 @dataclass
@@ -52,7 +52,10 @@ def lower(instance: Any) -> g.Methods:
         text = "it has a base class from a library; keep such an object as an attribute"
         raise for_the_user(cls.__name__, [Problem(None, text)])
     for _ in range(_MAX_PASSES):
-        survey = Survey(instance, knowledge := Knowledge(plan))
+        try:
+            survey = Survey(instance, knowledge := Knowledge(plan))
+        except RefusalError as error:
+            raise for_the_user(cls.__name__, [Problem(None, str(error))]) from None
         assumed = copy.copy(plan)
         for each in dataclasses.fields(plan):
             setattr(assumed, each.name, copy.copy(getattr(plan, each.name)))
@@ -68,14 +71,23 @@ def lower(instance: Any) -> g.Methods:
             knowledge.decide_first_of(problem.suspects, assumed.decided)
         if not _is_outdated(assumed, plan, known, bool(problems)):
             break
+    else:
+        text = "the types of its attributes never settle; give each its last type in `__init__`"
+        problems.append(Problem(None, text))
     for name, request in requests.items():
         member = members[name]
         is_helper = name in names_used_by_others(cls, name) or isinstance(member, staticmethod)
         if request.problems and not is_helper and not knowledge.has_read(inspect.unwrap(member)):
             hint = ", or start the method's name with `_` if it is not to be a handler"
             problems += [Problem(place_of(member), each + hint) for each in request.problems]
+    for name in sorted(methods.keys() & attributes_of(instance).keys()):
+        text = f"the attribute `{name}` hides this method; give one of them another name"
+        problems.append(Problem(place_of(members[name]), text))
     if not methods and not problems:
-        problems.append(Problem(None, "it has no public method with annotated parameters"))
+        text = "it has no public method with annotated parameters"
+        if callable(instance):
+            text += "; `__call__` is no handler, so give that method a public name too"
+        problems.append(Problem(None, text))
     if problems:
         raise for_the_user(cls.__name__, problems)
     return _assembled(survey, methods)
@@ -83,11 +95,13 @@ def lower(instance: Any) -> g.Methods:
 
 def _is_outdated(assumed: Plan, plan: Plan, known: set[str], has_problems: bool) -> bool:
     """Whether the methods would come out otherwise if they were followed again."""
-    names = ("types", "adopted", "disordered", "decided", "unrolled")
+    names = ("types", "adopted", "choices", "disordered", "decided", "unrolled")
     if any(getattr(assumed, name) != getattr(plan, name) for name in names):
         return True
     shared = {name for pair in plan.shared for name in pair}
-    is_sharing_new = plan.shared != assumed.shared and plan.written_in_place
+    is_sharing_new = plan.shared != assumed.shared and (
+        plan.written_in_place or plan.compares_arrays
+    )
     changed = (plan.written_in_place - assumed.written_in_place) | (plan.rebound - assumed.rebound)
     is_use_new = changed & shared and plan.written_in_place & shared
     newly_written = plan.written - assumed.written
@@ -110,6 +124,8 @@ def _follow(survey: Survey, member: Any, request: Request) -> _Followed:
             except PathEndedError:
                 if not machine.problems:
                     machine.problems.append(machine.problem("this fails on every path"))
+            except FAULTS as error:
+                machine.problems.append(machine.problem(unforeseen(error)))
         method.checks = [] if checks.passed.kind == "constant" else [checks.passed]
     method.effects, method.problems = machine.effects, machine.problems
     _tidy(method)

@@ -9,7 +9,7 @@ from ....._core.code import RefusalError, require
 from ....._core.signature import Tree
 from .... import graph as g
 from ....graph import Node
-from ....graph.build import new_loop_number
+from ....graph.loops import new_loop_number
 from ..traced import Memory, Traced, as_traced, cast_parts
 from ..traced.conversion import fitted
 from .heap import BEFORE_ALL, Heap

@@ -42,7 +42,7 @@ from .values import (
 )
 
 OPERATION = 10  # The work of one operation on arrays, where a statement's is 1.
-_MAX_WORK = 300_000
+MAX_WORK = 200_000
 
 
 class PathEndedError(Exception):
@@ -126,7 +126,11 @@ class Paths:
     def spend(self, work: int) -> None:
         self.work += work
         self.operations += work // OPERATION
-        if self.work > _MAX_WORK:
+        self.foresee(0)
+
+    def foresee(self, work: int) -> None:
+        """Gives up early if that much more would be too much."""
+        if self.work + work > MAX_WORK and self.work > MAX_WORK // 32:
             raise TooMuchError(
                 self.problem(
                     "this unrolls to too many operations; work on whole arrays, or write a loop "

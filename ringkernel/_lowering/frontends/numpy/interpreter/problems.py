@@ -9,6 +9,11 @@ from ....graph import Node
 from ....python.lines import Where
 
 _MAX_LISTED = 40
+# What Python raises when a value meets code that did not expect its kind.
+FAULTS = (
+    *(ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError),
+    *(RuntimeError, StopIteration, TypeError, ValueError),
+)
 
 
 class Problem(NamedTuple):
@@ -35,6 +40,11 @@ class TooMuchError(Exception):
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
+
+
+def unforeseen(error: Exception) -> str:
+    """For one of `FAULTS`."""
+    return f"the compiler cannot follow this ({error!r}); write it in simpler steps"
 
 
 def for_the_user(name: str, problems: Iterable[Problem]) -> CompileError:

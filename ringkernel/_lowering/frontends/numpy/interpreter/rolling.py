@@ -18,7 +18,7 @@ from .... import graph as g
 from ....graph import Node
 from ..traced import Memory, Traced, with_bounds
 from .aliases import Doubt
-from .carrying import Carrier, Form, Leaf, settles
+from .carrying import Carrier, Constant, Form, Leaf, settles
 from .conditions import FALSE, all_of
 from .heap import contents_of
 from .merging import options_of
@@ -307,7 +307,8 @@ class Roller:
         for spot, value in zip(self._spots.values(), values, strict=True):
             is_unsettled = not settles(spot.first, value) and spot.holder is not self._status
             self._carrier.widen(spot.form, value)
-            if (is_unsettled and self._may_peel) or len(spot.form) > _MAX_OPTIONS:
+            shapes = sum(not isinstance(each, Constant) for each in spot.form)
+            if (is_unsettled and self._may_peel) or shapes > _MAX_OPTIONS:
                 problem = (
                     f"`{spot.key}` changes its shape or type in every turn of this loop; make an "
                     "array of the largest size before the loop, and assign to its elements"

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from ....._core.code import RefusalError, require
-from ....._core.convert import to_array
+from ....._core.convert import Array, to_array
 from ....._core.errors import MessageError
 from ....._core.signature import Tree
 from ....._core.types import DType, fields_of, is_plain, resolve
@@ -24,6 +24,7 @@ from ..traced import Kind, Traced
 from ..traced.numbers import part_type, supported
 from .foreign import is_library
 from .knowledge import unpacked
+from .merging import plain_number
 
 _HOW = (
     "annotate it with `float`, `int`, `bool`, a NumPy scalar type or, for an array, as in "
@@ -94,8 +95,8 @@ def request_for(cls: type, member: Any) -> Request:
             require(parameter.annotation is not parameter.empty, f"{what} has no type; {_HOW}")
             dtype, kind = _type_meant(_evaluated(parameter.annotation, function, cls), what)
             if parameter.default is not parameter.empty:
-                to_array(dtype, parameter.default, f"the default of {what}")
-                request.defaults[parameter.name] = parameter.default
+                default = to_array(dtype, plain_number(parameter.default), f"the default of {what}")
+                request.defaults[parameter.name] = _plain(default, kind)
             taken = {each.name for each in parameters if each is not parameter}
             tree, value = _add_inputs(request, parameter.name, dtype, kind, taken)
         except (RefusalError, MessageError) as error:
@@ -107,6 +108,13 @@ def request_for(cls: type, member: Any) -> Request:
         else:
             request.args.append(value)
     return request
+
+
+def _plain(default: Array, kind: Kind) -> Any:
+    """A copy with nothing of the user's, such as an Enum, that a pickle would name."""
+    if default.dtype.names:
+        return {name: _plain(default[name], kind) for name in default.dtype.names}
+    return default.item() if kind == "python" else default.copy()[()]
 
 
 def _scopes(function: Any, cls: type) -> Iterator[dict[str, Any]]:

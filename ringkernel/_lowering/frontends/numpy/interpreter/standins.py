@@ -1,22 +1,25 @@
 """What a method sees in place of the user's values, which are never changed."""
 
 import functools
+import gc
 import types
 from typing import Any
 
 import numpy as np
 
 from ....._core.code import RefusalError
+from .... import graph as g
 from ..traced import Memory, Traced, as_traced, like
 from ..traced.layouts import Layout
 from .aliases import Doubt
-from .foreign import attributes_of, is_users_class
+from .conditions import any_of, negation
+from .foreign import arrays_in, attributes_of, is_users_class
 from .heap import BEFORE_ALL
 from .knowledge import OUTSIDE, unpacked
 from .models import Model, is_model
 from .paths import Paths
 from .survey import MOST_NUMBERS, Place, Survey, is_supported, overlap
-from .values import Bound, Instance, Names, Random, entries_of, refill, tuple_like
+from .values import Bound, Either, Instance, Names, Random, entries_of, refill, tuple_like
 
 _NOT_OWNED = (
     "this changes a value that the object does not own, such as a global, a class attribute or a "
@@ -80,8 +83,8 @@ class StandIns:
         if is_users_class(type(value)):
             made = Instance(type(value), self._heap.register(Names(), BEFORE_ALL))
             return made, made.attributes
-        copy = self._heap.register(value.copy(), BEFORE_ALL)
-        return copy, copy
+        holder = self._heap.register(value.copy(), BEFORE_ALL)
+        return holder, holder
 
     def _leaf(self, place: Place) -> Any:
         value = place.original
@@ -95,6 +98,10 @@ class StandIns:
             )
         assert place.node is not None
         assert place.type is not None
+        if place.choices:
+            *tests, _ = (g.apply("equal", place.node, each) for each in place.choices.values())
+            tests.append(negation(any_of(*tests)))
+            return Either(list(zip(tests, place.choices, strict=True)))
         parts = unpacked(place.node, place.type.dtype.kind == "c")
         if not isinstance(value, np.ndarray):
             made = Traced.of(*parts, kind=place.type.kind)
@@ -114,6 +121,8 @@ class StandIns:
 
     def outside(self, value: Any, name: str = "model", why: str = _NOT_OWNED) -> Any:
         """For a value that is reached by other means than the object's attributes."""
+        if type(value) is types.MappingProxyType:
+            (value,) = gc.get_referents(value)
         if place := self.survey.holders.get(id(value)):
             self.captured.add(place)
             return self.inside(place)
@@ -130,8 +139,11 @@ class StandIns:
         if is_supported(value):
             made = self._noting_order(as_traced(value), value)
             self._heap.freeze(made.memory, why if not value.size else _NOT_OWNED)
-            shared = (each for each in self.survey.arrays() if overlap(each.original, value))
-            self.survey.knowledge.plan.shared |= {frozenset([x.name, OUTSIDE]) for x in shared}
+            self._note_reading(value)
+        elif isinstance(value, np.ndarray):  # What reads it may run, but must not change it.
+            made = value.copy()
+            made.flags.writeable = False
+            self._note_reading(value)
         elif isinstance(value, tuple):
             made = tuple_like(value, [self.outside(each, name, why) for each in value])
         elif type(value) is set:
@@ -144,9 +156,14 @@ class StandIns:
             refill(holder, found if isinstance(holder, dict) else found.values())
             self._heap.freeze(holder, why)
         else:
-            return value
+            self._note_reading(made := value)
         self._outside[id(value)] = value, made
         return made
+
+    def _note_reading(self, value: Any) -> None:
+        for array in arrays_in(value):
+            shared = (each for each in self.survey.arrays() if overlap(each.original, array))
+            self.survey.knowledge.plan.shared |= {frozenset([x.name, OUTSIDE]) for x in shared}
 
     def model(self, compiled: Any) -> tuple[Model, dict[str, Memory]]:
         model = self.survey.model(compiled, self._model_names.get(id(compiled), "model"))

@@ -14,9 +14,9 @@ from ....graph import Node
 from .conditions import FALSE, TRUE, all_of, any_of
 from .expressions import Expressions
 from .operations import OPERATORS
-from .problems import AlreadyReportedError, TooMuchError
+from .problems import FAULTS, AlreadyReportedError, TooMuchError, unforeseen
 from .sources import Definition, names_bound_in
-from .values import CONTAINERS, POISON, UNBOUND
+from .values import CONTAINERS, POISON, UNBOUND, entries_of, is_array
 
 _REMEDIES: dict[type, str] = {
     ast.Try: "`try` cannot be compiled; test for the case with `if`, or let the message fail",
@@ -48,6 +48,8 @@ class Interpreter(Expressions):
                     raise TooMuchError(
                         self.problem("this is nested too deeply; give its parts names, or loop")
                     ) from None
+                except FAULTS as error:
+                    raise TooMuchError(self.problem(unforeseen(error))) from error
                 self.away = away
                 self._poison(statement)
 
@@ -71,8 +73,8 @@ class Interpreter(Expressions):
 
     def _execute(self, statement: ast.stmt) -> None:
         match statement:
-            case ast.Expr(value):
-                self.evaluate(value)
+            case ast.Expr(source):
+                self.evaluate(source)
             case ast.Assign(targets, source):
                 value = self.evaluate(source)
                 for target in targets:
@@ -83,9 +85,9 @@ class Interpreter(Expressions):
             case ast.AugAssign(target, op, source):
                 self._augment(target, f"i{OPERATORS[type(op)].rstrip('_')}", source)
             case ast.Return(returned):
-                value = self.evaluate(returned) if returned else None
-                self.returns.append((self.where, self.depth, value))
-                self.exits.on_return(value)
+                result = self.evaluate(returned) if returned else None
+                self.returns.append((self.where, self.depth, result))
+                self.exits.on_return(result)
             case ast.If(test, yes, no):
                 self.branch(
                     self._condition(test), lambda: self.execute(yes), lambda: self.execute(no)
@@ -178,7 +180,12 @@ class Interpreter(Expressions):
                 self.set_attribute(holder, attribute, updated(self.attribute(holder, attribute)))
             case ast.Subscript(container, key):
                 holder, index = self.evaluate(container), self.evaluate(key)
-                self.set_item(holder, index, updated(self.item(holder, index)))
+                old, entries = self.item(holder, index), entries_of(holder)
+                new = updated(old)
+                # Storing an array again, at a run-time index, would blur which is which.
+                is_there = new is old and type(holder) in CONTAINERS and is_array(old)
+                if not (is_there and _are_identical(entries, entries_of(holder))):
+                    self.set_item(holder, index, new)
 
     def _fail(self, text: str, message: ast.expr | None) -> NoReturn:
         """Values in a message are shown as they are written, since only the run has them."""
@@ -248,6 +255,10 @@ class Interpreter(Expressions):
                         return FALSE
                     return all_of(*map(self._matches, values, patterns))
         raise RefusalError(f"the pattern `{ast.unparse(pattern)}` cannot be compiled; use `if`")
+
+
+def _are_identical(a: Any, b: Any) -> bool:
+    return bool(a.keys() == b.keys() and all(a[key] is b[key] for key in a))
 
 
 def _unknown() -> Node:

@@ -2,11 +2,13 @@
 
 import enum
 import itertools
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ....._core.code import require
 from ....._core.convert import Array
 from ....._core.effects import Channel
 from .... import graph as g
@@ -16,10 +18,10 @@ from .foreign import attributes_of, class_member, is_users_class
 from .knowledge import OUTSIDE, Knowledge, to_pairs
 from .merging import Type, plain_number, type_of
 from .models import Model, is_model
-from .values import DICTS, entries_of, is_number
+from .values import DICTS, entries_of, is_choice, is_number
 
 MOST_NUMBERS = 256  # A container with more is a constant, since each would be a field of the state.
-_MAX_DEPTH = 32
+_MAX_DEPTH, _MAX_LEAVES = 32, 2048
 
 
 @dataclass(eq=False)
@@ -32,6 +34,7 @@ class Place:
     type: Type | None = None
     node: Node | None = None
     base: "Place | None" = None  # Of which it is always a view, and so no state of its own.
+    choices: dict[Any, int] | None = None
     is_outside: bool = False  # The class has it too.
 
 
@@ -73,23 +76,43 @@ class Survey:
     def _first(self, place: Place) -> Array:
         if isinstance(place.original, np.random.Generator):
             return TracedGenerator.first_state(place.original)
+        if place.choices:
+            return np.asarray(place.choices[place.original], np.int64)
         assert place.type is not None
         return np.asarray(plain_number(place.original), place.type.dtype)
 
     def _place(self, name: str, value: Any, depth: int) -> Place:
+        require(
+            type(value) not in weakref.ProxyTypes,
+            f"`{name}` is a weak proxy, which cannot be followed; refer to the object itself",
+        )
         if id(value) in self.holders:
             return self.holders[id(value)]
+        if isinstance(value, np.random.Generator) and id(value.bit_generator) in self.holders:
+            return self.holders[id(value.bit_generator)]
         while name in self.leaves:
             name += "_"
         place = Place(name, value, type=self._type_of(name, value))
+        if is_choice(value) and name in self._plan.choices:
+            place.type, place.choices = type_of(0), self._plan.choices[name]
         if place.type:
             self.leaves[name] = place
+            require(
+                len(self.leaves) <= _MAX_LEAVES,
+                f"it holds more than {_MAX_LEAVES:,} arrays and numbers, such as `{name}`; stack "
+                "those that are alike into one array",
+            )
         elif isinstance(value, Channel) and id(value) not in self.names:
             self.names[id(value)] = name.replace(".", "_")
             self.channels[self.names[id(value)]] = value
         elif is_model(value):
             self.names.setdefault(id(value), name)
-        elif depth < _MAX_DEPTH and (entries := self._entries(name, value)) is not None:
+        elif (entries := self._entries(name, value)) is not None:
+            require(
+                depth < _MAX_DEPTH,
+                f"`{name.partition('.')[0]}` is nested more than {_MAX_DEPTH} deep; keep its "
+                "contents in arrays",
+            )
             place.children = {}
             if not isinstance(value, tuple):
                 self.holders[id(value)] = place
@@ -99,7 +122,7 @@ class Survey:
                 child.is_outside |= is_users_class(type(value)) and key not in attributes_of(value)
                 place.children[key] = child
         if isinstance(value, np.random.Generator):
-            self.holders[id(value)] = place
+            self.holders[id(value)] = self.holders[id(value.bit_generator)] = place
         return place
 
     def _type_of(self, name: str, value: Any) -> Type | None:

@@ -3,15 +3,18 @@
 import ast
 import collections
 import enum
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from ....._core.code import RefusalError, require
 from ....graph import Node
 from ..traced import Memory, Traced
+from .problems import UndecidedError
 from .sources import Definition, Text
 
 
@@ -22,6 +25,8 @@ class Marker(enum.Enum):
 
 
 UNBOUND, POISON, LEFT_IN_LOOP = Marker
+
+_IDENTITY: Any = object.__eq__
 
 DICTS = (dict, collections.OrderedDict, collections.defaultdict)
 CONTAINERS = (list, collections.deque, set, *DICTS)
@@ -35,12 +40,28 @@ class Names(dict[Any, Any]):
         self.born = Memory.now()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Instance:
-    """Stands for an object of a class of the user's."""
+    """Stands for an object of a class of the user's.
+
+    Python's containers and strings must not take it for that object, so it refuses their questions.
+    """
 
     cls: type
     attributes: Names = field(default_factory=Names)
+
+    def __eq__(self, other: object) -> bool:
+        require(
+            self is other or self.cls.__eq__ is _IDENTITY,
+            f"{described(self)} cannot be compared so; compare its attributes",
+        )
+        return self is other
+
+    def __hash__(self) -> NoReturn:
+        raise RefusalError(f"{described(self)} cannot be a key; use a number or a string")
+
+    def __repr__(self) -> NoReturn:
+        raise RefusalError(f"{described(self)} cannot be part of a string")
 
 
 @dataclass(eq=False)
@@ -69,6 +90,12 @@ class Bound:
     function: Any
     receiver: Any
 
+    def __eq__(self, other: object) -> bool:
+        return is_same(self, other)
+
+    def __hash__(self) -> int:
+        return id(self.function) ^ id(self.receiver)
+
 
 @dataclass(eq=False)
 class Member:
@@ -91,11 +118,21 @@ class Random:
     state: Traced
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Either:
     """Values that no one value can stand for. Just one of the conditions holds."""
 
     options: list[tuple[Node, Any]]
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        """Python's own code, such as `list.count`, has met it inside a container."""
+        raise UndecidedError(
+            f"this needs to know whether a value is {described(self)}, which depends on the data; "
+            "test that value itself, with `if`",
+            (condition for condition, _ in self.options),
+        )
+
+    __bool__ = __eq__ = __hash__ = __repr__ = _refuse
 
 
 @dataclass(eq=False)
@@ -129,6 +166,11 @@ def is_array(value: Any) -> bool:
     return type(value) is Traced and value.kind == "array"
 
 
+def is_choice(value: Any) -> bool:
+    """Whether state can hold it as a number."""
+    return type(value) is str or (isinstance(value, enum.Enum) and not is_number(value))
+
+
 def is_same(a: Any, b: Any) -> bool:
     """Whether no program could tell them apart, but by `is`."""
     if a is b:
@@ -141,6 +183,9 @@ def is_same(a: Any, b: Any) -> bool:
         return (a.memory, a.layout, a.part, a.kind) == (b.memory, b.layout, b.part, b.kind)
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(is_same, a, b))
+    if isinstance(a, Either):
+        pairs = zip(a.options, b.options, strict=False)
+        return len(a.options) == len(b.options) and all(itertools.starmap(is_same, pairs))
     if isinstance(a, Bound):
         return a.function is b.function and a.receiver is b.receiver
     if isinstance(a, float | complex | np.generic):
