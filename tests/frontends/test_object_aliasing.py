@@ -57,6 +57,19 @@ FOLLOWED = {
             x = x * 0.5
         """,
     ),
+    "rows of either of two arrays": (
+        "self.a, self.b = np.zeros((2, 3)), np.ones((2, 3), int)",
+        "for row in self.a if k > 0 else self.b:\n    row += 1",
+    ),
+    "either of two lists changes under a loop": (
+        "self.a, self.b = [0.0, 1.0], [2.0, 3.0]",
+        "l = self.a if k > 0 else self.b\nfor v in l:\n    l[1] += 1\n    k += v\nreturn k",
+    ),
+    "either of two lengths": (PAIR, "for v in x[:2] if k > 0 else x:\n    self.a += v"),
+    "the rows that a loop made are written": (
+        "self.m = np.zeros((70, 6))",
+        "rows = [row[1:] * 1 if k else row[1:] for row in self.m]; rows[2] += 1; return rows[:3]",
+    ),
     "a list's array at a run-time index": (ROWS, "self.rows[k % 3] += x; return self.rows[0]"),
     "a list's array is replaced at a run-time index": (
         ROWS,

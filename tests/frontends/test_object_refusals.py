@@ -187,6 +187,7 @@ LONG = {
     "for": "for i in range(10**9):\n    self.a += x * i",
     "while": "i = 0\nwhile i < 10**9:\n    self.a += x * i\n    i += 1",
     "nested": "for i in range(999):\n  for j in range(999):\n    for _ in x:\n      self.a += j",
+    "a list in each turn": "for i in range(10**9):\n  l = []\n  l.append(x)\n  self.a += l[0]",
     "sum": "return sum(i * k for i in range(10**8))",
 }
 

@@ -9,6 +9,7 @@ import collections
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple
 
+from ....._core.code import RefusalError
 from .... import graph as g
 from ....graph import Node
 from ..traced import Memory, Traced, cast_parts, like, shadow
@@ -43,14 +44,26 @@ def fresh_like(model: Traced, parts: Parts) -> Traced:
 
 
 class Aliases:
-    def __init__(self, heap: Heap, on_stale: Callable[[Node, Doubt], None]) -> None:
-        self._heap, self._on_stale = heap, on_stale
+    def __init__(
+        self,
+        heap: Heap,
+        on_stale: Callable[[Node, Doubt], None],
+        unroll: Callable[[Hashable], None],
+    ) -> None:
+        self._heap, self._on_stale, self._unroll = heap, on_stale, unroll
+        self.rows: dict[Memory, Hashable] = {}  # That a loop put in lists, and may be each other.
         self.relations: list[Link | Doubt] = []
         self.written: set[Memory] = set()  # In place, on any path.
         self.disordered: set[Memory] = set()  # NumPy may keep their elements in another order.
         self._pending: list[Memory] = []
 
     def on_write(self, memory: Memory) -> None:
+        if memory in self.rows:
+            self._unroll(self.rows[memory])
+            raise RefusalError(
+                "this writes to an array that a loop put in a list, and that may be in it twice; "
+                "append a `.copy()`"
+            )
         self._heap.touch(memory)
         self.written.add(memory)
         self._pending.append(memory)
@@ -114,9 +127,11 @@ class Aliases:
     def may_share(self, a: Traced, b: Traced) -> bool:
         if a.memory is b.memory:
             return _may_overlap(a, b)
-        if not self.relations:
+        if not self.relations and not self.rows:
             return False
         ours, theirs = self.origins(a.memory), self.origins(b.memory)
+        if self.rows.keys() & ours.keys() and self.rows.keys() & theirs.keys():
+            return True
         pairs = [(each, each) for each in ours] + [each[:2] for each in self.doubts_about(ours)]
         return any(
             other in theirs and not contradict(ours[one] | theirs[other]) for one, other in pairs

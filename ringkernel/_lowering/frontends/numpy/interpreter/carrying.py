@@ -104,7 +104,9 @@ class Carrier:
             if (n := self._place_in(form, option)) is None:
                 n, self.has_widened = len(form), True
                 if self._is_made(option):
-                    form.append(Group(option, {key: [] for key in entries_of(option) or ()}))
+                    # A copy, since taking back the turn takes back what it put into this.
+                    entries = entries_of(option) or {}
+                    form.append(Group(with_entries(option, entries), {key: [] for key in entries}))
                 elif type(option) is Traced:
                     model = option if is_array(option) else None
                     form.append(Leaf(Type(option.shape, option.dtype, option.kind), model))

@@ -17,7 +17,7 @@ from .operations import is_traced
 from .paths import MAX_WORK, Meeting
 from .problems import AlreadyReportedError
 from .rolling import Loop, Roller, UnfitError
-from .values import CONTAINERS, Generator, Instance, Items, Names, described
+from .values import CONTAINERS, Either, Generator, Instance, Items, Names, described, possibilities
 
 FEW_TURNS = 3
 MAX_UNROLLED = 1024
@@ -50,8 +50,8 @@ class Loops(Members):
         return int(taken)
 
     def items_of(self, value: Any) -> Items:
-        value = self.narrowed(value)
-        value = value if isinstance(value, Traced) else self.settled(value)
+        if isinstance(value := self.readable(value), Either):
+            return self._items_of_either(value)
         if isinstance(value, Generator):
             return self.items_of_generator(value) or self.items_of(self.listed(value))
         if isinstance(value, Items):
@@ -74,6 +74,25 @@ class Loops(Members):
         if isinstance(value, frozenset):
             entries = [self.stand_ins.outside(each) for each in entries]
         return Items(len(entries), entries.__getitem__, False)
+
+    def _items_of_either(self, value: Either) -> Items:
+        """They are read from the one that it is, so that writes are seen."""
+        options = list(possibilities(value))
+        require(
+            all(isinstance(each, (Traced, tuple, range, str, *CONTAINERS)) for each in options),
+            f"this is {described(value)}, depending on the data; loop over each inside an `if`",
+        )
+        return Items(
+            self.over([value], lambda each: self.items_of(each).count),
+            lambda n: self.over([value], lambda each: self._item_if_any(each, n)),
+            all(is_traced(each) or isinstance(each, range) for each in options),
+        )
+
+    def _item_if_any(self, value: Any, n: Any) -> Any:
+        items = self.items_of(value)
+        if isinstance(n, int) and n >= fixed(items.count):
+            self.fail("there is no such item")
+        return items.at(n)
 
     def view_of(self, table: dict[Any, Any], name: str) -> Items:
         """As `keys`, `values` or `items` gives. It sees later changes."""

@@ -36,6 +36,7 @@ from .values import (
     Names,
     described,
     entries_of,
+    holder_of,
     outline_of,
     possibilities,
     with_entries,
@@ -89,7 +90,7 @@ class Paths:
     def __init__(self, knowledge: Knowledge, checks: g.Checks, where: Where) -> None:
         self.knowledge, self.checks, self.where = knowledge, checks, where
         self.heap = Heap()
-        self.aliases = Aliases(self.heap, self._on_stale)
+        self.aliases = Aliases(self.heap, self._on_stale, knowledge.plan.unrolled.add)
         self.problems: list[Problem] = []
         self.stale: dict[Node, tuple[Problem, Doubt]] = {}
         self.effects: list[g.Effect] = []
@@ -339,7 +340,9 @@ class Paths:
         values = list(possibilities(value))
         if found := common_type(values, converts_arrays=True):
             parts = chosen([(each, parts_of(x, found.dtype)) for each, x in value.options])
-            return Traced.of(*parts, kind=found.kind)
+            made = Traced.of(*parts, kind=found.kind)
+            made.is_writable = False
+            return made
         outlines = {outline_of(each) for each in values}
         if len(outlines) > 1 or None in outlines:
             raise UndecidedError(
@@ -352,4 +355,6 @@ class Paths:
             key: self.merged([(condition, table[key]) for condition, table in tables])
             for key in tables[0][1]
         }
-        return self.heap.register(with_entries(values[0], entries))
+        whole = with_entries(values[0], entries)
+        self.heap.freeze(holder_of(whole), f"{what} depends on the data; change it inside an `if`")
+        return whole

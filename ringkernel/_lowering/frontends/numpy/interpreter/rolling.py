@@ -387,8 +387,8 @@ class Roller:
         _ = machine.each_way(ways) if ways[1:] else ways[0][1]()
 
     def _fill_lists(self, stacked: Iterator[Node], arrays: dict[Leaf, Traced]) -> None:
-        others = [arrays[x].memory if isinstance(x, Leaf) else x for x in self._rows_share
-                  if x in arrays or isinstance(x, Memory)]  # fmt: skip
+        others = [each for each in self._rows_share if isinstance(each, Memory)]
+        others += [x.memory for leaf, x in arrays.items() if leaf in self._rows_share]
         for holder, forms in self._lists.values():
             columns = [[next(stacked) for _ in self._carrier.blank(form)] for form in forms]
             self._machine.change(holder)
@@ -398,7 +398,8 @@ class Roller:
                     row = (g.select(node, 0, turn) for node in nodes)
                     holder.append(self._carrier.unpack(form, row, made))
                     for leaf, x in made.items():
-                        x.is_writable = not self._rows_share
+                        if self._rows_share:
+                            self._aliases.rows[x.memory] = self._loop.key
                         self._aliases.disordered |= {x.memory} if leaf.is_disordered else set()
                         self._aliases.relations += [
                             Doubt(x.memory, other, _SHARED, self._loop.key) for other in others
