@@ -8,7 +8,7 @@ import functools
 
 import numpy as np
 import pytest
-from object_helpers import INPUTS, Evaluated, Twins, agree, array, define, subject_of
+from object_helpers import INPUTS, Evaluated, Twins, agree, array, define, refusal_of, subject_of
 
 MODE = "class Mode(enum.Enum):\n    OFF, LOW, HIGH = 5, 7, 9"
 CASES = {
@@ -84,7 +84,10 @@ CASES = {
     ),
     "an IntEnum": (
         "self.mode = Mode.LOW",
-        "was = self.mode is Mode.LOW; self.mode = Mode.OFF if k else Mode.LOW; return was",
+        """
+        was, self.mode = self.mode, Mode.OFF if k else Mode.LOW
+        return was is Mode.LOW, self.mode.value
+        """,
         MODE.replace("Enum", "IntEnum"),
     ),
     "an IntEnum widens an array": (
@@ -265,6 +268,35 @@ def test_a_read_only_view_of_a_dict_sees_its_changes():
     start = "import types; self.d = {0: 0}; self.view = types.MappingProxyType(self.d)"
     compiled = Evaluated(subject_of(start, "self.d[0] += k; return self.view[0]"))
     assert [compiled.call("run", *INPUTS[0]) for _ in range(2)] == [3, 6]
+
+
+LEAKY = """
+    import torch
+    class Leaky(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("level", torch.zeros(6))
+        def forward(self, x):
+            return self.level.mul_(0.5).add_(x) * 2
+"""
+
+
+def test_a_models_state_moves_only_on_the_paths_that_call_it():
+    pytest.importorskip("torch")
+    body = """
+        total = np.zeros(6)
+        for i in range(50):
+            if x[i % 6] > 0:
+                total += self.model(x)
+        while k > 3:
+            total, k = total + self.same(total), k - 1
+        if k < 0:
+            self.model.reset()
+        return total
+    """
+    start = "self.model = self.same = rk.compile(Leaky(), np.zeros(6, 'f4'))"
+    agree(subject_of(start, body, LEAKY), tolerance=1e-5)
+    assert "rk.compile(" in refusal_of(subject_of("self.f = Leaky()", "return self.f(x)", LEAKY))
 
 
 def test_a_class_from_a_notebook_cell_may_use_lambdas_and_another_cell():

@@ -269,6 +269,11 @@ BODIES = {
         z = 2**53 + 1 if k > 0 else 0.5
         return int(y * 100_000), z % 2, (True if k else 5) is True
     """,
+    "a window is cut short by an end": """
+        for i in range(40):
+            self.total[i % 6] += x[i % 6 : i % 6 + 3].mean()
+        return np.sum(x[k - 1 : k + 2]), x.reshape(2, 3)[1, k : k + 2].sum()
+    """,
     "match": """
         match k:
             case 0 | 5:

@@ -60,6 +60,7 @@ _UNORDERED = (
     "this writes to an array that may or may not be a view of another, by their order in memory, "
     "which varies; reshape a `.copy()`, or index the array itself"
 )
+_RETYPED = "this writes to an array that is viewed as another type; view a `.copy()`"
 
 
 class Calls(Loops):
@@ -307,12 +308,18 @@ class Calls(Loops):
         }
         if not (reads_order or name in _RESHAPING) or not is_array(x) or not is_array(result):
             return result
+        if name == "view" and result.dtype != x.dtype:
+            return self._in_doubt(result, x, _RETYPED)
         if not self.aliases.is_disordered(x):
             return result
         require(not reads_order, "this array's order in memory varies; use the order 'C' or 'F'")
-        copy = fresh_like(result, result.parts)
-        for memory in self.aliases.reach(x.memory):
-            self.aliases.relations.append(Doubt(copy.memory, memory, _UNORDERED))
+        return self._in_doubt(result, x, _UNORDERED)
+
+    def _in_doubt(self, view: Traced, base: Traced, problem: str) -> Traced:
+        """A copy that stands for the view for as long as neither is written to."""
+        copy = fresh_like(view, view.parts)
+        for memory in self.aliases.reach(base.memory):
+            self.aliases.relations.append(Doubt(copy.memory, memory, problem))
         return copy
 
     def _call_concretely(

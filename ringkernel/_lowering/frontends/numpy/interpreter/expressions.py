@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ....._core.code import RefusalError, require
 from ....graph import Node
 from ..traced import fixed
@@ -15,6 +17,9 @@ from .conditions import FALSE, all_of, any_of, negation
 from .operations import OPERATORS, as_bool
 from .sources import Definition, names_bound_in
 from .values import UNBOUND, Closure, Frame, Generator, Items, described
+
+_REDUCING = ("sum", "prod", "mean", "std", "var", "min", "max", "argmin", "argmax", "any", "all")
+_REDUCERS = [getattr(np, name) for name in (*_REDUCING, "median", "ptp", "count_nonzero")]
 
 
 class Expressions(Calls):
@@ -54,9 +59,14 @@ class Expressions(Calls):
                 return self.branch(
                     self.test(test), lambda: self.evaluate(yes), lambda: self.evaluate(no)
                 )
+            case ast.Call(ast.Attribute(ast.Subscript() as x, name), [], []) if name in _REDUCING:
+                return self.call(self.attribute(self._to_reduce(x), name), ())
             case ast.Call(function, args, keywords):
-                callee, given = self.evaluate(function), self._spread(args)
-                return self.call(callee, given, self._keywords(keywords))
+                callee = self.evaluate(function)
+                match args, keywords:
+                    case [ast.Subscript() as part], [] if any(callee is x for x in _REDUCERS):
+                        return self.call(callee, [self._to_reduce(part)])
+                return self.call(callee, self._spread(args), self._keywords(keywords))
             case ast.NamedExpr(ast.Name(name), source):
                 value, frame = self.evaluate(source), self.frame
                 while frame.is_comprehension and frame.parent:
@@ -76,6 +86,10 @@ class Expressions(Calls):
                 )
                 return self.run(format, value, self.evaluate(style) if style else "")
         return self.heap.register(self._display(node))
+
+    def _to_reduce(self, part: ast.Subscript) -> Any:
+        value = self.item_to_reduce(self.evaluate(part.value), self.evaluate(part.slice))
+        return self.readable(value, _Quoted(part))
 
     def _display(self, node: ast.expr) -> Any:
         match node:

@@ -97,7 +97,7 @@ def impurity_of(function: Any) -> str | None:
         return None
     if is_pure and set(module.split(".")).isdisjoint(_IMPURE_PARTS):
         return None
-    if root == "torch":
+    if root == "torch" or any(x.__module__.startswith("torch.") for x in type(function).__mro__):
         return "a PyTorch module cannot be called as it is; keep `rk.compile(module, example)`"
     return f"{name} cannot be compiled; call it in `__init__`, or pass its result as an argument"
 

@@ -11,6 +11,7 @@ import numpy as np
 from ....._core.code import RefusalError, require
 from .... import graph as g
 from ....graph import Node
+from ..rules.indexing import clipped_item
 from ..traced import Traced, as_traced, fixed, has_traced
 from .conditions import any_of, negation
 from .foreign import class_member, is_library
@@ -58,6 +59,8 @@ class Members(Operations):
         if default is not UNBOUND and not hasattr(cls if is_traced(owner) else owner, name):
             return default
         if is_traced(owner):
+            if name == "value" and cls is int:  # It stands for members of an IntEnum.
+                return owner
             if isinstance(owner, Traced) and callable(getattr(cls, name, None)):
                 return Member(owner, name)
             self.spend(OPERATION)
@@ -160,6 +163,13 @@ class Members(Operations):
     def item(self, container: Any, key: Any) -> Any:
         return self.over([container, key], self._item)
 
+    def item_to_reduce(self, container: Any, key: Any) -> Any:
+        """As `item`, but a slice that moves may be cut short by an end."""
+        if type(container) is not Traced or not _has_moving_slice(key):
+            return self.item(container, key)
+        self.spend(OPERATION)
+        return self.run(clipped_item, container, self.prepared(key))
+
     def _item(self, container: Any, key: Any) -> Any:
         if method := self.special(container, "getitem"):
             return self.call(method, [key])
@@ -244,6 +254,11 @@ class Members(Operations):
 def _shown(owner: Any) -> str:
     has_name = isinstance(owner, type | types.ModuleType | types.FunctionType)
     return f"`{owner.__name__}`" if has_name else described(owner)
+
+
+def _has_moving_slice(key: Any) -> bool:
+    parts = key if isinstance(key, tuple) else (key,)
+    return any(isinstance(each, slice) and _has_traced_part(each) for each in parts)
 
 
 def _has_traced_part(key: Any) -> bool:

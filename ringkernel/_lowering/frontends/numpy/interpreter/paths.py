@@ -313,8 +313,9 @@ class Paths:
                 raise UndecidedError(f"{what} has no value {when}; give it one earlier", suspects)
             if each is LEFT_IN_LOOP:
                 raise RefusalError(
-                    f"{what} was made in an earlier turn of a loop, and only arrays, numbers and "
-                    "containers of them can outlast a turn"
+                    f"{what} was made in an earlier turn of a loop, which only numbers, arrays of "
+                    "fixed shape and containers of them outlast; in place of a selection, keep the "
+                    "whole array and a mask, and define a function before the loop"
                 )
             if type(each) in CONTAINERS and id(each) in self.heap.flaws and not may_grow:
                 raise self.heap.flaws[id(each)]
