@@ -260,6 +260,20 @@ class Crc:
         return self.crc
 
 
+class Peak:
+    """An end of the array cuts its slices short."""
+
+    def find(self, raw: Annotated[np.ndarray, ("i2", 200)]):
+        z = raw.astype(np.float64).view(np.complex128)
+        z /= 32768
+        power, smooth = np.abs(z) ** 2, np.zeros(len(z))
+        for n in range(len(z)):
+            smooth[n] = power[n : n + 5].mean()
+        top, image = smooth.argmax(), power.reshape(10, 10)
+        y, x = divmod(top, 10)
+        return smooth, np.sum(power[top - 30 : top + 30]), image[y : y + 4, x - 2 : x + 3].sum()
+
+
 def block(g):
     return g.standard_normal(BLOCK, np.float32)
 
@@ -284,5 +298,6 @@ PROGRAMS = {
     MovingAverage: lambda g: [("push", g.normal()), ("push", g.normal())],
     Cusum: lambda g: [("update", g.normal()) for _ in range(4)],
     Motion: lambda g: [("see", g.integers(0, 256, (8, 8, 3), np.uint8))],
+    Peak: lambda g: [("find", g.integers(-999, 999, 200, np.int16))],
     Crc: lambda g: [("feed", g.integers(0, 256, 4, np.uint8))],
 }

@@ -132,7 +132,7 @@ w[b] = [1, 2]; 0
 v[b].sum(), v[b].mean(), v[b].max(), ints[b].min(), w[b].std(), len(v[b]), m[m > 0].size, q[b[:4]].mean(0)
 v[v > 9].sum(), v[v > 9].mean(), len(v[v > 9]), v[v > 9].max(initial=0), b[v > 9].all(), q[b[:4]].sum(1)
 v[v > 9].max()
-v[b].argmax(), w[~b].argmin(), v[b][1], v[b][j], np.flatnonzero(b)[-1], np.where(v > 0)[0], np.nonzero(m > 0)
+m[:, i:].argmax(), v[b].argmax(), w[~b].argmin(), v[b][1], v[b][j], np.flatnonzero(b)[-1], np.where(v > 0)[0], np.nonzero(m > 0)
 v[b][3]
 v[np.where(b)], v[np.flatnonzero(b)].sum(), m[np.nonzero(m > 0)], v[b][v[b] > 0], v[b].cumsum(), max(v[b]), sum(w[b])
 w[np.where(b)] = 3; r = v[b]; r += 1; r[0] = 5; r[r > 2] = 0; r
@@ -148,7 +148,7 @@ v[i:] + w[:4], w[:3] * v[b], np.average(v[b], weights=w[b]), np.argwhere(m > 0),
 v[b] = w[~b]; w[:4] = v[i:]; w[:3] += v[b]; ints[np.flatnonzero(b) + 1] = small[b]; m[np.nonzero(m > 0)] = 0; v[i:][1:3] = 0; 0
 w[:3] = v[i:]; 0
 np.stack([v[b], w[b]]), np.stack([v[:i], w[4:]], 1), np.column_stack([w[b], np.ones(len(w[b]))]), np.vstack([v[b], w[:3]]).T, np.hstack([x, v[b]])
-np.append(v[:i], x), np.append(q[:i], m, 0), np.vstack([q[:i], w[:4]]), q[b[:4]].ravel(), m[:, :i].flatten(), np.flip(m[:, i:]), np.roll(w[b], j)
+np.append(v[:i], x), np.append(q[:i], m, 0), np.vstack([q[:i], w[:4]]), q[i:].ravel(), m[:, :i].flatten(), np.flip(m[:, i:]), np.roll(w[b], j)
 np.stack([v[b], w[:i]])
 np.cov(big[:k, :3].T), np.cov(v[b], w[b], ddof=0), np.corrcoef(big[k:, :2], rowvar=False), np.cov(w[i:]), np.cov(m, aweights=small[:4])
 np.cov(v, aweights=w)
@@ -163,6 +163,17 @@ np.arange(len(v[b])), np.arange(1, min(k, 9)) @ w, np.zeros((i % 3, 2), int), np
 np.zeros(min(j, 4))
 r = big[max(i - 3, 0) : i + 2, j:]; r.mean(), r.max(), r.argmax(), np.median(r), r.size, r.shape, (r > 0).sum(), (r * r + x).flatten(), t[:i, 1, i:].std()
 big[:i, k:] = x; q[i:, :i] += 1; t[:i, :i] = w[:4]; m[:i, i:] = m[:i, i:] * 2; r = q[:i, :j]; r *= r; ints.reshape(2, 3)[:i, :i] = y; 0
+w[i::2], w[i::-1], w[:i:-1], w[j:i:-2], w[k:j - 6:-3], m[1, i::2], t[0, :, j::-2], w[i % 2 :: 2], w[1 + i % 2 : 5 : 2] + 1, w[4:j:-1], w[j - 9 :: -1]
+w[i + 2 : i - 1 : -1], big[k : k - 5 : -2, 0], w[j - 1 : j - 3 : -1], big[0, k % 4 :: 4].reshape(4, 4)
+w[i::2] = 0; v[i::-1] += w[:3]; m[1, i::-2] = [x, y]; r = q[j::-2]; q += 1; r
+np.nanmax(odd[b]), np.nanmin(odd[:i]), np.nanmin(ints[b]), np.nanmedian(odd[:i]), np.average(w[b], weights=[1, 2, 3]), np.linalg.norm(w[b], 1)
+np.outer(w[b], v), np.vdot(z[b], z[b]), np.inner(w[b], w[:3]), np.einsum("ij,ik->jk", q[:i], m[:i]), np.einsum("i,ji->ji", w[:i], m[:, i:])
+w[b].reshape(-1, 1), w[:i, None].reshape((1, -1)), np.take(m, np.flatnonzero(b[:4]), 1), np.take(w[b], [1, 0]), np.delete(w, np.flatnonzero(b))
+r = w[b]; r.sort(); v[i:].sort(); r, np.partition(w[i:], 1)[1], np.argpartition(w[i:], 0)[0], np.allclose(w[b], 0), np.diff(w[b], 2), np.diff(v[:i], prepend=x)
+np.partition(w[:i], 2)
+np.interp(np.arange(-1, 7), np.flatnonzero(b), w[b]), np.interp(v[b], np.arange(len(w[:i])), w[:i], right=9), np.fft.rfft(w[i:], 8), np.fft.fft(z[b], 2)
+r = np.flatnonzero(b)[:4]; np.pad(r, (0, 4 - len(r)), constant_values=-1), np.pad(w[:i], (8 - len(w[:i]), 1), constant_values=x)
+r = w[b]; np.pad(r, (0, 2 - len(r)))
 """
 
 FUNCTIONS = """
@@ -211,6 +222,10 @@ np.apply_along_axis(lambda r: r[:2] * r.sum(), 1, t), np.apply_along_axis(lambda
 np.piecewise(v, [v < 0, v > 0.5], [lambda r: -r, x, lambda r: r * r]), np.piecewise(ints, ints > 0, [2.5]), np.piecewise(m, [m > 0], [np.sqrt])
 np.polyder(v), np.polyder(ints, 2), np.polynomial.polynomial.polyval(w, [1, 2, 3]), k.bit_length(), j.bit_count(), huge.bit_length(), zero.bit_length()
 np.add.reduceat(v, [0, 2, 5]), np.maximum.reduceat(m, [2, 1], 1), np.add.reduceat(small, np.arange(0, 6, 2)), np.apply_along_axis(np.linalg.norm, -1, t)
+[math.remainder(e / 2, 1) for e in ints.tolist()], math.remainder(y * 9, math.tau), math.remainder(x, math.inf), cmath.polar(c)
+math.remainder(x, zero)
+np.polynomial.polynomial.polyfit(ints, w, 1), np.fromfunction(lambda r, u: r * x + u, (2, 3)), [m[r] for r in np.ndindex(2, 2)]
+z.view("f4"), m.view(complex), zm.view(float), small.view("i2"), ints.view("u2"), i4.view("u4"), n.view("u4"), v[2:].view("c8"), 2 ** -(k % 9)
 """
 
 FACTORS = """

@@ -7,7 +7,7 @@ import everyday_learning as learning
 import everyday_signals as signals
 import numpy as np
 import pytest
-from object_helpers import Evaluated, Twins, assert_same
+from object_helpers import Evaluated, Twins, assert_same, refusal_of
 
 import ringkernel as rk
 
@@ -54,3 +54,25 @@ def test_thompson_sampling_settles_on_the_best_arm():
         arms.append(int(bandit.call("choose")))
         bandit.call("learn", arms[-1], arms[-1] == 1)
     assert arms[30:].count(1) > 22
+
+
+def test_a_write_that_a_view_of_another_type_would_miss_is_refused():
+    class Subject:
+        def __init__(self):
+            self.raw = np.zeros(4)
+
+        def f(self, x: float):
+            z = self.raw.view(complex)
+            self.raw[0] = x
+            return z
+
+    assert "viewed as another type" in refusal_of(Subject())
+
+
+def test_an_object_that_cannot_be_hashed_is_refused_with_its_remedy():
+    class Subject:
+        def f(self, x: float):
+            return line(x)
+
+    line = np.poly1d([1, 2])
+    assert "np.polyval" in refusal_of(Subject())

@@ -1,6 +1,7 @@
 """Traced arrays against NumPy's own, on the evaluator."""
 
 import collections
+import itertools
 import math
 import re
 
@@ -10,7 +11,7 @@ from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 from numpy_cases import CASES, INPUTS
 from numpy_programs import random_code, random_inputs
-from tracing import compare, in_numpy, on_graph, trace
+from tracing import compare, in_numpy, on_graph, trace, value_of
 
 from ringkernel import HandlerError
 from ringkernel._core.code import RefusalError
@@ -69,6 +70,15 @@ def test_a_python_integer_is_exact_or_fails_the_message(a, b, symbol):
         assert got == wanted
 
 
+@pytest.mark.parametrize("step", [None, 2, -1, -3])
+def test_a_slice_with_moving_ends_is_pythons(step):
+    x = np.arange(4.0)
+    result, (_, *ends), _, given = trace(f"x[i:j:{step}]", {"x": x, "i": 0, "j": 0})
+    for i, j in itertools.product(range(-6, 6), repeat=2):
+        given |= {end.node: np.array(at) for end, at in zip(ends, (i, j), strict=True)}
+        np.testing.assert_array_equal(value_of(result, given), x[i:j:step], strict=True)
+
+
 def test_round_breaks_seeming_ties_as_python_does():
     values = np.arange(-300, 300) / 200
     for digits in (1, 2):
@@ -103,7 +113,7 @@ def test_what_has_another_type_or_shape_in_numpy_fails_the_message(code, problem
         ("m[:i, 1].ravel()", r"use `flatten\(\)`"),
         ("m[:i, :i].sum(0)", "np.pad"),
         ("m[:i, :i] + m[:i, :j]", "slices with the same ends"),
-        ("v[b].reshape(1, -1)", r"np.where\(mask, x, 0\)"),
+        ("v[b].reshape(2, -1)", r"np.where\(mask, x, 0\)"),
         ("np.zeros(i)", "the `shape` of np.zeros must be known"),
         ("ints += v; 0", "Cannot cast"),
         ("small + 300", "out of bounds for uint8"),
@@ -111,7 +121,7 @@ def test_what_has_another_type_or_shape_in_numpy_fails_the_message(code, problem
         ("np.lib.stride_tricks.sliding_window_view(v, 2, writeable=True)[0] = 1; 0", "read-only"),
         ("np.ravel(np.ndarray(3))[0] = x; 0", "read-only"),
         ("np.add(v, w, out=np.ndarray(6))", "can be written"),
-        ("z.view('f4')", "astype"),
+        ("v.view('i4')", "astype"),
         ("m.ravel('K').sum() + m.T[::2].ravel('K')", "use 'C' or 'F'"),
     ],
 )

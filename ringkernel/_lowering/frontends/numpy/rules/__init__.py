@@ -11,6 +11,7 @@ from . import (  # noqa: F401
     linalg,
     makers,
     picked_columns,
+    picked_forms,
     picked_indexing,
     picked_rules,
     products,

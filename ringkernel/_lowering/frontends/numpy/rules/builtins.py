@@ -193,6 +193,20 @@ def _gcd(a: Any, b: Any, /) -> Traced:
     return number(*elements("gcd", (to_int(a),), (to_int(b),))[0])
 
 
+@rule(math.remainder)
+def _remainder(x: Any, y: Any, /) -> Traced:
+    ask(math.isclose, x, y)
+    a, size = to_float(x), absolute(to_float(y))
+    # Over two periods, what is left tells whether a tie goes up or down.
+    left = g.apply("fmod", absolute(a), g.add(size, size))
+    is_over = g.apply("less", g.multiply(size, 0.5), left)
+    left = g.where(is_over, g.subtract(left, size), left)
+    is_over = both(is_over, g.apply("less_equal", g.multiply(size, 0.5), left))
+    left = g.where(is_over, g.subtract(left, size), left)
+    signed = g.multiply(left, g.apply("copysign", 1, a))
+    return number(in_domain("remainder", signed, a, size))
+
+
 @rule(math.dist)
 def _dist(p: Any, q: Any, /) -> Any:
     require(len(p) == len(q), "the two points have different lengths")
@@ -225,6 +239,11 @@ for _function in named("exp sqrt log sin cos", cmath):
 @rule(cmath.phase)
 def _phase(z: Any, /) -> Traced:
     return number(g.apply("arctan2", *_complex(z).parts[::-1]))
+
+
+@rule(cmath.polar)
+def _polar(z: Any, /) -> tuple[Any, Traced]:
+    return abs(_complex(z)), _phase(z)
 
 
 @rule(cmath.rect)

@@ -28,6 +28,11 @@ def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: An
     )
 
 
+@rule(np.fromfunction)
+def _fromfunction(function: Any, shape: Any, *, dtype: Any = float) -> Any:
+    return function(*call(np.indices, (shape, dtype)))
+
+
 @rule(np.piecewise)
 def _piecewise(x: Any, condlist: Any, funclist: Any) -> Any:
     x = as_traced(x)

@@ -152,7 +152,7 @@ def _lstsq_of_parts(a: Any, b: Any, rcond: Any = None) -> tuple[Any, ...]:
 
 def _fit(x: Any, y: Any, degree: Any, weights: Any, rcond: Any, rows: Any) -> Any:
     """As NumPy, with columns of length one."""
-    order = int(fixed(degree, "a degree")) + 1
+    order = ask(int, fixed(degree, "a degree")) + 1
     ask(np.polyfit, np.ones(x.shape), y, order - 1, w=np.ones(weights.shape))
     x, y = x + 0.0, y + 0.0
     rcond = rows * float(np.finfo(x.dtype).eps) if rcond is None else rcond
@@ -166,6 +166,12 @@ def _fit(x: Any, y: Any, degree: Any, weights: Any, rcond: Any, rows: Any) -> An
 def _polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
     x, y = as_traced(x), as_traced(y)
     return _fit(x, y, deg, as_traced(np.ones(x.shape, bool) if w is None else w), rcond, x.size)
+
+
+@rule(np.polynomial.polynomial.polyfit)
+@for_picked(np.polynomial.polynomial.polyfit)
+def _rising_polyfit(x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None) -> Any:
+    return call(np.polyfit, (x, y, deg, rcond), {"w": w})[::-1].copy()
 
 
 @for_picked(np.polyfit)

@@ -32,7 +32,7 @@ from ..traced.layouts import gather, scatter
 from .mirror import each_part, mirrors, read_only, target_of
 from .patches import Patch
 from .picked import Picked, aligned, of_length
-from .subscripts import VARYING, Subscript, in_bounds, subscript
+from .subscripts import VARYING, Subscript, in_bounds, subscript, unclipped
 from .ufuncs import loop_types
 
 COMBINING: dict[Any, str] = {np.add: "add", np.subtract: "add", np.multiply: "multiply"}
@@ -69,6 +69,29 @@ def get_item(x: Any, index: Any, /) -> Any:
         view = Traced.of(*view.parts)  # So that the parts which it leaves out can be dropped.
     places = g.broadcast_to(view.layout.places(found.coordinates()[0]), found.model.shape)
     return like(found.model, each_part(gather, view.stored, places))
+
+
+def clipped_item(x: Traced, index: Any) -> Any:
+    """`x[index]` for a reduction of all of it, which can take a slice that an end cuts short."""
+    items = index if isinstance(index, tuple) else (index,)
+    is_plain = type(x) is Traced and len(items) <= x.ndim
+    if not is_plain or not all(isinstance(each, slice) or _is_integer(each) for each in items):
+        return call(operator.getitem, (x, index))
+    pairs = [
+        unclipped(item, length) if isinstance(item, slice) else (item, None)
+        for item, length in zip(items, x.shape, strict=False)
+    ]
+    parts = tuple(part for _, part in pairs if part is not None)
+    if all(part.start is None for part in parts):
+        return get_item(x, index)
+    view = get_item(x, tuple(whole for whole, _ in pairs))
+    return get_item(view, parts) if type(view) is Traced else get_item(x, index)
+
+
+def _is_integer(value: Any) -> bool:
+    if isinstance(value, Traced):
+        return value.kind != "array" and value.dtype.kind in "iu"
+    return type(value) is int
 
 
 def _of_sequence(values: Any, index: Any) -> Any:

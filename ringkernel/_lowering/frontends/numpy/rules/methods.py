@@ -66,15 +66,20 @@ def _is_integer(x: Any, /) -> Any:
     return call(bool, (np.isfinite(x) & (np.floor(x) == x),))
 
 
+def _shifted(x: Traced) -> Any:
+    """Its size, moved right by each number of bits."""
+    size = abs(Traced.of(g.cast(x.node, g.INT64))).astype("u8")
+    return size >> Traced.of(g.iota(64, "u8"))
+
+
 @rule(int.bit_count)
-def _bit_count(x: Any, /) -> Any:
-    return call(int, (np.bitwise_count(Traced.of(g.cast(x.node, g.INT64))),))
+def _bit_count(x: Traced, /) -> Any:
+    return call(int, (np.count_nonzero(_shifted(x) & 1),))
 
 
 @rule(int.bit_length)
-def _bit_length(x: Any, /) -> Any:
-    size = abs(Traced.of(g.cast(x.node, g.INT64))).astype("u8")
-    return call(int, (np.count_nonzero(size >> call(np.arange, (64,)).astype("u8")),))
+def _bit_length(x: Traced, /) -> Any:
+    return call(int, (np.count_nonzero(_shifted(x)),))
 
 
 class Flat(Lazy):

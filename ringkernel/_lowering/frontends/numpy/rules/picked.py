@@ -15,7 +15,7 @@ from ....arrays.scans import cumsum
 from ....arrays.shapes import along, positions
 from ....arrays.sorting import searchsorted
 from ....graph import INT32, Node
-from ..traced import Traced, as_traced, call, name_of
+from ..traced import Traced, as_traced, call, name_of, parts_as
 from ..traced.integers import form_of
 from ..traced.table import Overriding, Rule, bound
 from .mirror import each_part
@@ -173,7 +173,7 @@ def as_picked(value: Any) -> Picked:
 
 def filled(a: Picked, value: Any = 0) -> Any:
     """The whole, with the value for all that is left out."""
-    return call(np.where, (a.mask, a.whole, a.dtype.type(value)))
+    return call(np.where, (a.mask, a.whole, Traced.of(*parts_as(value, a.dtype))))
 
 
 def side_by_side(values: Sequence[Any], axis: int) -> list[Picked]:

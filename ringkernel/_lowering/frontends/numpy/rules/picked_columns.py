@@ -60,8 +60,8 @@ def _flatten(a: Any, /) -> Picked:
 @for_picked(np.ravel)
 def _ravel(a: Any, /) -> Picked:
     require(
-        as_picked(a).axis == 0 and shadow(a.whole).flags.c_contiguous,
-        "the data decide whether `ravel` gives a view here: use `flatten()`",
+        as_picked(a).axis == 0 and a.choice.span and shadow(a.whole).flags.c_contiguous,
+        "`ravel` is not supported for this part: use `flatten()`",
     )
     return _in_one_row(a, a.whole.ravel())
 
@@ -121,7 +121,7 @@ def _searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
     return np.minimum(np.searchsorted(filled(compacted(a), last), v, side), a.count)
 
 
-@for_picked(np.interp, np.digitize, np.isin, np.nan_to_num, is_told=True)
+@for_picked(np.digitize, np.isin, np.nan_to_num, is_told=True)
 def _of_each(function: Any, x: Any, /, *args: Any, **kwargs: Any) -> Picked:
     require(not any(isinstance(each, Picked) for each in (*args, *kwargs.values())), VARYING)
     require(function is not np.nan_to_num or not (args or "copy" in kwargs), VARYING)

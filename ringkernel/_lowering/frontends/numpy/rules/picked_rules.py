@@ -27,6 +27,7 @@ from .picked import (
     of_length,
     prefix,
     ranks_of,
+    side_by_side,
 )
 from .reductions import axes_of
 from .subscripts import VARYING
@@ -139,6 +140,14 @@ def _reduce(function: Any, /, a: Any, axis: Any = None, **kwargs: Any) -> Any:
     return _not_empty(a, call(function, (a.whole, axis), kwargs), _EXTREMES[function])
 
 
+@for_picked(np.nanmax, np.nanmin, is_told=True)
+def _extreme_number(function: Any, /, a: Any, axis: Any = None) -> Any:
+    if as_picked(a).dtype.kind != "f":
+        return getattr(np, function.__name__[3:])(a, axis)
+    require(a.axis in axes_of(fixed(axis, "an axis"), a.ndim), VARYING)
+    return _not_empty(a, function(filled(a, np.nan), axis), function.__name__)
+
+
 @for_picked(np.count_nonzero)
 def _count_nonzero(a: Any, axis: Any = None) -> Any:
     return np.sum(a != 0, axis)
@@ -153,6 +162,8 @@ def _ptp(a: Any, axis: Any = None) -> Any:
 def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
     if weights is None:
         return np.mean(a, axis)
+    if as_traced(a).ndim == 1:
+        a, weights = side_by_side([a, weights], 0)
     a, weights, axis = as_picked(a), as_picked(weights), fixed(axis, "an axis")
     require(weights.ndim == 1 and axes_of(axis, a.ndim) == [a.axis], VARYING)
     weights = Picked(aligned(weights, 1, a.choice), 0, a.choice)
@@ -160,7 +171,10 @@ def _average(a: Any, axis: Any = None, weights: Any = None) -> Any:
 
 
 @for_picked(np.linalg.norm)
-def _norm(x: Any, *, axis: Any = None, keepdims: Any = False) -> Any:
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    if (ord := fixed(ord)) is not None:
+        require(as_picked(x).ndim == 1 and ord >= 0, VARYING)
+        return np.linalg.norm(filled(x), ord, axis, keepdims)
     size = abs(x if x.dtype.kind in "fc" else x.astype(float))
     return np.sqrt(np.sum(size * size, axis, keepdims=keepdims))
 
@@ -187,9 +201,9 @@ def _builtin_extreme(function: Any, a: Any, /) -> Any:
 @for_picked(np.argmax, np.argmin, is_told=True)
 def _place(function: Any, /, a: Any, axis: Any = None) -> Any:
     a, axis = as_picked(a), fixed(axis, "an axis")
+    a = a.flatten() if axis is None and a.ndim > 1 else a
     if a.axis not in (axes := axes_of(axis, a.ndim)):
         return _across(a, function(a.whole, axis), axes, False)
-    require(len(axes) == 1, VARYING)
     best = (np.max if function is np.argmax else np.min)(a, axis, keepdims=True)
     first = argmax(both(a.mask.node, matches(a.whole.node, best.node)), a.axis)
     ranks = g.apply("maximum", g.gather(ranks_of(a.choice), g.cast(first, INT32)), 0)
@@ -221,12 +235,18 @@ def _product(function: Any, a: Any, b: Any, /) -> Any:
 
 
 @for_picked(np.diff)
-def _diff(a: Any, *, axis: Any = -1) -> Any:
+def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
+    if not (n := fixed(n, "the `n` of np.diff")):
+        return a
+    if prepend is not None or append is not None:
+        require(as_traced(a).ndim == 1, VARYING)
+        a = np.hstack([each for each in (prepend, a, append) if each is not None])
+    require(n > 0, "the `n` of np.diff is negative")
     a, axis = compacted(as_picked(a)), fixed(axis, "an axis")
-    whole: Any = np.diff(a.whole, axis=axis)
+    whole: Any = np.diff(a.whole, n, axis)
     if axis % a.ndim != a.axis:
         return Picked(whole, a.axis, a.choice)
-    return prefix(whole, a.axis, g.apply("maximum", g.subtract(a.choice.length(), 1), 0))
+    return prefix(whole, a.axis, g.apply("maximum", g.subtract(a.choice.length(), n), 0))
 
 
 @for_picked(np.sort, np.argsort, np.ndarray.argsort, is_told=True)
@@ -239,6 +259,12 @@ def _sorted(function: Any, /, a: Any, axis: Any = -1, kind: Any = None) -> Picke
     last = np.nan if a.dtype.kind in "fc" else g.identity_of("minimum", a.dtype)
     whole = call(function, (filled(a if function is np.sort else compacted(a), last), axis))
     return prefix(whole, a.axis, a.choice.length())
+
+
+@for_picked(np.nanmedian)
+def _nanmedian(a: Any, axis: Any = None) -> Any:
+    require(as_picked(a).axis in axes_of(fixed(axis, "an axis"), a.ndim), VARYING)
+    return np.nanmedian(filled(a if a.dtype.kind == "f" else a.astype(float), np.nan), axis)
 
 
 @for_picked(np.median, np.percentile, np.quantile, is_told=True)

@@ -57,7 +57,9 @@ def _checked(parts: Parts, holds: Node, problem: str) -> Parts:
 
 
 def _is_negative(value: Any) -> bool:
-    return bool((bounds_of(value.node)[1] if isinstance(value, Traced) else value) < 0)
+    """Or at times zero, as in `2**-i`, where the float is equal to Python's 1."""
+    low, high = bounds_of(value.node) if isinstance(value, Traced) else (value, value)
+    return bool(low < 0 and high <= 0)
 
 
 def _is_not_zero(value: Any) -> Node:
@@ -149,7 +151,7 @@ def in_domain(name: str, result: Node, *inputs: Node) -> Node:
         fails = g.apply("less_equal" if name == "atanh" else "less", 1, absolute(x))
     elif name == "acosh":
         fails = g.apply("less", x, 1)
-    elif name == "fmod":
+    elif name in ("fmod", "remainder"):
         is_undefined = either(isinf(x), g.apply("equal", inputs[1], 0))
         fails = functools.reduce(both, (g.apply("equal", y, y) for y in inputs), is_undefined)
     elif name in ("exp", "exp2", "expm1", "sinh", "cosh", "pow", "lgamma"):

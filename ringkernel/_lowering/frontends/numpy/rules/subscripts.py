@@ -169,7 +169,10 @@ def _window(start: Node, width: int, length: int) -> Node:
     if low < -width:
         from_end = both(g.apply("less_equal", -length, start), g.apply("less", start, -width))
         holds, first = either(holds, from_end), g.where(from_end, g.add(first, length), first)
-    problem = f"a slice of {width:,} reaches outside a length of {length:,}"
+    problem = (
+        f"a slice of {width:,} reaches outside a length of {length:,}; if it may be shorter, "
+        "say so with `min` and `max` in its ends"
+    )
     return g.check(g.where(holds, first, 0), holds, problem)
 
 
@@ -184,22 +187,74 @@ def _clipped(end: Any, default: int, length: int) -> Node:
     return cast(clip(node, 0, length), INT32)
 
 
-def _resolved(item: slice, length: int) -> tuple[slice | Choice, Node | None, int]:
-    """A static slice or a choice, and by how much less than what the run moves the slice."""
+def width_of(item: slice) -> int | None:
+    """How far apart its ends are, if the data move both of them alike."""
+    if not isinstance(item.start, Traced) or not isinstance(item.stop, Traced):
+        return None
+    why, ends = "the length of a slice", (item.start, item.stop)[:: -1 if _is_backward(item) else 1]
+    if (width := distance(ends[0], ends[1])) is not None or if_fixed(item, why) is not None:
+        return width
+    return distance(ends[0], ends[1], why)
+
+
+def _is_backward(item: slice) -> bool:
+    return item.step is not None and item.step < 0
+
+
+class _Resolved(NamedTuple):
+    static: slice
+    shift: Node | None = None  # How far the run moves it, which is less than the extent.
+    extent: int = 0
+    choice: Choice | None = None  # Among its elements.
+
+
+def _resolved(item: slice, length: int) -> _Resolved:
     start, stop, step = item.start, item.stop, item.step
     if not has_traced((start, stop)):
-        return item, None, 0
-    why, is_forward = "the length of a slice", step is None or step > 0
-    are_given = is_forward and isinstance(start, Traced) and isinstance(stop, Traced)
-    width = distance(start, stop) if are_given else None
-    if width is None and (static := if_fixed(item, why)) is not None:
-        return static, None, 0
-    width = distance(start, stop, why) if width is None and are_given else width
+        return _Resolved(item)
+    ask(operator.getitem, (), slice(None, None, step))
+    width = width_of(item)
+    if width is None and (static := if_fixed(item, "the length of a slice")) is not None:
+        return _Resolved(static)
     if width is not None and 0 < width <= length:
-        return slice(0, width, step), _window(_integer(start), width, length), length - width + 1
-    require(step in (None, 1), "a slice with a step needs a length that is known when compiling")
-    span = _clipped(start, 0, length), _clipped(stop, length, length)
-    return Choice.between(*span, length), None, 0
+        first, static = _integer(start), slice(0, width, step)
+        if _is_backward(item):
+            first, static = g.add(_integer(stop), 1), slice(width - 1, None, step)
+            if bounds_of(first)[0] <= 0:  # A stop of -1 is at the other end.
+                first = g.where(g.apply("equal", first, 0), length, first)
+        return _Resolved(static, _window(first, width, length), length - width + 1)
+    if not _is_backward(item) and not isinstance(stop, Traced):
+        low, high = bounds_of(_integer(start))
+        counts = {len(range(length)[each:stop:step]) for each in (low, high)}
+        if low >= 0 and len(counts) == 1 and (count := min(counts)):
+            static = slice(0, (count - 1) * (step or 1) + 1, step)
+            return _Resolved(static, narrowed(_integer(start)), high + 1)
+    if _is_backward(item):  # In the reversed axis, `~n` is the place of `n`.
+        start, stop = (None if end is None else _inverted(end) for end in (start, stop))
+    choice = Choice.between(_clipped(start, 0, length), _clipped(stop, length, length), length)
+    if choice.span and abs(step or 1) > 1:
+        phase = g.apply("remainder", g.subtract(g.iota(length), choice.span[0]), abs(int(step)))
+        choice = Choice(both(choice.mask, g.apply("equal", phase, 0)))
+    return _Resolved(slice(None, None, -1 if _is_backward(item) else 1), choice=choice)
+
+
+def _inverted(end: Any) -> Any:
+    if isinstance(end, Traced):
+        return Traced.of(g.subtract(-1, _integer(end)))
+    return ~operator.index(end)
+
+
+def unclipped(item: slice, length: int) -> tuple[slice, slice]:
+    """For a moving slice that may reach outside: one that does not, and the part of that."""
+    width = width_of(item) if fixed(item.step, "the step of a slice") is None else None
+    if width is None or not 0 < width <= length:
+        return item, slice(None)
+    if is_within(bounds_of(_integer(item.start)), (0, length - width)):
+        return item, slice(None)
+    ends = [_clipped(end, 0, length) for end in (item.start, item.stop)]
+    first = g.apply("minimum", ends[0], length - width)
+    start, stop = (Traced.of(clip(g.subtract(end, first), 0, width)) for end in ends)
+    return slice(Traced.of(first), Traced.of(g.add(first, width))), slice(start, stop)
 
 
 def subscript(x: Traced, index: Any, *, fixes_masks: bool = True) -> Subscript:
@@ -233,6 +288,7 @@ class _Walk:
         self._offset, self._shifts = x.layout.offset, list(x.layout.shifts)
         self._arrays: dict[int, Node] = {}
         self._choices: list[tuple[int, Choice]] = []
+        self._is_sliced = False  # Whether a choice is a slice's.
 
     def subscript(self) -> Subscript:
         samples, advanced = [], []
@@ -251,7 +307,7 @@ class _Walk:
         require(not self._choices or not self._arrays, VARYING)
         choice = self._choices[0] if self._choices else None
         is_view = isinstance(model, np.ndarray) and not any(map(_is_array, self._items))
-        place = choice[0] if choice and choice[1].span else place
+        place = choice[0] if choice and self._is_sliced else place
         return Subscript(view, self._arrays, place, choice, model, is_view, spans)
 
     def _take(self, item: Any) -> Any:
@@ -279,18 +335,17 @@ class _Walk:
 
     def _take_slice(self, item: slice) -> slice:
         length, stride = self._axes[0]
-        static, start, extent = _resolved(item, length)
-        if isinstance(static, Choice):
-            self._choices.append((len(self._kept), static))
-            self._keep(1)
-            return slice(0, 1)
+        static, start, extent, choice = _resolved(item, length)
+        if choice:
+            self._choices.append((len(self._kept), choice))
+            self._is_sliced = True
         picked = ask(operator.getitem, range(length), static)
         self._axes[0] = (len(picked), stride * picked.step)
         self._offset += picked.start * stride if picked else 0
         self._keep(1)
         if start is not None:
             self._shift(start, stride, extent)
-        return static
+        return slice(0, 1) if choice else static
 
     def _shift(self, count: Node, stride: int, extent: int) -> None:
         if stride:

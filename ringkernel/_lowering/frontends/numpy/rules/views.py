@@ -7,7 +7,8 @@ import numpy as np
 
 from ....._core.code import require
 from .... import graph as g
-from ..traced import Parts, Traced, as_traced, ask, fixed, rule
+from ..traced import Parts, Traced, as_traced, ask, fixed, like, rule
+from ..traced.numbers import part_type, supported
 from .mirror import each_part, mirrors, named, read_only
 
 _VIEWS = """transpose permute_dims matrix_transpose swapaxes moveaxis rollaxis squeeze expand_dims
@@ -80,11 +81,31 @@ def _flatten(a: Traced, order: Any = "C") -> Any:
 
 
 @rule(np.ndarray.view)
-def _same_view(a: Traced, dtype: Any = None) -> Any:
-    is_same = dtype is None or np.dtype(dtype) == a.dtype
-    remedy = "use `astype`, or `x[::2] + 1j * x[1::2]` for pairs"
-    require(is_same, f"a view as another type is not supported: {remedy}")
-    return a.viewed(a.layout) if a.kind == "array" else a
+def _retyped(a: Any, dtype: Any = None) -> Any:
+    """With another type it is a copy, so the interpreter refuses a write that one would miss."""
+    model = ask(lambda x: x.view() if dtype is None else x.view(dtype), a)
+    if (new := supported(model.dtype)) == a.dtype:
+        return a.viewed(a.layout) if a.kind == "array" else a
+    if a.dtype.kind in "iu" and new.kind in "iu":
+        found = _regrouped(a.astype(f"u{a.itemsize}"), new.itemsize)
+    else:
+        require(
+            part_type(a.dtype) == part_type(new),
+            "only integers can be viewed as others, and complex numbers as pairs: use `astype`",
+        )
+        if new.kind == "c":
+            return like(model, (a[..., ::2].node, a[..., 1::2].node))
+        found = np.stack([a.real, a.imag], -1)
+    return like(model, found.reshape(model.shape).parts)
+
+
+def _regrouped(a: Any, size: int) -> Any:
+    """Unsigned integers of that many bytes. The lowest byte comes first."""
+    small, large = sorted((size, a.itemsize))
+    shifts = np.arange(0, 8 * large, 8 * small, dtype=f"u{large}")
+    if size <= a.itemsize:
+        return a[..., None] >> shifts
+    return (a.reshape(-1, len(shifts)) << shifts).sum(1)
 
 
 rule(np.ndarray.T)(np.transpose)

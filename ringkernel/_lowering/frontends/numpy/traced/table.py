@@ -50,8 +50,8 @@ def name_of(function: Any) -> str:
         return f"np.{owner.__name__}.{name}"
     if owner := getattr(function, "__objclass__", None):
         return f"{owner.__name__}.{name}"
-    if isinstance(function, np.vectorize):
-        return "np.vectorize"
+    if isinstance(function, np.vectorize | np.poly1d):
+        return f"np.{type(function).__name__}"
     if isinstance(function, np.ufunc):  # SciPy's do not say whose they are.
         return f"np.{name}" if hasattr(np, name) else name
     module = getattr(function, "__module__", None)
@@ -83,8 +83,10 @@ def call(function: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | No
         if isinstance(each, Overriding):
             return each.answer(function, args, kwargs)
     if not has_rule(function):
-        key = np.vectorize if isinstance(function, np.vectorize) else function
-        remedy = REMEDIES.get(key, "docs/numpy-functions.md lists those that can")
+        remedies = (
+            text for key, text in REMEDIES.items() if key is function or key is type(function)
+        )
+        remedy = next(remedies, "docs/numpy-functions.md lists those that can")
         raise RefusalError(f"{name_of(function)} cannot be compiled: {remedy}")
     bound(function, RULES[function], args, kwargs)
     return RULES[function](*args, **kwargs)
