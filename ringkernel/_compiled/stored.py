@@ -5,7 +5,7 @@ from typing import Any
 
 from .._core.signature import Signature
 from .._lowering import graph as g
-from .._lowering.graph.build import new_loop_number
+from .._lowering.graph.loops import new_loop_number
 
 FORMAT = 1
 

@@ -37,11 +37,13 @@ class MethodWriter:
         self._schedule, self._method, self._plan = schedule, method, method.plan
         self._common, self._run = common, Lines(common.constants)
         self._loops = list(loops_in(method.levels))
-        is_long = method.plan.cycles > LONG_MESSAGE or any(x.condition for x in self._loops)
+        is_long = method.plan.cycles > LONG_MESSAGE or any(
+            loop.condition and not loop.is_branch for loop in self._loops
+        )
         self._points = _number_points(method, method.levels, itertools.count(1)) if is_long else {}
         self._stages = [stage for stage, _ in stages_in(method.levels)]
         # A loop may take no turn, and a message that is resumed skips levels.
-        self._may_skip_exchanges = bool(self._points)
+        self._may_skip_exchanges = bool(self._points) or any(x.condition for x in self._loops)
         # Block 0 must not go on to a message of its own while the others still read device memory.
         reads_far = common.has_lone_writer and any(
             buffer.home in ("device", "state") and not buffer.is_static
@@ -141,7 +143,7 @@ class MethodWriter:
             lines.add("RK_NO_UNROLL")
             with lines.block(f"for ({start}; {rest})"):
                 if loop.condition:
-                    with lines.only_if("!progress.is_skipping()"):
+                    with lines.only_if("!progress.is_skipping()" if self._points else None):
                         holds = Element(lines, {}).value(loop.condition)
                         lines.add(f"if (!goes_on({holds} && !failed(f))) break;")
                 self._levels(loop.levels)

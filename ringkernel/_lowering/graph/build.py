@@ -2,7 +2,6 @@
 
 import contextlib
 import contextvars
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,17 +11,12 @@ import numpy as np
 
 from ..._core.code import require
 from .evaluate import known
+from .loops import closed, new_loop_number
 from .node import BOOL, INT32, INT64, Node
 from .scalars import COMBINING, FUNCTIONS, identity_of
 from .views import axis_in, broadcast_shapes, broadcast_to, reshape, select, transpose
 
 Operand: TypeAlias = Node | float  # A number takes the type of the nodes beside it.
-
-_loop_numbers = itertools.count(1)
-
-
-def new_loop_number() -> int:
-    return next(_loop_numbers)
 
 
 def placeholder(shape: Iterable[int], dtype: Any) -> Node:
@@ -235,11 +229,7 @@ def loop(
     if turns == 1:
         return list(following), [reshape(x, (1, *x.shape)) for x in stacked]
     require(all(x.size for x in (*first, *stacked)), "a loop cannot have an empty array")
-    whole = Node(
-        "loop", (step, *carried, *following, *stacked), (), BOOL, (number, turns, len(first))
-    )
-    types = [(x.shape, x.dtype) for x in first] + [((turns, *x.shape), x.dtype) for x in stacked]
-    results = [Node("result", (whole,), *each, place) for place, each in enumerate(types)]
+    results = closed(step, turns, dict(zip(carried, following, strict=True)), stacked)
     return results[: len(first)], results[len(first) :]
 
 
@@ -256,8 +246,7 @@ def while_loop(first: Sequence[Node], body: Callable[[list[Node]], Sequence[Node
         require((old.shape, old.dtype) == (new.shape, new.dtype), f"a loop turns {old} into {new}")
     require(all(x.size for x in first), "a loop cannot have an empty array")
     step = Node("step", (), (), INT32, number)
-    whole = Node("loop", (step, *carried, *following), (), BOOL, (number, 0, len(first)))
-    return [Node("result", (whole,), x.shape, x.dtype, place) for place, x in enumerate(first)]
+    return closed(step, 0, dict(zip(carried, following, strict=True)), ())
 
 
 def at_step(x: Node, step: Node) -> Node:

@@ -85,6 +85,8 @@ def _value(node: Node, *inputs: Any) -> Any:
             if not holds.all():
                 raise HandlerError(problem_of(node))
             return x
+        case "within", (x, _):
+            return x
         case "result", (results,):
             return results[node.detail]
     raise AssertionError(f"{node} has no value")

@@ -15,6 +15,7 @@
 | check | Its first input. The message fails unless all of the second is true. | The problem |
 | step | The number of a loop's turn | The loop's number |
 | carried | Its input in the first turn, and then what the last turn left | The loop's number |
+| within | Its first input. What uses it lies in the loop whose step is its second. | None |
 | loop | None. Inputs: step, carried, their next values, stacked. | (number, turns, carried count) |
 | result | A loop's last carried value, or a stacked value of all turns | Its place among those |
 

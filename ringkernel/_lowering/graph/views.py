@@ -23,6 +23,12 @@ def is_reshape(node: Node) -> bool:
     return all(length == 1 or stride == plain for length, stride, plain in axes)
 
 
+def under_reshapes(node: Node) -> Node:
+    while is_reshape(node):
+        node = node.inputs[0]
+    return node
+
+
 def as_strided(x: Node, shape: Iterable[int], strides: Iterable[int], offset: int = 0) -> Node:
     """`strides` and `offset` count the elements of `x` in C order."""
     shape = tuple(map(int, shape))

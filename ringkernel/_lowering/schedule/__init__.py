@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._core.errors import LaunchError
+from ..passes import improve
 from .boundary import Boundary, Dispatch, Graph, StateField
 from .fuse import Fused, fuse
 from .levels import arrange
 from .memory import Memory, Run, place_buffers
 from .plan import Plan, Room, choose
-from .simplify import simplify
 from .stages import MESSAGE, PRELOAD, Buffer, Levels, Stage, stages_in
 from .state import find_scatters, place_state
 
@@ -43,7 +43,10 @@ class Schedule(NamedTuple):
 def schedule(
     boundary: Boundary, shared_bytes: int, grid_blocks: int, threads: int, blocks: int | None
 ) -> Schedule:
-    graphs = {name: graph.rewritten(simplify) for name, graph in boundary.graphs.items()}
+    graphs = {
+        name: graph.rewritten(lambda roots: improve(roots, boundary.weights))
+        for name, graph in boundary.graphs.items()
+    }
     scatters = {name: find_scatters(graph, graph.order()) for name, graph in graphs.items()}
     homes = place_state(boundary._replace(graphs=graphs), scatters, shared_bytes // 2)
     fused, static_room = dict[str, Fused](), shared_bytes // 4

@@ -12,12 +12,6 @@ _ALWAYS_STORED = (*SUMS, "concatenate", "scatter")
 _NEVER_STATIC = ("input", "step", "carried", "loop")
 
 
-def under_reshapes(node: Node) -> Node:
-    while is_reshape(node):
-        node = node.inputs[0]
-    return node
-
-
 def find_static(
     order: Sequence[Node], weights: Collection[Node], room: int
 ) -> tuple[set[Node], int]:

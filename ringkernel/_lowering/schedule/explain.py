@@ -42,9 +42,8 @@ def _lines(levels: Levels, plan: Plan, outer: str) -> Iterator[str]:
     for number, level in enumerate(levels, 1):
         label = f"{outer}{number}"
         if isinstance(level, Loop):
-            yield f"{label:>6}  loop " + (
-                f"of {level.turns} turns" if level.turns else "while a condition holds"
-            )
+            how = f"loop of {level.turns} turns" if level.turns else "loop while a condition holds"
+            yield f"{label:>6}  {'if a condition holds' if level.is_branch else how}"
             yield from _lines(level.levels, plan, f"{label}.")
             continue
         for stage in level:

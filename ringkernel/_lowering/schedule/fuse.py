@@ -10,18 +10,21 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from ..graph import Node, is_reshape, problem_of
+from ..graph.loops import body_of, parts_of, turns_of, writes_in
+from ..graph.recurrences import is_recurrence, needed_by
 from .analysis import MAX_DEPTH, SUMS, find_static, find_sum_ends
 from .boundary import Graph
 from .index import Atom, Index, flat, of, strided, total, variable
-from .recurrences import body_of, is_recurrence, needed_by, parts_of
 from .stages import MESSAGE, PRELOAD, Buffer, Carried, Loop, Stage, Store, Term, buffer_for
 from .state import Scatters
 from .terms import Place, Terms, axes_of, copying, operands_of, scattering
 
+_PASSING = ("check", "within")  # They have the value of their first input.
 _MAX_REPEATS = 3  # Of each element of a map, over all of its uses.
 _FEW_USES, _MAX_USES = 4, 32  # Each has its own code.
 _MAX_DIVISIONS = 5  # One inside the other, in an index.
 _LONG_SUM = 1024  # Terms. Cut into uneven pieces, such sums would leave most threads waiting.
+_WIDE = 512  # Elements of a recurrence.
 _SMALL_TABLE = 32 << 10  # In bytes. One that no thread can hold is copied to the chip.
 
 
@@ -139,11 +142,7 @@ class _Fuser:
         for state, following in sorted(self._graph.changes.items(), key=lambda x: x[0].nbytes):
             targets = self._states[state]
             for level, scatter in enumerate(self._late.get(state, ())):
-                stage, terms = self._serial_stage(scatter), Terms({}, {}, ())
-                index = flat([*filter(None, [stage.serial]), *stage.axes])
-                place, value = (terms.load(self._set_aside(x), index) for x in scatter.inputs[1:])
-                scattering(stage, terms, place, value, targets, scatter.detail)
-                levels[level].append(stage)
+                levels[level].append(self._late_scatter(scatter, targets, MESSAGE))
             if state not in self._late and state not in self._in_place.values():
                 levels[0].append(copying(self._set_aside(following), state.shape, targets))
         for stages in levels.values():
@@ -151,8 +150,15 @@ class _Fuser:
             for stage in stages:
                 stage.is_guarded = True
 
-    def _set_aside(self, node: Node) -> Buffer:
-        self._sinks[node].append(_Sink(buffer := buffer_for(node), MESSAGE, math.inf))
+    def _late_scatter(self, scatter: Node, targets: list[Buffer], scope: int) -> Stage:
+        stage, terms = self._serial_stage(scatter), Terms({}, {}, ())
+        index = flat([*filter(None, [stage.serial]), *stage.axes])
+        place, value = (terms.load(self._set_aside(x, scope), index) for x in scatter.inputs[1:])
+        scattering(stage, terms, place, value, targets, scatter.detail)
+        return stage
+
+    def _set_aside(self, node: Node, scope: int = MESSAGE) -> Buffer:
+        self._sinks[node].append(_Sink(buffer := buffer_for(node), scope, math.inf))
         return buffer
 
     def _scope_of(self, node: Node) -> int:
@@ -279,7 +285,7 @@ class _Fuser:
 
     def _descend(self, node: Node, uses: dict[_Use, int]) -> None:
         for use, depth in uses.items():
-            below = [(each, use) for each in node.inputs[: 1 if node.kind == "check" else None]]
+            below = [(each, use) for each in node.inputs[: 1 if node.kind in _PASSING else None]]
             if node.kind == "view":
                 below = [
                     (
@@ -374,13 +380,19 @@ class _Fuser:
             roots = [value for value, _ in (*recurrence.each_turn, *recurrence.last)]
             stage = Stage(scope, position, axes_of(roots[0].shape), node.where, [], step, True)
             self._recurrences[stage] = recurrence
+            stacks = [sink.buffer for _, sink in recurrence.each_turn]
+            if stage.size >= _WIDE and sum(each.nbytes for each in stacks) > _SMALL_TABLE:
+                # Blocks can share out the stage only if its turns write where all can read.
+                for buffer in (each for each in stacks if each.home == "shared"):
+                    buffer.home, buffer.row = "device", 0
             recurrence.carried.update(needed_by(node, roots))
             firsts = (each.inputs[0] for each in recurrence.carried)
             for each in (*roots, *firsts, *recurrence.carried.values()):
                 self._use(each, _Use(stage, flat(stage.axes) if each.size > 1 else Index()), 0)
 
     def _add_loop(self, node: Node) -> None:
-        """What is carried has two halves, which the turns read and write by turns."""
+        """What is carried has two halves, which the turns read and write by turns. An array has
+        only one if its changes are scatters that can wait for the end of the turn."""
         number, turns, count = node.detail
         outer, inner, position = self._scope_of(node), self._scopes[number], self._positions[node]
         step, results = of(self._steps[number]), self._results[node]
@@ -389,8 +401,19 @@ class _Fuser:
         def sink(buffer: Buffer, start: Index) -> _Sink:
             return _Sink(buffer, inner, position, start.plus)
 
+        late = {
+            array: writes.scatters
+            for array, writes in writes_in(node).items()
+            if not any(done for _, done in writes.readers)
+        }
+        commit = collections.defaultdict(list)
         for place, value in enumerate(values):
-            if place < count:
+            if place < count and carried[place] in late:
+                last = self._places[carried[place]] = Place(buffer_for(value))
+                self._sinks[carried[place].inputs[0]].append(_Sink(last.buffer, outer, position))
+                for level, scatter in enumerate(late[carried[place]]):
+                    commit[level].append(self._late_scatter(scatter, [last.buffer], inner))
+            elif place < count:
                 buffer, half = buffer_for(value, 2), step.divided(2)[1]
                 self._places[carried[place]] = Place(buffer, total([(half, value.size)]))
                 self._sinks[carried[place].inputs[0]].append(_Sink(buffer, outer, position))
@@ -403,4 +426,6 @@ class _Fuser:
             if place in results:
                 self._places[results[place]] = last
         condition = None if turns else Terms(self._places, {}, ()).at(carried[0], Index())
-        self._fused.tasks.append(Loop(outer, position, inner, turns, condition))
+        self._fused.tasks.append(
+            Loop(outer, position, inner, turns, condition, turns_of(node), [*commit.values()])
+        )

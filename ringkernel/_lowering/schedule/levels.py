@@ -13,7 +13,7 @@ def arrange(tasks: Sequence[Stage | Loop], scope: int) -> Levels:
     checked_at = 0
     for task in own:
         if isinstance(task, Loop):
-            task.levels = arrange(tasks, task.number)
+            task.levels = [*arrange(tasks, task.number), *task.commit]
         # A loop overwrites the first value of what it carries, even if it never reads that.
         needed = task.reads() + task.writes() if isinstance(task, Loop) else task.reads()
         level = max((ready_at.get(buffer, 0) for buffer in needed), default=0)

@@ -27,13 +27,13 @@ def place_buffers(runs: Sequence[Run], others: Sequence[Stage], room: int) -> Me
         spans |= {buffer: (spans[buffer][0], end - 1) for buffer in outputs}
     for stage in [*others, *(stage for run in runs for stage, _ in stages_in(run.levels))]:
         spans |= {each: (0, end) for each in (*stage.reads(), *stage.writes()) if each.is_kept}
-    spans = {buffer: span for buffer, span in spans.items() if buffer.home == "shared"}
+    spans = {buffer: span for buffer, span in spans.items() if buffer.home in ("shared", "device")}
     # What is kept has been chosen to fit.
     by_size = sorted(spans, key=lambda buffer: (not buffer.is_kept, -buffer.nbytes))
     shared, device = list[Buffer](), list[Buffer]()
     for buffer in by_size:
         buffer.at = _first_gap(buffer, shared, spans)
-        if buffer.is_kept or buffer.at + buffer.nbytes <= room:
+        if buffer.is_kept or (buffer.home == "shared" and buffer.at + buffer.nbytes <= room):
             shared.append(buffer)
         else:
             buffer.home, buffer.row = "device", 0

@@ -10,7 +10,6 @@ from ..graph import Node, in_order
 from .index import Atom, Index, total
 
 PACK = 4  # Elements of four bytes, which one instruction can load.
-_USUAL_TURNS = 16  # Of a loop on a condition.
 PRELOAD, MESSAGE = -1, 0  # The scopes that are not loops, which are numbered from 1.
 
 # Each block has its own copy of what is "shared", and all use one of what is in "device" memory.
@@ -155,7 +154,13 @@ class Loop:
     number: int
     turns: int  # Or 0, if it goes on while the condition holds.
     condition: Term | None
+    usual_turns: int  # Which is 1 for a branch.
+    commit: list[list[Stage]]  # The last levels, which write into the arrays that it carries.
     levels: "Levels" = field(default_factory=list)
+
+    @property
+    def is_branch(self) -> bool:
+        return self.usual_turns == 1
 
     def reads(self) -> list[Buffer]:
         return [buffer for stage, _ in stages_in(self.levels) for buffer in stage.reads()]
@@ -172,7 +177,7 @@ def levels_in(levels: Levels, turns: int = 1) -> Iterator[tuple[list[Stage], int
     """Each, with how often it runs."""
     for level in levels:
         if isinstance(level, Loop):
-            yield from levels_in(level.levels, turns * (level.turns or _USUAL_TURNS))
+            yield from levels_in(level.levels, turns * level.usual_turns)
         else:
             yield level, turns
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..graph import Node, is_reshape
-from .analysis import under_reshapes
+from ..graph.views import under_reshapes
 from .boundary import Boundary, Graph
 from .stages import Buffer, Stage, buffer_for
 from .terms import copying

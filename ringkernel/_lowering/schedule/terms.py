@@ -90,7 +90,7 @@ class Terms:
                 return self.make("carried", [], node.dtype, node, index)
             case "view":
                 return self.at(node.inputs[0], strided(index, node.shape, *node.detail))
-            case "check":
+            case "check" | "within":
                 return self.at(node.inputs[0], index)
             case "gather":
                 source = node.inputs[0]

@@ -1,25 +1,17 @@
 """Finds the loops in which no element needs another. Each is one stage, with no barrier between its
 turns, and a thread keeps what it carries in registers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from ..graph import FUNCTIONS, Node, in_order, is_reshape
+from .loops import body_of, parts_of
+from .node import Node
+from .scalars import FUNCTIONS
+from .views import is_reshape
 
 _MAX_DEPTH = 150  # Of a turn's expressions.
 _MAX_CYCLES = 2_000_000  # A stage cannot give way.
 _ELEMENTS_AT_ONCE = 1024
 _OF_A_TURN = ("step", "carried", "map", "view", "gather", "check")
-
-
-def parts_of(loop: Node) -> tuple[Sequence[Node], Sequence[Node], Sequence[Node]]:
-    """What it carries, their next values, and what it stacks."""
-    count, rest = loop.detail[2], loop.inputs[1:]
-    return rest[:count], rest[count : 2 * count], rest[2 * count :]
-
-
-def body_of(loop: Node, roots: Iterable[Node]) -> list[Node]:
-    """What those need that can change from turn to turn, each after its inputs."""
-    return in_order(roots, lambda node: loop.detail[0] not in node.loops)
 
 
 def is_recurrence(loop: Node) -> bool:
@@ -41,7 +33,7 @@ def is_recurrence(loop: Node) -> bool:
             return False
     cycles = sum(FUNCTIONS[node.detail].cycles for node in body if node.kind == "map") + 30
     passes = max(1, max(node.size for node in body) // _ELEMENTS_AT_ONCE)
-    return 0 < turns * cycles * passes <= _MAX_CYCLES
+    return bool(0 < turns * cycles * passes <= _MAX_CYCLES)
 
 
 def _is_worked_out(node: Node, body: dict[Node, int]) -> bool:
