@@ -64,6 +64,7 @@ DISTRIBUTIONS = {
     "gamma": lambda r, n: r.gamma(0.2, 3, n),
     "chisquare": lambda r, n: r.chisquare(3, n),
     "standard_t": lambda r, n: r.standard_t(2, n),
+    "standard_cauchy": lambda r, n: r.standard_cauchy(n),
     "rayleigh": lambda r, n: r.rayleigh(2, n),
     "poisson": lambda r, n: r.poisson(0.4, n),
     "poisson large": lambda r, n: r.poisson(370.5, n),

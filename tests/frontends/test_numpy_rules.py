@@ -3,7 +3,9 @@
 import collections
 import itertools
 import math
+import operator
 import re
+import statistics
 
 import numpy as np
 import pytest
@@ -16,7 +18,8 @@ from tracing import compare, in_numpy, on_graph, trace, value_of
 from ringkernel import HandlerError
 from ringkernel._core.code import RefusalError
 from ringkernel._lowering import graph as g
-from ringkernel._lowering.frontends.numpy.traced import Traced, with_bounds
+from ringkernel._lowering.frontends.numpy.traced import Traced, has_rule, name_of, with_bounds
+from ringkernel._lowering.frontends.numpy.traced.table import REMEDIES
 
 
 def inputs_of(code):
@@ -128,6 +131,15 @@ def test_what_has_another_type_or_shape_in_numpy_fails_the_message(code, problem
 def test_a_refusal_says_what_to_write(code, remedy):
     with pytest.raises(RefusalError, match=remedy):
         trace(code, inputs_of(code))
+
+
+def test_each_remedy_is_under_the_name_of_a_function_without_a_rule():
+    owners = {"np": np, "ndarray": np.ndarray, "math": math, "statistics": statistics}
+    for name in REMEDIES:
+        owner, _, path = name.partition(".")
+        if owner in owners and hasattr(owners[owner], path.partition(".")[0]):
+            function = operator.attrgetter(path)(owners[owner])
+            assert (name_of(function), has_rule(function)) == (name, False)
 
 
 def kinds_in(code):

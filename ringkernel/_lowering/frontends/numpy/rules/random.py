@@ -23,6 +23,7 @@ from .picked import Picked, aligned, filled
 _MODEL = np.random.default_rng(0)
 _MOST_COUNTED = 10**9  # A count takes time by the root of its mean.
 _REMEDIES = {
+    "permuted": "order by `np.argsort(self.random.random(x.shape), axis)`",
     "multinomial": "use `np.bincount(self.random.choice(len(p), n, p=p), minlength=len(p))`",
 }
 
@@ -159,6 +160,9 @@ class TracedGenerator:
             return g.apply("sqrt", g.multiply(stream.exponential(shape), 2))
 
         return self._scaled(draw, _double(0), _positive(_double(scale), "scale"), size)
+
+    def standard_cauchy(self, size: Any = None) -> Traced:
+        return self.standard_t(1, size)
 
     def _counted(self, draw: Any, size: Any, *parameters: Node) -> Traced:
         model, shape = _model("normal", size, *parameters)

@@ -77,7 +77,10 @@ class Traced:
 
     @property
     def node(self) -> Node:
-        require(self.dtype.kind != "c", "this takes real numbers, not complex ones")
+        require(
+            self.dtype.kind != "c",
+            "this takes real numbers, not complex ones: use `.real` or `abs`",
+        )
         return self.parts[0]
 
     @property

@@ -13,7 +13,7 @@ Rule: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Rule)
 
 RULES: dict[Any, Rule] = {}
-REMEDIES: dict[Any, str] = {}  # For functions that can have no rule.
+REMEDIES: dict[str, str] = {}  # By `name_of` a function that has no rule.
 
 signature_of = functools.cache(inspect.signature)
 
@@ -55,7 +55,7 @@ def name_of(function: Any) -> str:
     if isinstance(function, np.ufunc):  # SciPy's do not say whose they are.
         return f"np.{name}" if hasattr(np, name) else name
     module = getattr(function, "__module__", None)
-    prefix = str(module or "builtins").replace("numpy", "np", 1).lstrip("_")
+    prefix = str(module or "builtins").replace("numpy", "np", 1).lstrip("_").partition("._")[0]
     return f"{prefix}.{name}".removeprefix("builtins.")
 
 
@@ -83,10 +83,7 @@ def call(function: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | No
         if isinstance(each, Overriding):
             return each.answer(function, args, kwargs)
     if not has_rule(function):
-        remedies = (
-            text for key, text in REMEDIES.items() if key is function or key is type(function)
-        )
-        remedy = next(remedies, "docs/numpy-functions.md lists those that can")
+        remedy = REMEDIES.get(name_of(function), "docs/numpy-functions.md lists those that can")
         raise RefusalError(f"{name_of(function)} cannot be compiled: {remedy}")
     bound(function, RULES[function], args, kwargs)
     return RULES[function](*args, **kwargs)
