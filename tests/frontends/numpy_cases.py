@@ -134,6 +134,8 @@ v[v > 9].sum(), v[v > 9].mean(), len(v[v > 9]), v[v > 9].max(initial=0), b[v > 9
 v[v > 9].max()
 m[:, i:].argmax(), v[b].argmax(), w[~b].argmin(), v[b][1], v[b][j], np.flatnonzero(b)[-1], np.where(v > 0)[0], np.nonzero(m > 0)
 v[b][3]
+np.flatnonzero(ints == 5).item(), w[ints == 0].item()
+w[b].item()
 v[np.where(b)], v[np.flatnonzero(b)].sum(), m[np.nonzero(m > 0)], v[b][v[b] > 0], v[b].cumsum(), max(v[b]), sum(w[b])
 w[np.where(b)] = 3; r = v[b]; r += 1; r[0] = 5; r[r > 2] = 0; r
 v[:i], v[i:], v[:j], v[i:k], v[-i:], v[:k].sum(), m[:, :i].mean(1), q[:i] @ w[:4], v[:i] @ w[:i], q[:i].T @ q[:i]

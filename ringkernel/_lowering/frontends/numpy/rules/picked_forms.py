@@ -8,7 +8,16 @@ from ....._core.code import require
 from .... import graph as g
 from ..traced import Traced, as_traced, ask, call, fixed, kind_of
 from .mirror import named
-from .picked import Picked, aligned, as_picked, compacted, filled, for_picked, side_by_side
+from .picked import (
+    Picked,
+    aligned,
+    as_picked,
+    compacted,
+    filled,
+    for_picked,
+    of_length,
+    side_by_side,
+)
 from .subscripts import VARYING, distance
 
 
@@ -20,6 +29,11 @@ def _reshape(a: Any, /, *shape: Any) -> Any:
     is_line = as_picked(a).whole.size == a.choice.mask.size
     require(is_line and len(places) == 1 and fixed(lengths[places[0]]) == -1, a.choice.refusal)
     return Picked(a.whole.reshape(lengths), places[0], a.choice)
+
+
+@for_picked(np.ndarray.item)
+def _item(a: Any, /) -> Any:
+    return of_length(as_picked(a), 1).item()
 
 
 @for_picked(np.take)
