@@ -5,10 +5,13 @@ import collections
 import dataclasses
 import enum
 import functools
+import zlib
 
 import numpy as np
 import pytest
 from object_helpers import INPUTS, Evaluated, Twins, agree, array, define, refusal_of, subject_of
+
+import ringkernel as rk
 
 MODE = "class Mode(enum.Enum):\n    OFF, LOW, HIGH = 5, 7, 9"
 CASES = {
@@ -131,9 +134,12 @@ def test_an_attribute_acts_as_it_does_in_python(name):
 def test_state_holds_a_number_for_a_string_or_an_enum():
     body = "self.a, self.b = ('on', Mode.HIGH) if k else ('off', Mode.OFF)"
     compiled = Evaluated(subject_of("self.a, self.b = 'off', Mode.LOW", body, MODE))
-    assert compiled.snapshot() == {"a": 0, "b": 7}
+    assert compiled.snapshot() == {"a": zlib.crc32(b"off"), "b": 7}
     compiled.call("run", *INPUTS[0])
-    assert compiled.snapshot() == {"a": 1, "b": 9}
+    assert compiled.snapshot() == {"a": zlib.crc32(b"on"), "b": 9}
+    compiled.update("b", 8)
+    with pytest.raises(rk.HandlerError, match="`b` stands for none of its values"):
+        compiled.call("run", *INPUTS[0])
 
 
 def test_the_oldest_of_a_long_history_is_not_rounded():

@@ -188,6 +188,7 @@ LONG = {
     "while": "i = 0\nwhile i < 10**9:\n    self.a += x * i\n    i += 1",
     "nested": "for i in range(999):\n  for j in range(999):\n    for _ in x:\n      self.a += j",
     "a list in each turn": "for i in range(10**9):\n  l = []\n  l.append(x)\n  self.a += l[0]",
+    "products": "w = np.full((120, 120), k)\nfor _ in range(30):\n  w[0] = w @ w[0]\nreturn w",
     "sum": "return sum(i * k for i in range(10**8))",
 }
 

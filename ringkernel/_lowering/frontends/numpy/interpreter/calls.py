@@ -277,7 +277,7 @@ class Calls(Loops):
         is_pythons = getattr(function, "__module__", "") in ("builtins", "math", "cmath")
         if not has_rule(function) or (is_pythons and not has_traced([*args, *kwargs.values()])):
             return self._call_concretely(function, args, kwargs)
-        self.spend(OPERATION)
+        self.spend_on(function, args)
         try:
             result = self.run(call, function, args, kwargs)
         except RefusalError:
@@ -373,6 +373,8 @@ class Calls(Loops):
             require(isinstance(channel, Outlet), "an Emit takes no `instance`")
             target = g.reshape(as_traced(self.call(operator.index, [instance])).node, (1,))
         when = g.reshape(self.position.guard, (1,))
+        if not when.is_known:  # So that the work for them can be skipped.
+            fields = [g.where(self.position.guard, each, 0) for each in fields]
         columns = tuple(g.expand_dims(each, 0) for each in fields)
         self.effects.append(g.Effect(name, when, columns, target))
 

@@ -3,6 +3,7 @@
 import collections
 import enum
 import itertools
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -99,14 +100,14 @@ class Leftovers:
             f"`{name}` starts as {old!r} and becomes {described(value)}, but an attribute must "
             "keep its type; use another attribute",
         )
-        known = self._plan.choices.get(name) or _numbered(old)
-        more = [each for each in possibilities(value) if each not in known]
+        members = type(old) if isinstance(old, enum.Enum) else ()
+        choices = [old, *members, *self._plan.choices.get(name, ()), *possibilities(value)]
+        known = {each: _number_of(each) for each in choices}
         require(
-            len(known) + len(more) <= _MAX_CHOICES,
-            f"`{name}` can take more than {_MAX_CHOICES} values; keep a number that stands for it",
+            len(set(known.values())) == len(known) <= _MAX_CHOICES,
+            f"`{name}` can take too many values; keep a number that stands for it",
         )
-        numbers = itertools.count(max(known.values()) + 1)
-        self._plan.choices[name] = known = known | dict(zip(more, numbers, strict=False))
+        self._plan.choices[name] = known
         self._plan.written.add(name)
         if place.node is not None and not is_same(self._stand_ins.inside(place), value):
             options = [(x, parts_of(known[each], g.INT64)) for x, each in options_of(value)]
@@ -252,13 +253,12 @@ class Leftovers:
                 self._plan.shared.add(frozenset([place.name, OUTSIDE]))
 
 
-def _numbered(first: Any) -> dict[Any, int]:
-    """An Enum's members go by their values, if those are integers, and else by their order."""
-    if not isinstance(first, enum.Enum):
-        return {first: 0}
-    members = list(dict.fromkeys([*type(first), first]))
-    are_integers = all(type(each.value) is int and abs(each.value) < 2**62 for each in members)
-    return {each: each.value if are_integers else n for n, each in enumerate(members)}
+def _number_of(choice: Any) -> int:
+    """It is the same in every class, so that a checkpoint means the same to each."""
+    if not isinstance(choice, enum.Enum):
+        return zlib.crc32(choice.encode(errors="replace"))
+    is_integer = type(choice.value) is int and abs(choice.value) < 2**63
+    return int(choice.value) if is_integer else _number_of(choice.name or "")
 
 
 def _is_narrow(dtype: np.dtype[Any]) -> bool:

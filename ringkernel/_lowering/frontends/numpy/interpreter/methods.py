@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import inspect
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +12,7 @@ from ....._core.effects import Emit, Outlet
 from ....._core.signature import Signature, Tree
 from .... import graph as g
 from ....graph import Node
-from ....graph.program import Role
+from ....graph.program import Role, choice_name
 from ..traced import Traced, as_traced, hooks
 from .foreign import attributes_of, is_users_class
 from .knowledge import Knowledge, Plan, packed
@@ -113,7 +114,8 @@ def _is_outdated(assumed: Plan, plan: Plan, known: set[str], has_problems: bool)
 def _follow(survey: Survey, member: Any, request: Request) -> _Followed:
     method, knowledge, where = _Followed(request), survey.knowledge, place_of(member)
     with g.collecting_checks() as checks, hooks(constant=knowledge.constant):
-        machine = Interpreter(survey, checks, where)
+        with g.located(f"{os.path.basename(where.file)}:{where.line}"):
+            machine = Interpreter(survey, checks, where)
         with hooks(machine.aliases.on_write, machine.fix, knowledge.constant), machine.at(where):
             try:
                 _run(machine, member, method)
@@ -231,4 +233,9 @@ def _assembled(survey: Survey, methods: dict[str, _Followed]) -> g.Methods:
         emits={name: each.dtype for name, each in channels if isinstance(each, Emit)},
         sends={name: each.dtype for name, each in channels if isinstance(each, Outlet)},
         fixed=knowledge.fixed,
+        choices={
+            name: {choice_name(each): n for each, n in place.choices.items()}
+            for name, place in survey.leaves.items()
+            if place.choices
+        },
     )

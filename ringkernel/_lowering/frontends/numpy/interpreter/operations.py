@@ -51,6 +51,7 @@ OPERATORS: dict[type, str] = {
 }
 _ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, MemoryError)
 _OPPOSITES = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_PRODUCTS = (operator.matmul, np.matmul, np.dot, np.einsum, np.tensordot)
 _LARGEST_CONCRETE = 1 << 20
 
 
@@ -105,8 +106,15 @@ class Operations(Paths, abc.ABC):
         return self._adopted(result)
 
     def run_rule(self, function: Any, *args: Any) -> Any:
+        prepared = [self.prepared(each) for each in args]
+        self.spend_on(function, prepared)
+        return self.run(call, function, prepared)
+
+    def spend_on(self, function: Any, args: Sequence[Any]) -> None:
+        """A large product counts for many, since each unrolled one keeps a copy of its matrix."""
         self.spend(OPERATION)
-        return self.run(call, function, [self.prepared(each) for each in args])
+        if any(function is each for each in _PRODUCTS):
+            self.operations += max((x.size for x in args if is_array(x)), default=0) // 1024
 
     def _adopted(self, value: Any) -> Any:
         if is_supported(value):

@@ -99,8 +99,10 @@ class StandIns:
         assert place.node is not None
         assert place.type is not None
         if place.choices:
-            *tests, _ = (g.apply("equal", place.node, each) for each in place.choices.values())
-            tests.append(negation(any_of(*tests)))
+            tests = [g.apply("equal", place.node, each) for each in place.choices.values()]
+            # An update or a checkpoint may have put anything there.
+            g.check(place.node, any_of(*tests), f"`{place.name}` stands for none of its values")
+            tests[-1] = negation(any_of(*tests[:-1]))
             return Either(list(zip(tests, place.choices, strict=True)))
         parts = unpacked(place.node, place.type.dtype.kind == "c")
         if not isinstance(value, np.ndarray):
