@@ -12,7 +12,7 @@ in = $(patsubst %,tests/$(1)/test_%.py,$(2))
 QUICK := tests/definitions $(call in,kernel,messages futures lifecycle state instances threads checkpoints) \
 	$(call in,handlers,device_code) $(call in,lowering,python_handlers) $(call in,runtime,runtime) $(call in,project,api)
 ON_DEVICE := tests/handlers $(call in,kernel,messages state map instances checkpoints) $(call in,runtime,routes devices) \
-	$(call in,ops,ops ops_matrices blas) $(call in,nn,nn) $(call in,compiled,compiled) $(call in,device,ptx) $(call in,lowering,python_handlers) \
+	$(call in,ops,ops ops_matrices blas) $(call in,nn,nn) $(call in,compiled,compiled object_kernels) $(call in,device,ptx) $(call in,lowering,python_handlers) \
 	$(call in,compiler,debugging)
 # In these, warps reach one barrier from two places on purpose. synccheck reports that.
 SPLIT_BARRIERS := return_early or skip_a_barrier

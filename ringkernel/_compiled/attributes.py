@@ -1,5 +1,6 @@
 """Where an object's attributes lie in an actor's state, and how users' values get there."""
 
+import enum
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +9,11 @@ import numpy as np
 
 from .._core.convert import Array, to_array
 from .._core.errors import MessageError
-from .._core.types import UNIT, fields_of, resolve
+from .._core.types import MAX_FIELDS, UNIT, fields_of, resolve
 from .._definitions.definition import Occasion, StateFormat
 from .._device.buffers import Buffer as DeviceBuffer
 from .._lowering.graph import Methods
+from .._lowering.graph.program import choice_name
 from .._lowering.schedule import Boundary, Buffer, StateField
 from .layout import PACKED, Packing
 from .messages import Exits, Messages, field_names, type_of
@@ -43,6 +45,11 @@ class ObjectLayout:
         fields: dict[str, Any] = {WEIGHTS: PACKED} if self.common.weights else {}
         fields |= types
         self.state = None
+        if len(fields) > MAX_FIELDS:
+            raise MessageError(
+                f"the object holds {len(fields):,} arrays and numbers, and the limit is "
+                f"{MAX_FIELDS:,}: stack those of one shape into one array"
+            )
         if fields:
             numbered = [(f"field{n}", spec) for n, spec in enumerate(fields.values())]
             checked = fields_of(resolve(numbered, "the object's state"))
@@ -91,6 +98,8 @@ class Attributes(StateFormat):
         occasion: Occasion,
     ) -> Mapping[str, Any]:
         places, given = self.places, dict(self._flattened(values, ""))
+        for name in given.keys() & places.methods.choices:
+            given[name] = _number_of(given[name], places.methods.choices[name], f"{what}: {name!r}")
         for name in given.keys() & places.methods.fixed:
             first = places.first[name]
             value = to_array(first.dtype, given[name], f"{what}: {name!r}", first.shape)
@@ -120,9 +129,13 @@ class Attributes(StateFormat):
         return state
 
     def _flattened(self, values: Mapping[Any, Any], outer: str) -> Iterator[tuple[str, Any]]:
-        """A dict stands for a nested object or a model."""
+        """A dict stands for a nested object or a model, and a list for one of arrays or objects."""
         for key, value in values.items():
             name = f"{outer}{key}"
+            if isinstance(value, list | tuple) and any(
+                each.startswith(f"{name}.") for each in self.places.first
+            ):
+                value = dict(enumerate(value))
             if isinstance(value, Mapping):
                 yield from self._flattened(value, f"{name}.")
             elif isinstance(value, np.random.Generator):
@@ -131,3 +144,11 @@ class Attributes(StateFormat):
                 yield name, TracedGenerator.first_state(value)
             else:
                 yield name, on_the_host(value)
+
+
+def _number_of(value: Any, numbers: Mapping[str, int], what: str) -> int:
+    is_named = isinstance(value, str | enum.Enum)
+    number: Any = numbers.get(choice_name(value)) if is_named else value
+    if not any(np.array_equal(number, each) for each in numbers.values()):
+        raise MessageError(f"{what} must be one of {sorted(numbers)}, not {value!r}")
+    return int(number)

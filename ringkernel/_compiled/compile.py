@@ -104,7 +104,11 @@ def _compile_object(instance: Any, has_more: bool) -> CompiledObject[Any]:
         )
     from .._lowering.frontends import numpy
 
-    return CompiledObject(numpy.lower(instance))
+    methods = numpy.lower(instance)
+    try:
+        return CompiledObject(methods)
+    except ValueError as error:  # It is past one of an actor's limits.
+        raise CompileError(f"{kind.__name__} cannot be compiled: {error}") from None
 
 
 def _require(package: str) -> None:

@@ -8,8 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from .._core.cpp_names import is_cpp_name
+from .._core.errors import MessageError
 from .._core.signature import Tree
 from .._core.types import DType, fields_of, resolve
+from .._definitions.handler import MAX_PAYLOAD_BYTES, MAX_SENDS
 from .._lowering.graph import Node, Program
 from .._lowering.schedule import Buffer, Dispatch, Graph
 
@@ -71,6 +73,11 @@ class Messages:
         for effect in program.effects:
             kind, name, _ = exits[effect.name]
             self.sends += {name: effect.when.size * (kind == "send")}
+        if self.sends.total() > MAX_SENDS:
+            raise MessageError(
+                f"{whose} sends may come to {self.sends.total():,} in one message, and the limit "
+                f"is {MAX_SENDS}: send an array of the values"
+            )
 
     def _type(
         self, role: str, nodes: Mapping[str, Node], fields: Mapping[str, str], whose: str
@@ -79,6 +86,11 @@ class Messages:
             (fields[name], type_of(node, (role, name) in self._program.complexes))
             for name, node in nodes.items()
         ]
+        if (size := sum(node.nbytes for node in nodes.values())) > MAX_PAYLOAD_BYTES:
+            raise MessageError(
+                f"{whose} {role} takes {size:,} bytes, and the limit for a message is "
+                f"{MAX_PAYLOAD_BYTES:,} (1 MiB): use a narrower type, or several smaller calls"
+            )
         return (
             resolve(record if record[1:] else record[0][1], f"{whose} {role}") if record else None
         )

@@ -28,13 +28,14 @@ def methods_to_data(methods: g.Methods) -> dict[str, Any]:
         "emits": dict(methods.emits),
         "sends": dict(methods.sends),
         "fixed": dict(methods.fixed),
+        "choices": dict(methods.choices),
     }
 
 
 def methods_from_data(data: dict[str, Any]) -> g.Methods:
     nodes = _nodes_from_data(data)
     programs = {name: _program_from_data(each, nodes) for name, each in data["programs"].items()}
-    return g.Methods(programs, data["emits"], data["sends"], data["fixed"])
+    return g.Methods(programs, data["emits"], data["sends"], data["fixed"], data["choices"])
 
 
 def _nodes_to_data(programs: Iterable[g.Program]) -> tuple[dict[g.Node, int], list[Any]]:

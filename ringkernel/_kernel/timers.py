@@ -159,7 +159,7 @@ def _entry_for(life: Lifecycle, index: int | None, seconds: Any, handler: str) -
         if signature and dict(signature.defaults).keys() == dict(signature.parameters).keys():
             remedy = (
                 "defaults are filled in by the caller, so give the timer a method with no "
-                f"parameters, as in `def tick(self): self.{handler}()`"
+                f"parameters, as in `def timed_{handler}(self): self.{handler}()`"
             )
         raise MessageError(
             f"{life.about(tag)} takes {describe(request)}, and a timer has no request to give: "

@@ -43,6 +43,29 @@ EVERY_TYPE = [
     ("ragged", rk.Vector([("x", "c8", 2)], 900)),
     ("after", "u1"),
 ]
+
+
+class Sensor:
+    """It has methods on one block and on all, a branch, an emit, and a loop that gives way."""
+
+    def __init__(self):
+        self.random, self.level = np.random.default_rng(0), np.zeros(96)
+        self.mixing, self.alarm = np.eye(96), rk.Emit("f8")
+
+    def shake(self, by: float):
+        self.level += self.random.normal(0, by, 96)
+        if self.level[0] > 1:
+            self.mixing = self.mixing @ self.mixing
+            self.alarm(self.level[0])
+
+    def settle(self):
+        while abs(self.level).max() > 1:
+            self.level = np.tanh(self.mixing @ self.level)
+
+    def read(self, at: int):
+        return self.level[at]
+
+
 ACTORS = {
     "echo": BUILT_IN["echo"][0],
     "vector_add": BUILT_IN["vector_add"][0],
@@ -66,6 +89,7 @@ ACTORS = {
     "careless": careless,
     "mlp": mlp(SMALL),
     "lstm": recurrent,
+    "object": rk.compile(Sensor()),
     "with_headers": with_headers,
     "every_type": rk.Actor(
         {
@@ -86,6 +110,7 @@ OPTIONS = {
     "python": {"blocks": 2},
     "careless": {"checked": True},
     "lstm": {"blocks": 3, "instances": 2},
+    "object": {"blocks": 3},
     "many": {"instances": 9},
     "node": {"instances": 9, "clock": True},
 }

@@ -95,7 +95,7 @@ def test_signatures_survive_pickling_with_defaults_or_from_before_them():
 
 
 def test_a_timer_says_what_to_do_about_defaults(kernel):
-    with pytest.raises(rk.MessageError, match=r"def tick\(self\): self.turn\(\)"):
+    with pytest.raises(rk.MessageError, match=r"def timed_turn\(self\): self.turn\(\)"):
         kernel.every(1, "turn")
 
 

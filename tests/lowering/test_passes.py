@@ -83,6 +83,7 @@ def explained(body, length=4096):
         class Subject:
             def __init__(self):
                 self.z, self.at, self.table = np.zeros(2), 0, np.ones((300, 300))
+                self.out = rk.Emit('f8')
 
             def run(self, x: array("f8", {length})):
                 y = np.zeros({length})
@@ -120,4 +121,5 @@ def test_a_turn_that_writes_where_the_data_says_does_not_copy_the_array():
 def test_much_work_under_a_condition_is_a_branch():
     lines = explained("if x[0] > 0:|y[:] = (self.table * x[1] @ self.table)[0].sum()", 8)
     assert "sum of 300" in lines.split("if a condition holds")[1]
+    assert "condition" in explained("if x[0] > 0:|self.out((self.table * x[1] @ self.table).max())")
     assert "condition" not in explained("if x[0] > 0:|y[:] = x.sum()", 8)

@@ -1,5 +1,6 @@
 """Program: what a front end makes of a model. It says what each input of the graph is."""
 
+import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
@@ -94,3 +95,9 @@ class Methods:
     # States whose first values shaped the graphs, so that nothing may replace them. Each has the
     # user's line that needed it.
     fixed: Mapping[str, str] = field(default_factory=dict)
+    # States that stand for a string or an Enum's member, with the number for each `choice_name`.
+    choices: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+
+
+def choice_name(choice: str | enum.Enum) -> str:
+    return str(choice.name if isinstance(choice, enum.Enum) else choice)
