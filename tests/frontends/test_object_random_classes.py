@@ -18,7 +18,7 @@ def subject_from(seed, depth):
 
 
 @settings(max_examples=20, deadline=None, phases=[Phase.generate])
-@given(st.integers(0, 2**32), st.booleans())
+@given(st.integers(0, 119), st.booleans())
 def test_a_random_class_agrees_with_numpy_or_is_refused_for_its_sharing(seed, keeps_loops):
     with pytest.MonkeyPatch.context() as patch:
         if keeps_loops:

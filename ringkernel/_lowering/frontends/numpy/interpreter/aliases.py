@@ -68,11 +68,13 @@ class Aliases:
         self.written.add(memory)
         self._pending.append(memory)
 
-    def pass_on_writes(self) -> None:
+    def pass_on_writes(self) -> int:
+        """Says how many more writes that took."""
         pending, self._pending = self._pending, []
         for memory in dict.fromkeys(pending) if self.relations else ():
             self._pass_on(memory)
-        self._pending = []
+        count, self._pending = len(self._pending), []
+        return count
 
     def _pass_on(self, memory: Memory) -> None:
         links = [each for each in self.relations if isinstance(each, Link)]
@@ -101,7 +103,7 @@ class Aliases:
         """Each turned so that `one` is among them."""
         memories, found = set(memories), []
         for each in self.relations:
-            if isinstance(each, Doubt):
+            if isinstance(each, Doubt) and (each.one in memories or each.other in memories):
                 turned = each._replace(one=each.other, other=each.one)
                 found += [doubt for doubt in (each, turned) if doubt.one in memories]
         return found

@@ -102,7 +102,7 @@ class Operations(Paths, abc.ABC):
         except _ERRORS as error:
             raise RefusalError(f"this raises {type(error).__name__}: {error}") from error
         finally:
-            self.aliases.pass_on_writes()
+            self.spend(OPERATION * self.aliases.pass_on_writes())
         return self._adopted(result)
 
     def run_rule(self, function: Any, *args: Any) -> Any:
