@@ -22,6 +22,9 @@ _DEVICE_BYTES_A_CYCLE = 2000
 # Of a register and of a kilobyte of table, in cycles. What one stage takes is lost to the others.
 _PRICES = ((1, 1), (4, 1), (8, 4), (16, 10), (40, 25))
 _WORTH_MORE_BLOCKS = 0.99  # They are taken from the neighbours.
+_WORTH_OVER_HALF = (
+    0.8  # Of the GPU. With no room for a successor, it misses deadlines beside others.
+)
 _SMALL_STAGE = 4096  # In elements and terms of sums.
 _BLOCK_COUNTS = (2, 4, 8, 16, 32, 64)
 _OTHER_REGISTERS = 104  # For the dispatch loop, and a stage of no more than `_USUAL_WORKING`.
@@ -140,12 +143,14 @@ def _choose(levels: Levels, room: Room, blocks: int | None) -> Plan:
     best = planner.on(1, None)
     if blocks is not None:
         return planner.spread_over(blocks) or best._replace(blocks=blocks)
-    counts = [n for n in (*_BLOCK_COUNTS, room.grid_blocks) if 1 < n <= room.grid_blocks]
+    half = room.grid_blocks // 2
+    counts = [n for n in (*(n for n in _BLOCK_COUNTS if n < half), half, room.grid_blocks) if n > 1]
     for length in (None, *planner.row_counts()) if best.cycles > 2 * EXCHANGE else ():
         worse, last = 0, best.cycles
-        for count in dict.fromkeys(n for n in counts if not length or length % n == 0):
+        for count in (n for n in counts if not length or length % n == 0):
             plan = planner.on(count, length)
-            if plan.cycles < _WORTH_MORE_BLOCKS * best.cycles and plan.keeps_in_step:
+            worth = _WORTH_OVER_HALF if best.blocks <= half < count else _WORTH_MORE_BLOCKS
+            if plan.cycles < worth * best.cycles and plan.keeps_in_step:
                 best = plan
             worse, last = (worse + 1) * (plan.cycles > last), plan.cycles
             if worse >= 2 and count >= 16:
