@@ -30,6 +30,8 @@ def filling(choose):
     ]
     ways = [choose(ways)] * 4 + [choose(ways)]
 
+    outside = mixed(g.select(x, 0, 1), 5)
+
     def body(step, carried):
         (array, total), seen = carried, g.at_step(x, step)
         start = choose(range(6))
@@ -38,13 +40,18 @@ def filling(choose):
             places = g.add(g.multiply(row, width), g.iota(width))
             if is_write:
                 how = choose([None] * 7 + ["add"])
-                array = g.scatter(array, g.expand_dims(places, 0), mixed(total, seen), how)
+                array = g.scatter(
+                    array,
+                    g.expand_dims(places, 0),
+                    choose([mixed(total, seen)] * 3 + [outside]),
+                    how,
+                )
             read = choose([g.gather(array, places)] * 8 + [seen] * 8 + [g.select(array, 0, 1)])
             total = mixed(total, choose([read] * 20 + [g.reduce("add", array, [0])]))
         return [array, total], [total] * choose([0, 1])
 
     last, stacked = g.loop(turns, [first, g.select(x, 0, 0)], body)
-    return {"x": x, "first": first}, [*last, *stacked]
+    return {"x": x, "first": first}, [*last, *stacked, g.add(g.select(last[0], 0, 0), outside)]
 
 
 def stepping(choose):

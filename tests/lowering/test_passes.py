@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from graphs import program_of
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from loops import choosing, filling, inputs_for, random_loops, stepping
-from object_helpers import define
+from object_helpers import assert_same, define
 
 import ringkernel as rk
 from ringkernel._compiler.plan import plan_launch
@@ -77,8 +78,9 @@ def test_kernels_of_rewritten_graphs_agree_with_the_evaluator(runtime, backend, 
     check_kernel(runtime, random_loops(maker, number), **options)
 
 
-def explained(body, length=4096):
-    cls = define(
+def subject(body, length):
+    """In the body, `$` starts a line, and `|` an indented one."""
+    return define(
         f"""
         class Subject:
             def __init__(self):
@@ -89,10 +91,13 @@ def explained(body, length=4096):
                 y = np.zeros({length})
                 {body}
                 return y
-        """.replace("|", "\n" + " " * 20)
-    )
+        """.replace("|", "$    ").replace("$", "\n" + " " * 16)
+    )()
+
+
+def explained(body, length=4096):
     limits = DeviceLimits(128, 227 << 10)
-    return plan_launch(rk.compile(cls()), limits=limits).definition.explanation
+    return plan_launch(rk.compile(subject(body, length)), limits=limits).definition.explanation
 
 
 @pytest.mark.parametrize(
@@ -123,3 +128,36 @@ def test_much_work_under_a_condition_is_a_branch():
     assert "sum of 300" in lines.split("if a condition holds")[1]
     assert "condition" in explained("if x[0] > 0:|self.out((self.table * x[1] @ self.table).max())")
     assert "condition" not in explained("if x[0] > 0:|y[:] = x.sum()", 8)
+
+
+def test_a_value_from_before_a_loop_is_there_for_its_writes(runtime):
+    own = subject("v = 2 * x[0]$for s in x:|y[int(abs(s) * 9) % 64] = v$y[0] = y[3] + v", 200)
+    x = np.linspace(-3, 3, 200)
+    assert_same(runtime.launch(rk.compile(own)).methods.run(x), own.run(x))
+
+
+def test_blocks_with_no_more_to_do_stay_for_a_later_barrier(runtime):
+    x, w = g.placeholder((16,), "i4"), g.placeholder((1024, 16), "i4")
+    drive = g.contract(w, x)
+
+    def body(_, carried):
+        place = g.checked_index(g.apply("minimum", carried[0], 15), 16, wraps=False)
+        return [following := g.add(g.gather(x, place), drive)], [following]
+
+    _, (path,) = g.loop(10, [drive], body)
+    program = program_of({"x": x, "w": w}, [g.select(path, 1, 3)])
+    check_kernel(runtime, program, blocks=3, threads=32)
+
+
+@pytest.mark.parametrize("head", ["if x[0] > 0:", "while y[0] == 0:"])
+def test_a_later_failure_does_not_cut_short_what_an_earlier_check_needs(runtime, head):
+    body = f"{head}|y[0] = (self.table * (x[1] + y[1]) @ self.table).sum()$y[1] = 1 / float(y[0])"
+    kernel = runtime.launch(rk.compile(subject(body + "$assert x[2] < 0, 'too large'", 3)))
+    with pytest.raises(rk.HandlerError, match="too large"):
+        kernel.methods.run(np.ones(3))
+
+
+def test_a_chain_of_early_returns_does_not_nest_without_end():
+    one = "if x[{0}] > 0: return y$y = np.tanh(self.table @ (y + x))"
+    lines = explained("$".join(one.format(n) for n in range(30)), 300).splitlines()
+    assert max(line.split()[0].count(".") for line in lines[3:]) == 3

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..._core.paths import template
 from ..schedule import Dispatch, Method, Schedule
 from ..schedule.index import Index, total
-from ..schedule.plan import cells_for, plain_assignment
+from ..schedule.plan import cells_for, plain_assignment, writes_for_all
 from ..schedule.stages import Buffer, Levels, Loop, Stage, Term, loops_in, stages_in
 from ..schedule.tiling import WARP
 from .expressions import Element, Lines
@@ -145,15 +145,20 @@ class MethodWriter:
                 if loop.condition:
                     with lines.only_if("!progress.is_skipping()" if self._points else None):
                         holds = Element(lines, {}).value(loop.condition)
-                        lines.add(f"if (!goes_on({holds} && !failed(f))) break;")
+                        # After a failure it might never end. But if a later check could cut it
+                        # short, an earlier one might then fail too, and be blamed.
+                        if self._method.problems and not loop.is_branch:
+                            holds += f" && f.shared.failure <= {loop.later_checks}"
+                        lines.add(f"if (!goes_on({holds})) break;")
                 self._levels(loop.levels)
 
     def _are_followers_needed(self, later: Levels) -> bool:
-        is_shared_out = (
-            self._plan.assignments[stage].doer != "every" for stage, _ in stages_in(later)
+        is_for_all = (
+            self._plan.assignments[stage].doer != "every" or writes_for_all(stage)
+            for stage, _ in stages_in(later)
         )
         has_copies = self._method.changes_state and bool(self._schedule.reload)
-        return has_copies or self._ends_together or any(is_shared_out)
+        return has_copies or self._ends_together or any(is_for_all)
 
     def _level(self, level: list[Stage], followers_leave: bool) -> None:
         lines, plan, common = self._run, self._plan, self._common

@@ -23,7 +23,7 @@ _Where: TypeAlias = tuple[_Fact, Node | None]  # And the loop.
 WORTH_A_BRANCH = 4000
 _STAGE, _ELEMENTS_A_CYCLE = 200, 100
 # These bound the time that the pass takes.
-_MAX_BRANCHES, _MAX_TRIES, _MAX_FACTS = 16, 8, 16
+_MAX_BRANCHES, _MAX_NESTING, _MAX_TRIES, _MAX_FACTS = 16, 3, 8, 16
 
 
 def make_branches(roots: list[Node], weights: Collection[Node]) -> list[Node]:
@@ -158,11 +158,14 @@ class _Survey:
         """Nodes of one loop, with all that lie in them, which matter only if a fact holds. The
         costliest come first."""
         needs, found = self._needs(), collections.defaultdict[_Where, set[Node]](set)
-        for loop in filter(is_branch, self._loops.values()):
+        loops = [*filter(is_branch, self._loops.values())]
+        for loop in loops:
             needs[loop] -= _facts(_condition_of(loop), True)
+        full = {x for x in loops if sum(map(is_branch, self._outward(x))) >= _MAX_NESTING}
+        deep = {x for x in self._order if not full.isdisjoint([*self._outward(x)][1:])}
         for node in self._order:
             for around in self._outward(node.inputs[0] if node.kind == "result" else node):
-                if around.inputs and around not in self._static:
+                if around.inputs and around not in self._static and around not in deep:
                     for fact in needs[around]:
                         found[fact, self._home(around)].add(node)
         places = {node: place for place, node in enumerate(self._order)}
@@ -229,6 +232,7 @@ class _Survey:
         numbers = {old: new_loop_number() for old in owned}
         step, new = Node("step", (), (), g.INT32, number), dict[Node, Node]()
 
+        @functools.cache
         def inside(node: Node) -> Node:
             if node in region or node in self._static:
                 return new[node]

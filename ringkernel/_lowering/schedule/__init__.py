@@ -7,7 +7,7 @@ from ..._core.errors import LaunchError
 from ..passes import improve
 from .boundary import Boundary, Dispatch, Graph, StateField
 from .fuse import Fused, fuse
-from .levels import arrange
+from .levels import arrange, assert_in_order
 from .memory import Memory, Run, place_buffers
 from .plan import Plan, Room, choose
 from .stages import MESSAGE, PRELOAD, Buffer, Levels, Stage, stages_in
@@ -66,6 +66,8 @@ def schedule(
         Run([fused[name].entry, *levels[name]], [buffer for _, buffer in graph.outputs])
         for name, graph in graphs.items()
     ]
+    for run in runs:
+        assert_in_order(run.levels)
     once = [*homes.reload, *(stage for stage, _ in stages_in(preload))]
     memory, entries = place_buffers(runs, once, shared_bytes), {}
     for name, each in fused.items():

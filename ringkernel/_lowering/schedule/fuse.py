@@ -142,7 +142,7 @@ class _Fuser:
         for state, following in sorted(self._graph.changes.items(), key=lambda x: x[0].nbytes):
             targets = self._states[state]
             for level, scatter in enumerate(self._late.get(state, ())):
-                levels[level].append(self._late_scatter(scatter, targets, MESSAGE))
+                levels[level].append(self._late_scatter(scatter, targets, MESSAGE, math.inf))
             if state not in self._late and state not in self._in_place.values():
                 levels[0].append(copying(self._set_aside(following), state.shape, targets))
         for stages in levels.values():
@@ -150,15 +150,17 @@ class _Fuser:
             for stage in stages:
                 stage.is_guarded = True
 
-    def _late_scatter(self, scatter: Node, targets: list[Buffer], scope: int) -> Stage:
+    def _late_scatter(self, scatter: Node, targets: list[Buffer], scope: int, end: float) -> Stage:
         stage, terms = self._serial_stage(scatter), Terms({}, {}, ())
         index = flat([*filter(None, [stage.serial]), *stage.axes])
-        place, value = (terms.load(self._set_aside(x, scope), index) for x in scatter.inputs[1:])
+        operands = (self._set_aside(x, scope, end) for x in scatter.inputs[1:])
+        place, value = (terms.load(buffer, index) for buffer in operands)
         scattering(stage, terms, place, value, targets, scatter.detail)
         return stage
 
-    def _set_aside(self, node: Node, scope: int = MESSAGE) -> Buffer:
-        self._sinks[node].append(_Sink(buffer := buffer_for(node), scope, math.inf))
+    def _set_aside(self, node: Node, scope: int = MESSAGE, end: float = math.inf) -> Buffer:
+        """Until the end of that scope, which has that position."""
+        self._sinks[node].append(_Sink(buffer := buffer_for(node), scope, end))
         return buffer
 
     def _scope_of(self, node: Node) -> int:
@@ -412,7 +414,9 @@ class _Fuser:
                 last = self._places[carried[place]] = Place(buffer_for(value))
                 self._sinks[carried[place].inputs[0]].append(_Sink(last.buffer, outer, position))
                 for level, scatter in enumerate(late[carried[place]]):
-                    commit[level].append(self._late_scatter(scatter, [last.buffer], inner))
+                    commit[level].append(
+                        self._late_scatter(scatter, [last.buffer], inner, position)
+                    )
             elif place < count:
                 buffer, half = buffer_for(value, 2), step.divided(2)[1]
                 self._places[carried[place]] = Place(buffer, total([(half, value.size)]))
@@ -426,6 +430,5 @@ class _Fuser:
             if place in results:
                 self._places[results[place]] = last
         condition = None if turns else Terms(self._places, {}, ()).at(carried[0], Index())
-        self._fused.tasks.append(
-            Loop(outer, position, inner, turns, condition, turns_of(node), [*commit.values()])
-        )
+        details = turns_of(node), len(self._fused.problems), [*commit.values()]
+        self._fused.tasks.append(Loop(outer, position, inner, turns, condition, *details))

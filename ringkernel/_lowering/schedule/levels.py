@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Sequence
 
-from .stages import Buffer, Levels, Loop, Stage
+from .stages import Buffer, Levels, Loop, Stage, levels_in
 
 
 def arrange(tasks: Sequence[Stage | Loop], scope: int) -> Levels:
@@ -39,3 +39,13 @@ def arrange(tasks: Sequence[Stage | Loop], scope: int) -> Levels:
         arranged += [stages] if stages else []
         arranged += [task for task in some if isinstance(task, Loop) and task.levels]
     return arranged
+
+
+def assert_in_order(levels: Levels) -> None:
+    """A value that is read before it is written would be a wrong answer, and no error."""
+    written = set[Buffer]()
+    for level, _ in levels_in(levels):
+        for stage in level:
+            own = (x for x in stage.reads() if x.home in ("shared", "device") and not x.is_kept)
+            assert written.issuperset(own), f"the stage for {stage.where} is scheduled too soon"
+        written.update(buffer for stage in level for buffer in stage.writes())

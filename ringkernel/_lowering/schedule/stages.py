@@ -155,6 +155,7 @@ class Loop:
     turns: int  # Or 0, if it goes on while the condition holds.
     condition: Term | None
     usual_turns: int  # Which is 1 for a branch.
+    later_checks: int  # They have the codes up to this one.
     commit: list[list[Stage]]  # The last levels, which write into the arrays that it carries.
     levels: "Levels" = field(default_factory=list)
 
