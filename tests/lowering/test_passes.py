@@ -131,7 +131,7 @@ def test_much_work_under_a_condition_is_a_branch():
 
 
 def test_a_value_from_before_a_loop_is_there_for_its_writes(runtime):
-    own = subject("v = 2 * x[0]$for s in x:|y[int(abs(s) * 9) % 64] = v$y[0] = y[3] + v", 200)
+    own = subject("v = 2 * x[0]$for s in x:|y[int(abs(s) * 9) % 64] = v$return y[3] + v, y", 200)
     x = np.linspace(-3, 3, 200)
     assert_same(runtime.launch(rk.compile(own)).methods.run(x), own.run(x))
 
