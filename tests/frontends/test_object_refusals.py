@@ -238,3 +238,8 @@ def test_a_while_that_turns_out_long_may_still_index_a_list():
         return x
     """
     agree(subject_of("", body))
+
+
+def test_print_is_refused_as_such_when_a_library_has_replaced_it(monkeypatch):
+    monkeypatch.setattr("builtins.print", lambda *_: None)
+    assert "print cannot run on the device" in refusal_of(subject_of("", "print(x)"))

@@ -51,6 +51,7 @@ def test_inputs_and_outputs_have_the_models_names():
             ("mask", None),
         ),
         ("output0", {"range": ("range.low", "range.high"), "none": None}, ["output3"]),
+        (),
     )
 
 

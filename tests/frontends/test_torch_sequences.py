@@ -6,6 +6,7 @@ import copy
 import ctypes
 import dataclasses
 import enum
+import gc
 import itertools
 import queue
 import random
@@ -204,6 +205,23 @@ def holding(held, function):
 )
 def test_what_would_show_only_later_is_refused(module, words):
     assert words in refusal(module, torch.zeros(4))
+
+
+def test_what_the_garbage_collector_calls_is_not_taken_for_the_model():
+    def count(phase, _):
+        global CALLS
+        CALLS += 1
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(count)
+    gc.set_threshold(1, 10**6, 10**6)
+    try:
+        actor = rk.compile(nn.Linear(4, 2), torch.zeros(4))
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(count)
+    assert sorted(actor.weights) == ["bias", "weight"]
+    assert gc.isenabled()
 
 
 def kept_apart(x):

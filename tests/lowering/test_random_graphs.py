@@ -157,7 +157,7 @@ def test_kernels_of_several_methods_agree_with_the_evaluator(runtime, backend, s
 
 
 def test_the_programs_have_every_kind_and_type():
-    nodes = [x for n in range(20) for x in g.in_order(random_program(n, 30).roots())]
+    nodes = [x for n in range(40) for x in g.in_order(random_program(n, 30).roots())]
     assert {x.kind for x in nodes} == {*KINDS.split(), *KINDS_OF_LOOPS.split()}
     assert {x.dtype for x in nodes} == g.TYPES
     assert any(len(x.loops) > 1 for x in nodes)

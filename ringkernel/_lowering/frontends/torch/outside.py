@@ -6,6 +6,7 @@ Such a counter may change no answer for a thousand calls, so comparing answers w
 import collections
 import contextlib
 import dis
+import gc
 import io
 import pickle
 import random
@@ -74,6 +75,8 @@ def _is_users_space(value: Any) -> bool:
 @contextlib.contextmanager
 def _watched(seen: _Seen) -> Iterator[None]:
     previous: Any = sys.getprofile()
+    was_collecting = gc.isenabled()
+    gc.disable()  # Its callbacks and finalisers would be taken for the model's code.
     sys.setprofile(seen.note)
     try:
         yield
@@ -81,6 +84,8 @@ def _watched(seen: _Seen) -> Iterator[None]:
         sys.setprofile(previous if callable(previous) else None)
         if hasattr(previous, "enable"):  # cProfile's.
             previous.enable()
+        if was_collecting:
+            gc.enable()
 
 
 def _content(value: Any) -> Any:

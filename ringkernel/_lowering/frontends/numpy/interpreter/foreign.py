@@ -47,6 +47,8 @@ def module_of(thing: Any) -> str:
 
 def is_library(thing: Any) -> bool:
     """Of a function or a class."""
+    if thing is print:  # Libraries such as Ray put their own in its place.
+        return True
     name = module_of(thing).partition(".")[0]
     if name not in sys.stdlib_module_names:
         return name in _LIBRARIES
@@ -88,6 +90,7 @@ def impurity_of(function: Any) -> str | None:
     if root in ("time", "datetime"):
         return f"{name} would read the clock only once; pass the time as an argument"
     if function is print or root in ("logging", "warnings"):
+        name = "print" if function is print else name
         return f"{name} cannot run on the device; return the value, or give it to an `rk.Emit`"
     is_of_value = isinstance(getattr(function, "__self__", None), _VALUES)
     is_builtin = own in _PURE_BUILTINS and function is getattr(builtins, own)
