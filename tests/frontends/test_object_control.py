@@ -70,6 +70,12 @@ BODIES = {
             y = x * 2
         return y + x
     """,
+    "an int that is chosen over a byte does not wrap": """
+        pixel, total = np.uint8(abs(k) * 50), 0
+        for v in np.abs(x * 25).astype("u1"):
+            total += int(max(60, min(v, 100)) * 3)
+        return total, int(min(pixel, 100) * 3), int(max([pixel, 1]) - 2)
+    """,
     "while": """
         turns, n = 0, abs(k) + 5
         while n != 1:

@@ -8,7 +8,7 @@ import itertools
 import math
 import operator
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from ....._core.code import RefusalError, require
 from ..traced import Traced, fixed
 from .calls import Calls
 from .conditions import negation
+from .merging import is_narrow, type_of
 from .operations import OPERATORS, as_bool, is_traced, type_seen
 from .values import (
     UNBOUND,
@@ -221,12 +222,18 @@ def _unless_empty(calls: Calls, value: Any, default: Any) -> Any:
     return calls.over([value], lambda each: otherwise() if each is UNBOUND else each)
 
 
+def _would_narrow(numbers: Sequence[Any]) -> bool:
+    """Whether one type for them all would make an int wrap: `min(pixel, 100) * 3` can be 300."""
+    has_narrow = any(each and is_narrow(each.dtype) for each in map(type_of, numbers))
+    return has_narrow and any(type(each) in (int, bool) for each in numbers)
+
+
 def _extreme(
     function: Any, calls: Calls, /, *args: Any, key: Any = None, default: Any = UNBOUND
 ) -> Any:
     source = args[0] if len(args) == 1 else args
     are_numbers = isinstance(source, tuple | list) and source and all(map(is_number, source))
-    if key is None and (are_numbers or is_traced(source)):
+    if key is None and ((are_numbers and not _would_narrow(source)) or is_traced(source)):
         more = {} if default is UNBOUND else {"default": default}
         return calls.call_library(function, [source], more)
 

@@ -17,7 +17,7 @@ from ..traced import Traced
 from .aliases import arrangement_of
 from .foreign import class_member
 from .knowledge import OUTSIDE, packed
-from .merging import Type, can_stand_for, chosen, options_of, parts_of, type_of
+from .merging import Type, can_stand_for, chosen, is_narrow, options_of, parts_of, type_of
 from .paths import Paths
 from .problems import AlreadyReportedError, UndecidedError
 from .standins import StandIns
@@ -234,7 +234,7 @@ class Leftovers:
         assert old is not None
         if new is None or new.shape != old.shape:
             return False
-        if "python" in (old.kind, new.kind) and any(_is_narrow(x.dtype) for x in (old, new)):
+        if "python" in (old.kind, new.kind) and any(is_narrow(x.dtype) for x in (old, new)):
             return False
         if _can_take(old, new, place.original):
             planned = self._plan.types.get(place.name, old)
@@ -259,11 +259,6 @@ def _number_of(choice: Any) -> int:
         return zlib.crc32(choice.encode(errors="replace"))
     is_integer = type(choice.value) is int and abs(choice.value) < 2**63
     return int(choice.value) if is_integer else _number_of(choice.name or "")
-
-
-def _is_narrow(dtype: np.dtype[Any]) -> bool:
-    """Whether it wraps around at numbers that Python's integers reach every day."""
-    return dtype.kind == "u" or (dtype.kind == "i" and dtype.itemsize < 4)
 
 
 def _rank(kind: str) -> int:

@@ -53,6 +53,11 @@ def parts_of(value: Any, dtype: DType) -> Parts:
     return cast_parts(as_traced(plain_number(value)).parts, dtype)
 
 
+def is_narrow(dtype: DType) -> bool:
+    """Whether it wraps around at numbers that Python's integers reach every day."""
+    return dtype.kind == "u" or (dtype.kind == "i" and dtype.itemsize < 4)
+
+
 def can_stand_for(strong: Type, value: Any) -> bool:
     """Whether a Python number may take that type, as it would in arithmetic with one of it."""
     weak = type_of(value)
