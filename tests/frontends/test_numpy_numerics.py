@@ -208,6 +208,11 @@ def test_medians_and_quantiles(dtype, axis):
             agrees(lambda x, f=function, q=q, m=method: f(x, q, axis, method=m), x, tolerance=1e-6)
 
 
+def test_quantiles_beside_an_infinity():
+    x = np.array([2, np.inf, -np.inf, 1, 3])
+    agrees(lambda x: (np.quantile(x, [0, 1]), np.percentile(x, [0, 25, 50, 75, 100])), x)
+
+
 @pytest.mark.parametrize("length", [30, 3000])
 def test_counts(length):
     x, weights = values("u1", 50), values("f4", 50)

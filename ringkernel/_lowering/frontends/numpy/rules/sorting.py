@@ -188,13 +188,16 @@ def _quantile(
         g.reshape(share, (*q.shape, *[1] * (rows.ndim - 1))), g.cast(last, share.dtype)
     )
 
-    def rounded(how: str) -> Node:
-        return _at(rows, g.apply("minimum", g.cast(g.apply(how, place), INT32), last), model.dtype)
+    def rounded(how: str, further: int = 0) -> Node:
+        index = g.add(g.cast(g.apply(how, place), INT32), further)
+        return _at(rows, g.apply("minimum", index, last), model.dtype)
 
-    if method in ("linear", "midpoint") and model.dtype.kind == "f":
+    is_an_end = method == "linear" and function in (np.quantile, np.nanquantile)
+    is_an_end &= q.dtype.kind != "f"  # NumPy takes it as it is, even beside an infinity.
+    if method in ("linear", "midpoint") and model.dtype.kind == "f" and not is_an_end:
         part = g.cast(g.subtract(place, g.apply("floor", place)), model.dtype)
         part = g.multiply(g.apply("ceil", part), 0.5) if method == "midpoint" else part
-        low, high = rounded("floor"), rounded("ceil")
+        low, high = rounded("floor"), rounded("floor", 1)
         gap = g.subtract(high, low)
         from_high = g.subtract(high, g.multiply(gap, g.subtract(1, part)))
         found = g.where(g.apply("less", part, 0.5), g.add(low, g.multiply(gap, part)), from_high)
