@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 import pytest
 from graphs import inputs_for, program_of, random_methods, random_program
+from helpers import PATIENCE
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
@@ -32,7 +33,8 @@ def assert_same(got, wanted, what):
 
 def forward(kernel, program, inputs, name="forward"):
     """A message with one field is that field's value."""
-    reply = kernel.call(name, inputs if len(inputs) > 1 else next(iter(inputs.values())))
+    request = inputs if len(inputs) > 1 else next(iter(inputs.values()))
+    reply = kernel.call(name, request, timeout=PATIENCE)
     return {name: reply[name] if len(program.outputs) > 1 else reply for name in program.outputs}
 
 

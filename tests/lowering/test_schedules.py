@@ -143,3 +143,14 @@ def test_asking_for_the_blocks_that_a_launch_chose_gives_the_same_code():
     again = plan_for(x, [y], weights, blocks=chosen.blocks)
     assert chosen.blocks > 1
     assert again.definition.preamble == chosen.definition.preamble
+
+
+def test_a_table_that_messages_index_is_on_the_chip_even_if_a_lease_uses_it_too(runtime):
+    x, table = g.placeholder((8,), "i8"), g.placeholder((50,), "i8")
+    found = g.gather(table, g.checked_index(x, 50, wraps=False))
+    y = g.add(found, g.multiply(g.slice_along(table, 0, 0, 8), 3))
+    weights = {"table": g.Weight(table, values := np.arange(50) ** 2)}
+    kernel = runtime.launch(rk.Compiled(program_of({"x": x}, [y], weights)))
+    assert "device memory" not in kernel.explain().split("Stages")[1]
+    places = np.arange(8) * 7
+    np.testing.assert_array_equal(kernel.call("forward", places), values[places] + 3 * values[:8])

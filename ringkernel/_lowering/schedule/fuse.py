@@ -244,8 +244,8 @@ class _Fuser:
 
     def _is_a_small_table(self, node: Node, uses: dict[_Use, int]) -> bool:
         fits = buffer_for(node).nbytes <= min(_SMALL_TABLE, self._static_room)
-        is_not_held = node.dtype.itemsize > 4 or any(use.is_scattered for use in uses)
-        if fits and is_not_held and all(use.stage.scope != PRELOAD for use in uses):
+        by_messages = (use for use in uses if use.stage.scope != PRELOAD)
+        if fits and any(node.dtype.itemsize > 4 or use.is_scattered for use in by_messages):
             self._static_room -= buffer_for(node).nbytes
             return True
         return False
