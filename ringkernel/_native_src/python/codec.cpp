@@ -128,8 +128,7 @@ bool Codec::view(PyObject* value, Encoded& encoded) const {
     return found(PyArray_DATA(array), request.length * bytes_);
   }
   if (!shape_.empty()) return false;
-  if (!request.is_vector)
-    return view_scalar(value, encoded.room) && found(encoded.room, bytes_);
+  if (!request.is_vector) return view_scalar(value, encoded.room) && found(encoded.room, bytes_);
   if (!PyBytes_CheckExact(value) || dtype()->type_num != NPY_UINT8) return false;
   request.length = u32(PyBytes_GET_SIZE(value));
   return PyBytes_GET_SIZE(value) <= max_length_ && found(PyBytes_AS_STRING(value), request.length);
