@@ -75,19 +75,25 @@ class Calls:
             answer = contender.call(*arguments)
             pairs.append((arguments, as_bytes(answer)))
             self.check(step, answer)
-        return functools.partial(_measure, contender, pairs, as_bytes)
+        return functools.partial(measure, contender, pairs, as_bytes, _refuse)
 
 
 def _joined(arrays: Any) -> bytes:
     return b"".join(map(np.ndarray.tobytes, arrays))
 
 
-def _measure(
+def _refuse(step: int, _: Any) -> None:
+    raise AssertionError(f"call {step} got other bytes than it did before")
+
+
+def measure(
     contender: Contender,
-    pairs: list[tuple[tuple[Any, ...], bytes]],
-    as_bytes: Callable[[Any], bytes],
+    pairs: list[tuple[tuple[Any, ...], Any]],
+    as_bytes: Callable[[Any], Any],
+    judge: Callable[[int, Any], None],
     count: int,
 ) -> Samples:
+    """An answer whose bytes are not those of the first time goes to `judge`, untimed."""
     call, reset, settle = contender
     samples = np.empty(count, np.int64)
     record, now = samples.data, time.perf_counter_ns
@@ -101,8 +107,8 @@ def _measure(
         while now() < until:
             pass
         began = now()
-        right = as_bytes(call(*arguments)) == expected
+        right = as_bytes(answer := call(*arguments)) == expected
         record[index] = now() - began
         if not right:
-            raise AssertionError(f"call {index} got other bytes than it did before")
+            judge(index % STEPS, answer)
     return samples

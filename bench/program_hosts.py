@@ -15,7 +15,7 @@ import torch
 import ringkernel as rk
 
 from . import program_cases
-from .model_calls import STEPS, Contender, flat
+from .model_calls import STEPS, Contender, flat, measure
 from .model_peers import captured
 from .program_peers import PEERS
 from .timing import Case, Pause, Samples, in_rounds, time_doubling
@@ -56,34 +56,13 @@ class Calls:
         pairs, (request,) = [], self.inputs[0]
         for step in range(STEPS):
             self.check(step, answer := contender.call(request))
-            pairs.append((request, _bytes_of(answer)))
+            pairs.append(((request,), _bytes_of(answer)))
             if self._has_pole:
                 request = np.array(cart_pole(*request, np.clip(answer, -10, 10)), "f4")
                 assert abs(request[2]) < _UPRIGHT, f"the pole fell at call {step}"
             else:
                 (request,) = self.inputs[(step + 1) % STEPS]
-        return functools.partial(self._measure, contender, pairs)
-
-    def _measure(self, contender: Contender, pairs: list[tuple[Any, Any]], count: int) -> Samples:
-        """An answer whose bytes are not those of the first time is checked in full, untimed."""
-        call, reset, settle = contender
-        samples = np.empty(count, np.int64)
-        record, now = samples.data, time.perf_counter_ns
-        for index, gap in enumerate(Pause().draw(count).data):
-            if index % STEPS == 0:
-                reset()
-            request, expected = pairs[index % STEPS]
-            if settle:
-                settle()
-            until = now() + gap
-            while now() < until:
-                pass
-            began = now()
-            right = _bytes_of(answer := call(request)) == expected
-            record[index] = now() - began
-            if not right:
-                self.check(index % STEPS, answer)
-        return samples
+        return functools.partial(measure, contender, pairs, _bytes_of, self.check)
 
 
 def _bytes_of(answer: Any) -> Any:

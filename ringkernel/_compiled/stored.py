@@ -5,7 +5,7 @@ from typing import Any
 
 from .._core.signature import Signature
 from .._lowering import graph as g
-from .._lowering.graph.loops import new_loop_number
+from .._lowering.graph.loops import new_loop_number, renumbered
 
 FORMAT = 1
 
@@ -63,8 +63,7 @@ def _nodes_from_data(data: dict[str, Any]) -> list[g.Node]:
     old = sorted(detail for kind, *_, detail, _ in data["nodes"] if kind == "step")
     loops, nodes = {number: new_loop_number() for number in old}, list[g.Node]()
     for kind, inputs, shape, dtype, detail, where in data["nodes"]:
-        if kind in ("step", "carried", "loop"):
-            detail = (loops[detail[0]], *detail[1:]) if kind == "loop" else loops[detail]
+        detail = renumbered(kind, detail, loops)
         with g.located(where):
             nodes.append(g.Node(kind, (nodes[each] for each in inputs), shape, dtype, detail))
     return nodes

@@ -3,7 +3,7 @@
 import collections
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .node import BOOL, Node, in_order
 from .views import is_reshape, under_reshapes
@@ -16,6 +16,13 @@ _loop_numbers = itertools.count(1)
 def new_loop_number() -> int:
     """That of a loop is greater than those of the loops around it."""
     return next(_loop_numbers)
+
+
+def renumbered(kind: str, detail: Any, numbers: Mapping[int, int]) -> Any:
+    """A node's detail, in a copy whose loops have new numbers."""
+    if kind == "loop":
+        return (numbers[detail[0]], *detail[1:])
+    return numbers[detail] if kind in ("step", "carried") else detail
 
 
 def closed(
@@ -52,6 +59,14 @@ def turns_of(loop: Node) -> int:
     return int(loop.detail[1]) or (1 if is_branch(loop) else USUAL_TURNS)
 
 
+def scatters_between(array: Node, last: Node) -> list[Node]:
+    """Those that make `last` of the array, in their order. There are none if anything else does."""
+    scatters, source = list[Node](), under_reshapes(last)
+    while source.kind == "scatter":
+        scatters, source = [source, *scatters], under_reshapes(source.inputs[0])
+    return scatters if source is array else []
+
+
 class Writes(NamedTuple):
     scatters: list[Node]  # In their order.
     readers: list[tuple[Node, int]]  # The array's other users, and how many scatters they see.
@@ -67,10 +82,7 @@ def writes_in(loop: Node) -> dict[Node, Writes]:
     for each in loop.inputs[1 + len(carried) :]:
         users[under_reshapes(each)].append(loop)
     for array, last in zip(carried, following, strict=True):
-        scatters, source = list[Node](), under_reshapes(last)
-        while source.kind == "scatter":
-            scatters, source = [source, *scatters], under_reshapes(source.inputs[0])
-        if source is array and scatters:
+        if scatters := scatters_between(array, last):
             found[array] = Writes(scatters, [])
             for done, (version, own) in enumerate(itertools.pairwise([array, *scatters, loop])):
                 (others := [*users[version]]).remove(own)

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from .. import graph as g
 from ..graph import Node
-from ..graph.loops import closed, is_branch, new_loop_number, parts_of, turns_of
+from ..graph.loops import closed, is_branch, new_loop_number, parts_of, renumbered, turns_of
 from ..graph.recurrences import is_recurrence
 
 _Fact: TypeAlias = tuple[Node, bool]  # One bool, and its value.
@@ -249,11 +249,7 @@ class _Survey:
             if node not in region:
                 new[node] = node
                 continue
-            detail = node.detail
-            if node.kind in ("step", "carried"):
-                detail = numbers[detail]
-            elif node.kind == "loop":
-                detail = (numbers[detail[0]], *detail[1:])
+            detail = renumbered(node.kind, node.detail, numbers)
             with g.located(node.where):
                 inputs = map(inside, node.inputs)
                 new[node] = Node(node.kind, inputs, node.shape, node.dtype, detail)

@@ -30,17 +30,18 @@ class _Target(NamedTuple):
 class _Source(NamedTuple):
     """A read gets what this scatter wrote so many turns ago, or else the array's first values."""
 
+    first: Node  # The array before the loop.
+    at: Node  # The read's index, with a first axis for the turns.
     scatter: Node | None = None
     delay: int = 0
 
 
 def stack_writes(loop: Node) -> list[Node] | None:
     targets, sources = dict[Node, list[_Target]](), dict[Node, _Source]()
-    firsts = dict[Node, Node]()
     for array, writes in writes_in(loop).items() if loop.detail[1] else ():
-        if (own := _targets(loop, writes)) and (found := _sources(loop, writes, own)) is not None:
+        own = _targets(loop, writes)
+        if own and (found := _sources(loop, array.inputs[0], writes, own)) is not None:
             targets[array], sources = own, sources | found
-            firsts |= dict.fromkeys(found, array.inputs[0])
     if not targets:
         return None
     delayed = dict[Node, Node]()  # Each with its next value.
@@ -48,15 +49,14 @@ def stack_writes(loop: Node) -> list[Node] | None:
     def replace(read: Node, now: Callable[[Node], Node]) -> Node | None:
         if read not in sources:
             return None
-        scatter, delay = sources[read]
+        array, index, scatter, delay = sources[read]
         if scatter is None:
-            return g.gather(firsts[read], read.inputs[1])
-        value, index = scatter.inputs[2], _known_at_every_turn(loop, read.inputs[1])
+            return g.gather(array, read.inputs[1])
+        value = scatter.inputs[2]
         if not delay:
             return g.reshape(now(value), read.shape)
-        assert index
         for turn in reversed(range(delay)):
-            first = g.reshape(g.gather(firsts[read], g.select(index, 0, turn)), value.shape)
+            first = g.reshape(g.gather(array, g.select(index, 0, turn)), value.shape)
             held = Node("carried", [first], value.shape, value.dtype, loop.detail[0])
             delayed[held], value = value, held
         return g.reshape(value, read.shape)
@@ -94,7 +94,9 @@ def _targets(loop: Node, writes: Writes) -> list[_Target] | None:
     return list(found.values()) if len(np.unique(every)) == every.size else None
 
 
-def _sources(loop: Node, writes: Writes, targets: Sequence[_Target]) -> dict[Node, _Source] | None:
+def _sources(
+    loop: Node, first: Node, writes: Writes, targets: Sequence[_Target]
+) -> dict[Node, _Source] | None:
     count, turns, found = len(writes.scatters), np.arange(loop.detail[1])[:, None], {}
     written_at = np.full(writes.scatters[0].size, np.iinfo("i8").max)  # In scatters done before.
     for target in targets:
@@ -105,14 +107,14 @@ def _sources(loop: Node, writes: Writes, targets: Sequence[_Target]) -> dict[Nod
         places = _places(index)
         is_new = (written_at[places] < turns * count + done).any(1)
         if not is_new.any():
-            found[read] = _Source()
+            found[read] = _Source(first, index)
             continue
         delay = int(is_new.argmax())
         alike = (x for x in targets if np.array_equal(places[delay:], x.places[: -delay or None]))
         if delay > _MAX_DELAY or not (source := next(alike, None)):
             return None
         before = [each for each in source.scatters if delay or each in writes.scatters[:done]]
-        found[read] = _Source(before[-1], delay)
+        found[read] = _Source(first, index, before[-1], delay)
     return found
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..graph import Node, is_reshape
+from ..graph.loops import scatters_between
 from ..graph.views import under_reshapes
 from .boundary import Boundary, Graph
 from .stages import Buffer, Stage, buffer_for
@@ -45,10 +46,7 @@ def find_scatters(graph: Graph, order: Sequence[Node]) -> Scatters:
 
     found = Scatters({}, {})
     for state, following in graph.changes.items():
-        chain, source = list[Node](), under_reshapes(following)
-        while source.kind == "scatter":
-            chain, source = [source, *chain], under_reshapes(source.inputs[0])
-        if source is not state or not chain:
+        if not (chain := scatters_between(state, following)):
             continue
         is_safe = not has_looping_checks and chain[0] not in before_checks
         if is_safe and users[state] == chain:

@@ -1,5 +1,6 @@
 """A compiled model that a method calls: its graph becomes part of the method's."""
 
+import collections
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from ....._core.code import RefusalError, require
 from ....._core.signature import Tree
 from .... import graph as g
 from ....graph import Node
-from ....graph.loops import new_loop_number
+from ....graph.loops import new_loop_number, renumbered
 from ..traced import Memory, Traced, as_traced, cast_parts
 from ..traced.conversion import fitted
 from .heap import BEFORE_ALL, Heap
@@ -125,13 +126,10 @@ def _filled(tree: Tree, leaf: Callable[[str], Any]) -> Any:
 
 def _copied(roots: Sequence[Node], given: Mapping[Node, Node]) -> dict[Node, Node]:
     """With other inputs, loops of its own, and checks that count only on the path at hand."""
-    new, numbers = dict(given), dict[int, int]()
+    new, numbers = dict(given), collections.defaultdict[int, int](new_loop_number)
     for old in g.in_order(roots, given.__contains__):
-        inputs, detail = [new[each] for each in old.inputs], old.detail
-        if old.kind in ("step", "carried"):
-            detail = numbers.setdefault(detail, new_loop_number())
-        elif old.kind == "loop":
-            detail = (numbers[detail[0]], *detail[1:])
+        inputs = [new[each] for each in old.inputs]
+        detail = renumbered(old.kind, old.detail, numbers)
         if old.kind == "check":
             new[old] = g.check(inputs[0], inputs[1], detail)
         else:
