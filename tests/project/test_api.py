@@ -36,6 +36,7 @@ HANDED_OUT = {
         "Buffer",
         "Client",
         "Compiled",
+        "CompiledObject",
         "DeadLetter",
         "Instance",
         "Kernel",
