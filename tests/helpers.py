@@ -44,7 +44,8 @@ def freeze(pid):
 
 def start_python(code, backend=None, **environment):
     prelude = (
-        "import signal, numpy as np, pytest, ringkernel as rk\nfrom helpers import *\n"
+        "import faulthandler, signal; faulthandler.register(signal.SIGUSR2)\n"
+        "import numpy as np, pytest, ringkernel as rk\nfrom helpers import *\n"
         "from actors import amplifier, counter\n"
         # A job that a shell starts in the background inherits an ignored SIGINT.
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
@@ -67,8 +68,10 @@ def finish(process, returncode=0, timeout=3 * PATIENCE):
     try:
         out, errors = process.communicate(timeout=timeout)
     except subprocess.TimeoutExpired:
+        process.send_signal(signal.SIGUSR2)  # One from `start_python` prints its threads' stacks.
+        time.sleep(1)
         process.kill()
-        raise AssertionError(f"the process hung: {process.communicate()}") from None
+        raise AssertionError("the process hung:\n" + "".join(process.communicate())) from None
     assert process.returncode == returncode, out + errors
     return out, errors
 

@@ -72,18 +72,26 @@ def test_a_slow_periodic_checkpoint_replaces_no_later_one_and_terminate_waits_fo
 
 def test_an_exit_in_the_middle_of_checkpoints_leaves_no_draft(backend, tmp_path):
     code = f"""
-        import os, threading, time
+        import atexit, threading
         from ringkernel._kernel import checkpoint_file
-        write = checkpoint_file._write
-        checkpoint_file._write = lambda *given: (time.sleep(0.5), write(*given))
-        kernel = rk.Runtime().launch(counter, checkpoint_every=0.001, checkpoint_to="{tmp_path}/a")
-        eventually(lambda: os.listdir("{tmp_path}"))
-        checkpoint_file._write = lambda *given: time.sleep(99)
-        threading.Thread(target=kernel.checkpoint, args=["{tmp_path}/b"], daemon=True).start()
-        eventually(lambda: len(os.listdir("{tmp_path}")) == 2)
+        write, begun, exiting = checkpoint_file._write, [], threading.Event()
+
+        def held(*given):
+            begun.append(name := threading.current_thread().name)
+            (threading.Event() if name == "endless" else exiting).wait()
+            time.sleep(0.5)  # An exit that did not wait for it would be over by then.
+            write(*given)
+
+        checkpoint_file._write = held
+        os.chdir("{tmp_path}")
+        kernel = rk.Runtime().launch(counter, checkpoint_every=0.001, checkpoint_to="a")
+        threading.Thread(target=kernel.checkpoint, args=["b"], name="endless", daemon=True).start()
+        eventually(lambda: len(begun) == 2)
+        assert len(os.listdir()) == 2
+        atexit.register(exiting.set)
     """
     run_python(code, backend)
-    assert set(os.listdir(tmp_path)) <= {"a"}
+    assert os.listdir(tmp_path) == ["a"]
 
 
 def test_a_file_that_takes_only_part_of_a_checkpoint_is_an_error(runtime):
