@@ -8,6 +8,7 @@ unless there is such work.
 import atexit
 import bisect
 import heapq
+import operator
 import os
 import threading
 from collections.abc import Callable
@@ -93,12 +94,9 @@ class CallbackThread:
 
     def _release_borrowed(self) -> None:
         """A message that failed with its kernel is not handled, and its handler may be running."""
-        if borrowed := self._life.channel.borrowed:
-            del borrowed[
-                : bisect.bisect_right(
-                    borrowed, self._life.channel.spent, key=lambda entry: entry[0]
-                )
-            ]
+        borrowed, spent = self._life.channel.borrowed, self._life.channel.spent
+        # With a key written in Python, another thread could empty the list during the search.
+        del borrowed[: bisect.bisect_right(borrowed, spent, key=operator.itemgetter(0))]
 
     def _deliver(self) -> None:
         while deliver := self._next_due():

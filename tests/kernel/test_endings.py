@@ -3,16 +3,17 @@
 import asyncio
 import concurrent.futures
 import io
+import itertools
 import os
 import threading
 
 import numpy as np
 import pytest
-from actors import counter, stepper
+from actors import counter, stepper, summer
 from helpers import PATIENCE, eventually, run_python
 
 import ringkernel as rk
-from ringkernel._kernel import checkpoint_file
+from ringkernel._kernel import callback_thread, checkpoint_file
 
 slow = rk.Actor(
     {
@@ -129,6 +130,38 @@ def test_terminate_waits_for_a_batch_whose_messages_are_finishing(runtime, pool)
     eventually(lambda: kernel.status().queued == 200)
     kernel.terminate(timeout=1.5)
     assert (mapped.exception(), kernel.status().handled, kernel.status().failed) == (None, 200, 0)
+
+
+def terminate_at_step(runtime, step):
+    """Of the callback thread, while messages that borrow an array are queued."""
+    queued, stopped, go_on, told = (threading.Event() for _ in range(4))
+    steps, earlier = itertools.count(), threading.gettrace()
+
+    def trace(frame, *_):
+        is_counted = frame.f_code.co_filename == callback_thread.__file__ and queued.is_set()
+        if is_counted and next(steps) == step:
+            stopped.set()
+            go_on.wait(PATIENCE)
+        return trace
+
+    threading.settrace(trace)
+    try:
+        kernel = runtime.launch(summer, active=False)
+        futures = [kernel.submit("sum", runtime.zeros(2)) for _ in range(4)]
+        futures[-1].add_done_callback(lambda _: told.set())
+        queued.set()
+        eventually(lambda: kernel._life.channel.ring_bell() or stopped.is_set())
+        kernel.terminate(drain=False)
+    finally:
+        threading.settrace(earlier)
+        go_on.set()
+    return told.wait(PATIENCE)
+
+
+def test_callbacks_run_whatever_their_thread_was_doing_when_the_kernel_ended():
+    with rk.Runtime("cpu") as runtime:
+        for step in range(60):  # More than one round of its loop.
+            assert terminate_at_step(runtime, step), f"at step {step}"
 
 
 @pytest.mark.parametrize("name", ["ordered", "spread"])
