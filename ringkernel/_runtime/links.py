@@ -78,6 +78,12 @@ class Link:
         self._tally, self._record = tally, record
         self._counts = {name: record[name] for name in _TALLY.names or ()}
 
+    def is_away(self) -> bool:
+        """Whether it is to be renewed. In a restart, its sender is back before it is."""
+        sender = self.sender
+        goes_on = sender.restarts.is_supervised and not sender.channel.ended
+        return sender.is_away() or (goes_on and bool(self.queue._pool.backend.loss))
+
     def give_up(self) -> int:
         """For a link whose device has been lost. Returns how many messages went with it."""
         self.dead += (lost := self.counts().queued)

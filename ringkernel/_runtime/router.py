@@ -241,12 +241,12 @@ class Router:
             for link in self._links:
                 is_closed = link.sender.memory.vacated or not link.may_grow
                 _log_failures(link)
-                if link.sender.is_away():
+                if link.is_away():
                     continue
                 if link.counts().queued and (link.receiver.memory.vacated or link.receiver.fault()):
                     found = True
                     # A sender that is to be restarted keeps its routes.
-                    if not self._dead_letter(link, "terminated") and not link.sender.is_away():
+                    if not self._dead_letter(link, "terminated") and not link.is_away():
                         self._forget(link)
                 elif link.counts().queued and link.sender.channel.ended:
                     link.receiver.channel.wake_soon()  # The keeper watches no ended sender.

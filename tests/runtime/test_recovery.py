@@ -299,15 +299,23 @@ def test_a_restart_does_not_wait_for_a_connect_that_waits_for_it(isolate):
     eventually(lambda: sink.status().handled == 1)
 
 
-def test_a_route_to_a_terminated_kernel_still_gives_dead_letters_after_a_restart(isolate):
+@pytest.mark.parametrize("is_looked_at", [False, True], ids=["any time", "in the restart"])
+def test_a_route_to_a_terminated_kernel_still_gives_dead_letters_after_a_restart(
+    isolate, monkeypatch, is_looked_at
+):
     runtime = isolate()
     source, sink = runtime.launch(forwarder), runtime.launch(counter)
+    router = runtime._devices.router
+    if is_looked_at:  # Only once the sender is back, when a value is still in the lost queue.
+        sweep, renew = router.sweep, router.renew
+        monkeypatch.setattr(router, "_watch", lambda: None)
+        monkeypatch.setattr(router, "renew", lambda: (sweep(), renew()))
     runtime.connect(source, "out", sink, "add")
     sink.terminate()
     source.call("on", 1)
     kill(runtime, source)
     source.call("on", 2)
-    assert runtime.dead_letters()[-1].value == 2
+    assert [letter.value for letter in runtime.dead_letters()][-1:] == [2]
 
 
 def test_a_restart_keeps_the_code_and_leaks_no_files(isolate, tmp_path):
