@@ -4,7 +4,7 @@ import contextvars
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from .._core.deadline import Deadline
 from .._core.errors import KernelTimeoutError
@@ -26,12 +26,17 @@ class Pause(Holds):
 _own_pauses = contextvars.ContextVar[tuple[weakref.ref[Pause], ...]]("own_pauses", default=())
 
 
+def _alive(pauses: Iterable[weakref.ref[Pause]]) -> list[Pause]:
+    return [pause for each in pauses if (pause := each()) is not None]
+
+
 class Residents:
     def __init__(self) -> None:
         self._lock = threading.RLock()  # A signal handler may come in while it is held.
         self._residents: list[Resident] = []
         self._channels: list[Channel] = []  # Shared with the pauses.
-        self._pauses: weakref.WeakSet[Pause] = weakref.WeakSet()
+        # A WeakSet runs Python when a pause is freed, and a Ctrl-C that came then would be dropped.
+        self._pauses: set[weakref.ref[Pause]] = set()
         self._multiprocessors = 0
         self.arrangement = Arrangement({}, False)
 
@@ -50,7 +55,7 @@ class Residents:
             self._multiprocessors = multiprocessors
             by_channel = {each.channel: each for each in (*self._residents, resident)}
             self._keep(list(by_channel.values()))
-            for pause in self._pauses:
+            for pause in _alive(self._pauses.copy()):
                 pause.catch_up()
 
     def remove(self, channel: Channel) -> None:
@@ -79,15 +84,13 @@ class Residents:
         pause = Pause(self._channels, wait, urgent=True)
         pause.by_user, pause.began = by_user, time.monotonic()
         if by_user:
-            own = (earlier for earlier in _own_pauses.get() if earlier() is not None)
-            _own_pauses.set((*own, weakref.ref(pause)))
+            _own_pauses.set(tuple(map(weakref.ref, [*_alive(_own_pauses.get()), pause])))
         with self._lock:
-            self._pauses.add(pause)
+            self._pauses.add(weakref.ref(pause, self._pauses.discard))
         return pause
 
     def are_paused_by_user(self, *, longer_than: float = 0) -> bool:
         """The caller's own pause is longer than any time."""
-        own, before = [each() for each in _own_pauses.get()], time.monotonic() - longer_than
-        with self._lock:
-            pauses = [pause for pause in self._pauses if pause.entered and pause.by_user]
+        own, before = _alive(_own_pauses.get()), time.monotonic() - longer_than
+        pauses = [pause for pause in _alive(self._pauses.copy()) if pause.entered and pause.by_user]
         return any(pause.began <= before or pause in own for pause in pauses)

@@ -163,7 +163,13 @@ def test_an_interrupt_at_any_moment_leaves_nothing_held(backend):
 
         runtime = rk.Runtime()
         kernels = [runtime.launch(counter) for _ in range(2)]
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+        def interrupt(*_):
+            global is_over
+            is_over = True  # Python drops an exception that is raised in a finalizer.
+            raise KeyboardInterrupt
+
+        signal.signal(signal.SIGALRM, interrupt)
 
         def pause():
             with runtime.paused():
@@ -176,9 +182,10 @@ def test_an_interrupt_at_any_moment_leaves_nothing_held(backend):
         random.seed(0)
         update = lambda: kernels[0].update({"total": 0})
         for work in [pause, toggle, kernels[0].snapshot, update] * 150:
+            is_over = False
             try:
                 signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 5e-4))
-                for _ in range(10_000):
+                while not is_over:
                     work()
             except KeyboardInterrupt as error:
                 kept = error  # As a notebook keeps the last traceback, and its frames.
@@ -187,6 +194,28 @@ def test_an_interrupt_at_any_moment_leaves_nothing_held(backend):
         assert kernels[0].snapshot() == {"total": 0}
         """,
         backend,
+    )
+
+
+def test_an_interrupt_at_the_end_of_a_pause_is_not_dropped():
+    run_python(
+        """
+        import gc, random
+
+        runtime = rk.Runtime()
+        kernel = runtime.launch(counter)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        gc.disable()  # Other objects' finalizers could drop it too.
+        random.seed(0)
+        for _ in range(1000):
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 5e-4))
+                deadline = time.monotonic() + PATIENCE
+                while time.monotonic() < deadline:
+                    with runtime.paused():
+                        pass
+        """,
+        "cpu",
     )
 
 
