@@ -97,9 +97,10 @@ def test_paused_keeps_every_kernel_off_the_device_and_loses_nothing(runtime, lau
     ids=str,
 )
 def test_a_bad_option_is_refused_with_its_limit(runtime, options, complaint):
+    eventually(lambda: not runtime._backend.residents.all())  # An earlier test's may be leaving.
     with pytest.raises(rk.LaunchError, match=complaint):
         runtime.launch(counter, **options)
-    eventually(lambda: not runtime._backend.residents.all())  # An earlier one may be leaving.
+    assert not runtime._backend.residents.all()
 
 
 def test_an_unknown_built_in_and_too_much_shared_memory_are_refused(runtime):
