@@ -10,6 +10,7 @@ import numpy as np
 
 from ....._core.code import RefusalError, require
 from ....graph import Node
+from ..rules.patches import REDUCING_METHODS
 from ..traced import fixed
 from .builtins import BUILTINS
 from .calls import Calls
@@ -18,7 +19,7 @@ from .operations import OPERATORS, as_bool
 from .sources import Definition, names_bound_in
 from .values import UNBOUND, Closure, Frame, Generator, Items, described
 
-_REDUCING = ("sum", "prod", "mean", "std", "var", "min", "max", "argmin", "argmax", "any", "all")
+_REDUCING = REDUCING_METHODS.split()
 _REDUCERS = [getattr(np, name) for name in (*_REDUCING, "median", "ptp", "count_nonzero")]
 
 

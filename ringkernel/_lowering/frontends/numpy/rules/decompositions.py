@@ -10,11 +10,9 @@ from .... import graph as g
 from ....graph import INT32
 from ..traced import Traced, as_traced, ask, call, fixed, like, rule
 from . import factoring
-from .factoring import adjoint
+from .factoring import EPSILON, adjoint
 from .mirror import named
 from .picked import Picked, filled, for_picked, prefix, side_by_side
-
-_EPSILON = float(np.finfo(float).eps)
 
 
 def _doubled(a: Traced) -> Any:
@@ -126,9 +124,9 @@ def _least_squares(a: Any, b: Any, rcond: Any, rows: Any) -> tuple[Any, ...]:
     """All but that many of the rows are zero."""
     models, n = ask(np.linalg.lstsq, a, b, None), a.shape[1]
     if rcond is None:
-        rcond = _EPSILON * np.maximum(rows, n)
+        rcond = EPSILON * np.maximum(rows, n)
     # LAPACK takes a cutoff that makes no sense for its own precision.
-    cutoff = np.where((rcond <= 0) | (rcond >= 1), _EPSILON / 2, rcond)
+    cutoff = np.where((rcond <= 0) | (rcond >= 1), EPSILON / 2, rcond)
     inverse, values, counts = _inverted(a, cutoff)
     x, rank = inverse @ b, counts.sum()
     squares: Any = np.atleast_1d((abs(b - a @ x) ** 2).sum(0)).astype(models[3].dtype)

@@ -13,7 +13,7 @@ from ....arrays.linalg import MAX_ROWS
 from ....graph import FLOAT64, INT32, Node
 from ..traced import Traced, with_bounds
 
-_EPSILON = 2.0**-52
+EPSILON = 2.0**-52
 _SWEEPS = 40  # Ten are usual. The limit is for the values of a branch that is not taken.
 
 
@@ -176,7 +176,7 @@ def eigh(a: Any) -> tuple[Any, Any]:
     def rotate(pairs: _Round, x: Any) -> Any:
         low, high = pairs.low, pairs.high
         ends = x.real[..., low, low], x.real[..., high, high]
-        pairs.aim(*ends, x[..., low, high], _EPSILON, _EPSILON / 256)
+        pairs.aim(*ends, x[..., low, high], EPSILON, EPSILON / 256)
         is_cleared = (rows == pairs.other) & pairs.turns[..., None, :]
         return np.where(is_cleared, 0, pairs.rotated(adjoint(pairs.rotated(x))))
 
@@ -194,7 +194,7 @@ def singular(a: Any) -> tuple[Any, Any, Any]:
     def rotate(pairs: _Round, x: Any) -> Any:
         low, high = x[..., pairs.low], x[..., pairs.high]
         sums = (each.sum(-2) for each in (_squares(low), _squares(high), low.conj() * high))
-        pairs.aim(next(sums), next(sums), next(sums), _EPSILON * math.sqrt(a.shape[-2]), 1e-60)
+        pairs.aim(next(sums), next(sums), next(sums), EPSILON * math.sqrt(a.shape[-2]), 1e-60)
         return pairs.rotated(x)
 
     x, v = _converged(a, rotate)

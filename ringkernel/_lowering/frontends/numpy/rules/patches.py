@@ -25,10 +25,10 @@ _LIMITS = (
     "the shape of this slice depends on the data, so it can only be reduced as a whole, or meet "
     "numbers and slices with the same ends: use `np.pad` and a slice of a fixed size"
 )
-_OF_ALL = "sum prod mean var std min max any all argmin argmax"
-_REDUCING = named(f"{_OF_ALL} amin amax median ptp count_nonzero nansum nanmean")
+REDUCING_METHODS = "sum prod mean var std min max any all argmin argmax"
+_REDUCING = named(f"{REDUCING_METHODS} amin amax median ptp count_nonzero nansum nanmean")
 _BY_ELEMENT = [*(each for each in UFUNCS if each.nout == 1), *named("astype copy", np.ndarray)]
-_FORWARDING = [*UFUNC_OF, *IN_PLACE, *named(_OF_ALL, np.ndarray)]
+_FORWARDING = [*UFUNC_OF, *IN_PLACE, *named(REDUCING_METHODS, np.ndarray)]
 
 
 class Patch(Lazy):

@@ -171,6 +171,15 @@ def as_picked(value: Any) -> Picked:
     return value
 
 
+def first_picked(values: Sequence[Any]) -> Picked:
+    return as_picked(next((x for x in values if isinstance(x, Picked)), None))
+
+
+def flattened(value: Any) -> Any:
+    """A copy in one row, of a picked part or of whatever else can be an array."""
+    return call(np.asarray, (value,)).flatten()
+
+
 def filled(a: Picked, value: Any = 0) -> Any:
     """The whole, with the value for all that is left out."""
     return call(np.where, (a.mask, a.whole, Traced.of(*parts_as(value, a.dtype))))
@@ -179,7 +188,7 @@ def filled(a: Picked, value: Any = 0) -> Any:
 def side_by_side(values: Sequence[Any], axis: int) -> list[Picked]:
     """With one choice along the axis. The message fails unless they are all as long there."""
     given = [as_traced(each) for each in values]
-    choice = as_picked(next((x for x in given if isinstance(x, Picked)), None)).choice
+    choice = first_picked(given).choice
     results = []
     for x in given:
         require(-x.ndim <= axis < x.ndim, VARYING)

@@ -8,19 +8,25 @@ from ....._core.code import require
 from .... import graph as g
 from ..traced import Traced, as_traced, call, fixed, shadow, with_bounds
 from .mirror import named
-from .picked import Picked, as_picked, compacted, filled, for_picked, prefix, side_by_side
+from .picked import (
+    Picked,
+    as_picked,
+    compacted,
+    filled,
+    first_picked,
+    flattened,
+    for_picked,
+    prefix,
+    side_by_side,
+)
 from .statistics import correlation, covariance
 from .subscripts import VARYING, Choice
-
-
-def _first_picked(values: Any) -> Picked:
-    return as_picked(next((x for x in values if isinstance(x, Picked)), None))
 
 
 @for_picked(np.stack)
 def _stack(arrays: Any, axis: Any = 0) -> Picked:
     require(isinstance(arrays, tuple | list), VARYING)
-    a = _first_picked(arrays)
+    a = first_picked(arrays)
     whole = call(np.stack, ([x.whole for x in side_by_side(arrays, a.axis)], axis))
     return Picked(whole, a.axis + (fixed(axis) % whole.ndim <= a.axis), a.choice)
 
@@ -40,7 +46,7 @@ def _stacked(function: Any, tup: Any, /) -> Any:
 @for_picked(np.append)
 def _append(arr: Any, values: Any, axis: Any = None) -> Any:
     if axis is None:
-        return np.concatenate([call(np.asarray, (each,)).flatten() for each in (arr, values)])
+        return np.concatenate([flattened(arr), flattened(values)])
     return np.concatenate([arr, values], axis)
 
 

@@ -14,6 +14,7 @@ from .picked import (
     as_picked,
     compacted,
     filled,
+    flattened,
     for_picked,
     of_length,
     side_by_side,
@@ -73,8 +74,7 @@ def _inner(function: Any, a: Any, b: Any, /) -> Any:
 
 @for_picked(np.outer)
 def _outer(a: Any, b: Any) -> Any:
-    a, b = (call(np.asarray, (each,)).flatten() for each in (a, b))
-    return a[:, None] * b
+    return flattened(a)[:, None] * flattened(b)
 
 
 @for_picked(np.einsum)

@@ -22,6 +22,7 @@ from .picked import (
     as_picked,
     compacted,
     filled,
+    first_picked,
     for_picked,
     ranks_of,
     side_by_side,
@@ -211,7 +212,7 @@ def _concatenate(arrays: Any, /, axis: Any = 0) -> Any:
     require(isinstance(arrays, tuple | list), VARYING)
     pieces, axis = [as_traced(each) for each in arrays], fixed(axis, "an axis")
     require(axis is not None, VARYING)
-    first = next(x for x in pieces if isinstance(x, Picked))
+    first = first_picked(pieces)
     if first.axis != axis % first.ndim:
         wholes = [x.whole for x in side_by_side(pieces, first.axis)]
         return Picked(call(np.concatenate, (wholes, axis)), first.axis, first.choice)

@@ -22,6 +22,7 @@ from .picked import (
     as_picked,
     compacted,
     filled,
+    first_picked,
     for_picked,
     length_along,
     of_length,
@@ -43,7 +44,7 @@ def _together(function: Any, args: Any, kwargs: Any, out: Any = None) -> Any:
         as_traced(x) if isinstance(x, list | tuple | np.ndarray) else x
         for x in (*args, *kwargs.values())
     ]
-    leader = as_picked(next((x for x in (out, *given) if isinstance(x, Picked)), None))
+    leader = first_picked((out, *given))
     from_end = leader.ndim - leader.axis
     plain = (x for x in (out, *given) if isinstance(x, Traced) and not isinstance(x, Picked))
     lengths = {length_along(x, from_end) for x in plain} - {1}

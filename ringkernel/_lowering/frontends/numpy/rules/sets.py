@@ -6,7 +6,7 @@ import numpy as np
 
 from ....._core.code import require
 from ..traced import Traced, as_traced, ask, call, fixed, rule
-from .picked import Picked, compacted, filled, for_picked
+from .picked import Picked, compacted, filled, flattened, for_picked
 from .subscripts import VARYING, Choice, if_fixed
 
 
@@ -41,12 +41,8 @@ def _unique(
     return tuple(results) if any(wanted) else results[0]
 
 
-def _flat(value: Any) -> Any:
-    return call(np.asarray, (value,)).flatten()
-
-
 def _is_among(values: Any, others: Any) -> Any:
-    if not isinstance(others := _flat(others), Picked):
+    if not isinstance(others := flattened(others), Picked):
         return np.isin(values, others)
     whole = values.whole if isinstance(values, Picked) else values
     found = ((whole[:, None] == others.whole) & others.mask).any(1)
@@ -56,7 +52,7 @@ def _is_among(values: Any, others: Any) -> Any:
 @rule(np.union1d)
 @for_picked(np.union1d)
 def _union(ar1: Any, ar2: Any) -> Any:
-    return _unique(np.concatenate([_flat(ar1), _flat(ar2)]))
+    return _unique(np.concatenate([flattened(ar1), flattened(ar2)]))
 
 
 @rule(np.intersect1d)
