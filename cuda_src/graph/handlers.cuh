@@ -87,6 +87,9 @@ RK_DEVICE bool join(State& first, Frame& f, const rk_team& ctx) {
   return true;
 }
 
+// In here, the lanes of a warp must take equally many turns of any loop that does not poll. After
+// one that they leave at different times, ptxas 13.0 to 13.5 may not bring them together again, yet
+// assumes so at the next barrier or shuffle.
 RK_DEVICE void assist(State& first, Shared& shared, Local& local, const rk_team& ctx) {
   Frame f{shared, local, ctx.rk_scratch()};
   const auto take = [&](int, u32 bits) { shared.first_cell = bits; };

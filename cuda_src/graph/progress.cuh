@@ -69,7 +69,9 @@ struct Progress {
   }
 
   static RK_DEVICE void copy_values(Unit* to, const Unit* from) {
-    for (int k = threadIdx.x; k < int(kUnits); k += rk_shape::kThreads) to[k] = from[k];
+    // Every lane takes as many turns: see `assist`.
+    for (u32 first = 0; first < kUnits; first += rk_shape::kThreads)
+      if (const u32 k = first + threadIdx.x; k < kUnits) to[k] = from[k];
   }
 
   template <bool kLeads>

@@ -74,8 +74,12 @@ RK_DEVICE T power(T base, T exponent) {
   if constexpr (kIsFloat<T>) {
     return exponent == 2 ? multiply(base, base) : pow(base, exponent);
   } else {
-    const bool is_unit = base == 1 || base == T(-1);
-    return py::power(base, exponent < 0 && is_unit ? T(exponent & 1) : exponent);
+    T result = exponent >= 0 || base == 1 || base == T(-1);
+    // Every lane takes as many turns: see `assist` in handlers.cuh.
+    RK_UNROLL
+    for (u32 bit = 0; bit < 8 * sizeof(T); ++bit, base = multiply(base, base))
+      if (exponent >> bit & 1) result = multiply(result, base);
+    return result;
   }
 }
 
