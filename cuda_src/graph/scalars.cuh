@@ -3,6 +3,10 @@
 
 #include "../ringkernel/handler/numpy_scalars.cuh"
 
+#ifdef RINGKERNEL_CPU
+#include <cuda_fp16.h>
+#endif
+
 namespace rk::graph {
 
 using py::kIsFloat;
@@ -102,6 +106,27 @@ RK_DEVICE u64 threefry(u64 key, u64 counter) {
   }
   return u64(b) << 32 | a;
 }
+
+RK_DEVICE float from_bfloat16(u16 bits) { return bit_cast<float>(u32(bits) << 16); }
+RK_DEVICE u16 to_bfloat16(float x) {
+  const u32 bits = bit_cast<u32>(x);
+  return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+#ifdef RINGKERNEL_CPU
+RK_DEVICE float from_float16(u16 bits) { return bit_cast<__half>(bits); }
+RK_DEVICE u16 to_float16(float x) { return bit_cast<u16>(__half(x)); }
+#else
+RK_DEVICE float from_float16(u16 bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+}
+RK_DEVICE u16 to_float16(float x) {
+  u16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+#endif
 
 RK_DEVICE float inverse_root(float x) { return rsqrtf(x); }
 RK_DEVICE double inverse_root(double x) { return rsqrt(x); }

@@ -27,6 +27,7 @@ from .build import (
     while_loop,
 )
 from .evaluate import evaluate, known, problem_of
+from .halves import narrow, rounded, widen
 from .node import (
     BOOL,
     FLOAT32,
@@ -34,6 +35,7 @@ from .node import (
     INT32,
     INT64,
     TYPES,
+    UINT16,
     Node,
     Shape,
     in_order,
@@ -65,6 +67,7 @@ __all__ = [
     "INT32",
     "INT64",
     "TYPES",
+    "UINT16",
     "Checks",
     "Effect",
     "Methods",
@@ -102,11 +105,13 @@ __all__ = [
     "loop",
     "moveaxis",
     "multiply",
+    "narrow",
     "placeholder",
     "problem_of",
     "reduce",
     "reindex",
     "reshape",
+    "rounded",
     "scatter",
     "select",
     "slice_along",
@@ -115,4 +120,5 @@ __all__ = [
     "transpose",
     "where",
     "while_loop",
+    "widen",
 ]

@@ -42,7 +42,7 @@ def iota(length: int, dtype: Any = INT32) -> Node:
     return cast(Node("iota", (), (length,), INT32), dtype)
 
 
-def _map(name: str, inputs: Sequence[Node], dtype: Any) -> Node:
+def elementwise(name: str, inputs: Sequence[Node], dtype: Any) -> Node:
     shape = broadcast_shapes(*(each.shape for each in inputs))
     if 0 in shape:
         return constant(np.empty(shape), dtype)
@@ -65,7 +65,7 @@ def apply(name: str, *operands: Operand) -> Node:
     function, inputs = FUNCTIONS[name], _of_one_type(operands, name)
     dtype = inputs[0].dtype
     require(dtype.kind in function.kinds, f"{name} does not take {dtype.name}")
-    return _map(name, inputs, BOOL if function.gives_bool else dtype)
+    return elementwise(name, inputs, BOOL if function.gives_bool else dtype)
 
 
 def add(a: Operand, b: Operand) -> Node:
@@ -87,12 +87,12 @@ def divide(a: Operand, b: Operand) -> Node:
 def where(condition: Node, yes: Operand, no: Operand) -> Node:
     require(condition.dtype == BOOL, f"a condition must be bool, not {condition.dtype.name}")
     sides = _of_one_type((yes, no), "where")
-    return _map("where", [condition, *sides], sides[0].dtype)
+    return elementwise("where", [condition, *sides], sides[0].dtype)
 
 
 def cast(x: Node, dtype: Any) -> Node:
     """A float that an integer type cannot hold gives some value of that type."""
-    return x if x.dtype == np.dtype(dtype) else _map("cast", [x], dtype)
+    return x if x.dtype == np.dtype(dtype) else elementwise("cast", [x], dtype)
 
 
 def reduce(name: str, x: Node, axes: Iterable[int] | None = None, keepdims: bool = False) -> Node:

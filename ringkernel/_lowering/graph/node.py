@@ -35,7 +35,7 @@ from ..._core.types import DType
 
 Shape: TypeAlias = tuple[int, ...]
 
-BOOL, INT32, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("?", "i4", "i8", "f4", "f8"))
+BOOL, UINT16, INT32, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("?", "u2", "i4", "i8", "f4", "f8"))
 TYPES = frozenset(map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")))
 MAX_ELEMENTS = 2**31 - 1
 

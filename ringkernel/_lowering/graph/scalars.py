@@ -1,5 +1,6 @@
 """The functions of single elements that a graph can have: in NumPy, in C++, and what they cost."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core.convert import Array
+from ..._core.halves import HALVES, from_bits, to_bits
 from ..._core.types import DType
 
 
@@ -112,7 +114,12 @@ FUNCTIONS = {
     "erf": _of_floats("erf", _by_element(math.erf), 80),
     "erfc": _of_floats("erfc", _by_element(math.erfc), 150),
     "lgamma": _of_floats("lgamma", _by_element(_lgamma), 300),
-    # These two have constructors of their own.
+    # These have constructors of their own.
+    **{
+        f"{way}_{half}": Function(functools.partial(how, half), f"{way}_{half}({{0}})", "", 6)
+        for way, how in (("from", from_bits), ("to", to_bits))
+        for half in HALVES
+    },
     "where": Function(np.where, "{0} ? {1} : {2}", "", 4),
     "cast": Function(lambda x: x, "{0}", "", 8),
 }
