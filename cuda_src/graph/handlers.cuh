@@ -8,6 +8,9 @@
 // Every block has a copy of the latest instance's state, and makes the same changes to it. Block 0
 // also makes them in device memory. All load it from there when the instance changes, or after
 // block 0 has changed it alone.
+//
+// A method's work goes on after its reply: see _lowering/schedule/deferring.py. The other blocks
+// go straight on to that part, and block 0 does it before it takes another message.
 #pragma once
 
 namespace rk::graph {
@@ -30,7 +33,7 @@ RK_DEVICE void preload(State& first, Shared& shared, Local& local, const rk_team
 
 RK_DEVICE void resume(Local& local, const rk_team& ctx) {
   local.instance = local.followers_instance = kNobody;
-  local.message = local.exchange = 0;
+  local.message = local.exchange = local.pending = local.prepared = 0;
   if (!Graph::kSpreadMethods) return;
   // No block posts anything before every block has come back from here.
   const auto stamp_at = [&](u32 at) {
@@ -41,7 +44,8 @@ RK_DEVICE void resume(Local& local, const rk_team& ctx) {
   local.exchange = int(odd - even) > 0 ? odd : even;
 }
 
-template <class Method>
+// It needs a barrier after it.
+template <class Method, bool kLeads>
 RK_DEVICE void load_state(const Frame& f) {
   const Exchange meeting{f.scratch + Graph::kMeetingAt, f.local.message};
   // Pairs with the fence in `call`, which hands on what block 0 has written.
@@ -50,6 +54,16 @@ RK_DEVICE void load_state(const Frame& f) {
   Graph::load_state(f, own_thread());
   // Block 0 may change the state before the next exchange, and by then all must have loaded it.
   if (Method::kIsSpread && Method::kWritesStateEarly) meeting.meet();
+  if constexpr (Method::kPreparedBit != 0) {
+    __syncthreads();
+    Method::template prepare<kLeads>(f, own_thread());
+  }
+}
+
+// It needs a barrier before it and one after it.
+template <class Method, bool kLeads>
+RK_DEVICE void finish(const Frame& f) {
+  if constexpr (Method::kWorksAfterReply) Method::template finish<kLeads>(f, own_thread());
 }
 
 // False if it has given way.
@@ -79,11 +93,13 @@ RK_DEVICE bool join(State& first, Frame& f, const rk_team& ctx) {
   const u32 cell = Method::kHasFirstCell ? f.shared.first_cell : 0;
   f.state = (u8*)(&first + cell % kMethodUnit);
   if (Graph::kHasState && cell & kMustLoad) {
-    load_state<Method>(f);
+    load_state<Method, false>(f);
     __syncthreads();
   }
   run<Method, false>(f, own_thread(), ctx.rk_crew(), cell & kIsResumed);
   __syncthreads();
+  finish<Method, false>(f);
+  if (Method::kWorksAfterReply) __syncthreads();
   return true;
 }
 
@@ -113,7 +129,8 @@ RK_DEVICE void call(const void* request, void* reply, State& state, Shared& shar
   const bool is_resumed = Method::kGivesWay && ctx.resumed_at();
   const bool must_load =
       Graph::kHasState &&
-      (local.instance != instance || (Method::kIsSpread && local.followers_instance != instance));
+      (local.instance != instance || (Method::kIsSpread && local.followers_instance != instance) ||
+       Method::kPreparedBit & ~local.prepared);
   const Exchange entry{f.scratch, Method::kIsSpread ? ++local.message : 0};
   Method::enter(f, thread, entry);
   // The last thread has the least of the request to copy.
@@ -125,7 +142,8 @@ RK_DEVICE void call(const void* request, void* reply, State& state, Shared& shar
                         kIsResumed * is_resumed | kMustLoad * must_load);
     }
   }
-  if (must_load) load_state<Method>(f);
+  if (must_load) load_state<Method, true>(f);
+  local.prepared |= Method::kPreparedBit;
   local.instance = instance;
   if (Method::kIsSpread) local.followers_instance = instance;
   if (!Method::kIsSpread && Method::kChangesState) local.followers_instance = kNobody;
@@ -135,15 +153,31 @@ RK_DEVICE void call(const void* request, void* reply, State& state, Shared& shar
     if (thread == 0) ctx.rk_crew().outcome.leave_unfinished(1);
     return;
   }
-  if (!Method::kCanFail && !Method::kDispatches) return;
-  __syncthreads();
-  if (thread == 0)
-    Method::failed(f) ? ctx.fail(int(shared.failure)) : Method::dispatch(f, emit, send);
+  if (Method::kCanFail || Method::kDispatches) {
+    __syncthreads();
+    if (thread == 0)
+      Method::failed(f) ? ctx.fail(int(shared.failure)) : Method::dispatch(f, emit, send);
+  }
+  if (Method::kWorksAfterReply && ctx.rk_is_in_batch()) {
+    __syncthreads();
+    finish<Method, true>(f);
+  } else if (Method::kWorksAfterReply) {
+    local.pending = 1 + Method::kNumber;
+  }
+}
+
+RK_DEVICE void after_reply(State& first, Shared& shared, Local& local, const rk_team& ctx) {
+  if (!local.pending) return;
+  const Frame f{shared, local, ctx.rk_scratch(), (u8*)(&first + local.instance)};
+  with_handler(Methods{}, local.pending - 1,
+               [&](auto method) { return finish<decltype(method), true>(f), true; });
+  local.pending = 0;
 }
 
 RK_DEVICE void reset(State& state, Shared& shared, Local& local) {
   Graph::reset({shared, local, nullptr, (u8*)&state}, own_thread());
   local.instance = local.followers_instance = kNobody;
+  local.prepared = 0;
 }
 
 }  // namespace rk::graph

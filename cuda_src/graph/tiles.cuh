@@ -22,6 +22,12 @@ template <int kCount, class T>
 RK_DEVICE Pack<T, kCount> load(const T* from) {
   return *(const Pack<T, kCount>*)from;
 }
+template <int kCount, class T>
+RK_DEVICE Pack<T, kCount> load(const T* from, bool is_needed) {
+  Pack<T, kCount> pack{};
+  if (is_needed) pack = load<kCount>(from);
+  return pack;
+}
 template <class T>
 RK_DEVICE void store(T* to, T a, T b, T c, T d) {
   *(Pack<T, 4>*)to = {{a, b, c, d}};
@@ -40,6 +46,23 @@ RK_DEVICE T from_slot(float slot) {
 template <>
 RK_DEVICE float from_slot<float>(float slot) {
   return slot;
+}
+
+// Two halves in one slot. Taking them out is not to be done once and for all, in more registers.
+RK_DEVICE float paired(u16 low, u16 high = 0) { return bit_cast<float>(low | u32(high) << 16); }
+RK_DEVICE u32 pair_in(float slot) { return settled(bit_cast<u32>(slot)); }
+
+// Asks for an array to be brought to the L2 cache. Each block asks for its share.
+template <u32 kBytes>
+RK_DEVICE void bring_near(const void* array, int thread) {
+#ifndef RINGKERNEL_CPU
+  constexpr u32 kLine = 128, kAll = rk_shape::kBlocks * rk_shape::kThreads * kLine;
+  RK_UNROLL
+  for (u32 first = 0; first < kBytes; first += kAll) {
+    const u32 at = first + (blockIdx.x * rk_shape::kThreads + thread) * kLine;
+    if (at < kBytes) asm volatile("prefetch.global.L2 [%0];" ::"l"((const u8*)array + at));
+  }
+#endif
 }
 
 template <class T>

@@ -20,6 +20,7 @@ _CALL = (
 )
 _RESET = "rk::graph::reset(state, shared, local);"
 _PRELOAD = "rk::graph::preload(state, shared, local, ctx);"
+_AFTER_REPLY = "rk::graph::after_reply(state, shared, local, ctx);"
 _ASSIST = "rk::graph::assist(state, shared, local, ctx);"
 # In cycles. A batch would save little of such a message, and its code is compiled all over again.
 _LONG_MESSAGE = 9000
@@ -43,6 +44,7 @@ def specialise(
     """`digest` stands for the actor's own weights."""
     threads = target.threads or THREADS
     room = max(0, target.limits.shared_bytes - _STATIC_BYTES - _outbox_bytes(definition))
+    boundary = boundary._replace(instances=target.instances)
     scheduled = schedule(boundary, room, target.limits.grid_blocks, threads, target.blocks)
     homes = {buffer.home for buffer in boundary.weights.values()}
     written = write(scheduled, has_weights=boundary.has_reset or "weights" in homes)
@@ -54,7 +56,7 @@ def specialise(
     ]
     local = [
         ("held", "f4", written.registers or 1),
-        *((name, "u4") for name in ("message", "exchange")),
+        *((name, "u4") for name in ("message", "exchange", "pending", "prepared")),
         *((name, "i4") for name in ("instance", "followers_instance")),
     ]
     handlers, plans = dict(definition.handlers), [m.plan for m in scheduled.methods.values()]
@@ -70,6 +72,7 @@ def specialise(
         blocks=scheduled.blocks,
         preload=Code(_PRELOAD),
         assist=Code(_ASSIST) if any(plan.is_spread for plan in plans) else None,
+        after_reply=Code(_AFTER_REPLY) if written.works_after_reply else None,
         has_batches=not written.gives_way and all(plan.cycles < _LONG_MESSAGE for plan in plans),
         scratch_bytes=round_up(written.scratch_bytes, _SCRATCH_UNIT),
         facts=(("the set of weights, which `update` replaces,", digest),),

@@ -83,6 +83,7 @@ class Definition:
     # no body writes, and writes only `shared` and `local`.
     preload: Code | None = None
     assist: Code | None = None  # What the blocks after the first run, until `ctx.rk_has_order()`.
+    after_reply: Code | None = None  # What block 0 runs once each message's reply has left.
     scratch_bytes: int = 0  # Memory that is not state, at `ctx.rk_scratch()`. It starts zeroed.
     facts: tuple[tuple[str, str], ...] = ()  # What `reload` must keep, besides names and types.
     state_format: StateFormat = StateFormat()
@@ -115,7 +116,8 @@ class Definition:
         return [*self.preamble, *bodies, *filter(None, self.hooks().values())]
 
     def hooks(self) -> dict[str, Code | None]:
-        return {name: getattr(self, name) for name in ("preload", "resume", "assist", "suspend")}
+        names = ("preload", "resume", "assist", "after_reply", "suspend")
+        return {name: getattr(self, name) for name in names}
 
     def folders(self) -> tuple[Path, ...]:
         """Where its includes are looked for, besides what its options say."""

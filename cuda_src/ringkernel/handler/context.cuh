@@ -163,6 +163,7 @@ class Context : public Team<kScope, Shape> {
   RK_DEVICE void fail(int code) const {
     batch_ ? batch_->add(code) : this->crew_.outcome.fail(code);
   }
+  RK_DEVICE bool rk_is_in_batch() const { return batch_; }
   RK_DEVICE long long resumed_at() const { return batch_ ? 0 : this->crew_.outcome.step; }
 
   RK_DEVICE bool give_way(long long next_step) const {

@@ -120,6 +120,8 @@ RK_DEVICE bool lead(const wire::Launch& launch, MessageScratch<Actor::kInlineRep
         next.advance(launch.geometry, header.has(wire::Header::kBacklog));
       if (!unfinished && !from_host && threadIdx.x == 0)
         inbox.finish(launch, source, message.failure());
+      if constexpr (Actor::kHasAfterReply)
+        Actor::after_reply(*around.states, around.shared, around.local, around.emit, around.crew);
       staying = !unfinished && !launch.finish_only;
       if (++k == count || !staying) break;
       // Slow handlers must not keep the kernel from its orders, or past its lease.

@@ -8,7 +8,9 @@ from ..schedule import Schedule
 from ..schedule.plan import writes_for_all
 from ..schedule.stages import Buffer, levels_in, stages_in
 from .expressions import Lines
-from .method import Common, MethodWriter
+from .level import Common
+from .method import MethodWriter
+from .repeats import unmarked
 from .stage import write_plainly
 
 _LINE_CELLS = 16
@@ -22,6 +24,7 @@ class Written(NamedTuple):
     shared_bytes: int
     scratch_bytes: int
     gives_way: bool
+    works_after_reply: bool
 
 
 def write(schedule: Schedule, has_weights: bool) -> Written:
@@ -35,7 +38,7 @@ def write(schedule: Schedule, has_weights: bool) -> Written:
     write_plainly(load_state, schedule.reload, threads)
     write_plainly(reset, schedule.reset, threads)
 
-    alone = (s for m in methods if not m.plan.is_spread for s, _ in stages_in(m.levels))
+    alone = (s for m in methods if not m.plan.is_spread for s, _ in stages_in(m.all_levels))
     common = Common(constants, preload, any(map(writes_for_all, alone)))
     common.shared_bytes = schedule.memory.shared_bytes
     writers = [MethodWriter(schedule, method, common) for method in methods]
@@ -50,7 +53,7 @@ def write(schedule: Schedule, has_weights: bool) -> Written:
     gives_way = any(writer.saved_bytes for writer in writers)
     spread = [f"Method{n}" for n, method in enumerate(methods) if method.plan.is_spread]
     code = template("graph/graph.cu.in").substitute(
-        constants="\n".join(map(_declaration, constants.items())),
+        constants="\n".join([*map(_declaration, constants.items()), *common.tables.declarations()]),
         has_state=int(schedule.has_state),
         has_weights=int(has_weights),
         spread_count=len(spread),
@@ -64,14 +67,25 @@ def write(schedule: Schedule, has_weights: bool) -> Written:
         load_state=load_state.text(),
         reset=reset.text(),
         methods="\n".join(texts),
+        all=", ".join(f"Method{n}" for n in range(len(methods))),
         spread=", ".join(spread),
     )
     defines = {
-        "RK_GRAPH_IS_LONG": int(sum(len(method.levels) for method in methods) > _LONG),
+        "RK_GRAPH_IS_LONG": int(
+            sum(len(method.levels + method.after) for method in methods) > _LONG
+        ),
         "RK_GRAPH_VALUES_AT": values_at,
     }
     scratch_bytes = saved_at + gives_way * blocks * saved_bytes
-    return Written(code, defines, common.registers, common.shared_bytes, scratch_bytes, gives_way)
+    return Written(
+        unmarked(code),
+        defines,
+        common.registers,
+        common.shared_bytes,
+        scratch_bytes,
+        gives_way,
+        any(writer.works_after_reply for writer in writers),
+    )
 
 
 def _declaration(named: tuple[Buffer, str]) -> str:

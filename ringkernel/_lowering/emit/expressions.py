@@ -2,17 +2,20 @@
 
 import collections
 import contextlib
+import math
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ..._core.types import DType, cpp_type
-from ..graph import FUNCTIONS
+from ..graph import FUNCTIONS, UINT16
 from ..schedule.index import Atom, Index, of, variable
-from ..schedule.stages import PACK, Buffer, Term
+from ..schedule.stages import PACK, Buffer, Term, guarded_branch
+from .repeats import marked
 
-_HAS_PACKS = ("shared", "device")  # The state of an instance after the first may start anywhere.
+_UNPACKED = ("request", "reply")
 
 
 def literal(value: Any, dtype: DType) -> str:
@@ -37,6 +40,10 @@ class Lines:
 
     def add(self, line: str) -> None:
         self._lines.append("  " * (1 + len(self._names.maps)) + line)
+
+    def paste(self, text: str) -> None:
+        """Of other Lines. Their names stay in blocks of their own."""
+        self._lines += textwrap.indent(text, "  " * (len(self._names.maps) - 1)).splitlines()
 
     @contextlib.contextmanager
     def block(self, head: str = "", tail: str = "") -> Iterator[None]:
@@ -91,26 +98,34 @@ class Lines:
             base = f"(const {cpp_type(buffer.dtype)}*){base}"
         else:
             home = "state" if buffer.home == "mirror" else buffer.home
-            base = f"f.in_{home}<{cpp_type(buffer.dtype)}>({buffer.at})"
+            base = f"f.in_{home}<{cpp_type(buffer.dtype)}>({marked(buffer.at)})"
         # The fixed part comes last, where it can go in the instruction.
         varying = f" + {self.number(Index(address.terms))}" * bool(address.terms)
         return f"({base}{varying} + {address.offset})"
 
-    def load(self, buffer: Buffer, index: Index) -> str:
+    def load(self, buffer: Buffer, index: Index, guard: str | None = None) -> str:
+        """Unless the `guard` holds, it reads nothing and gives zero."""
         address, kind = buffer.address(index), cpp_type(buffer.dtype)
-        if not is_packed(buffer, address):
+        width = pack_width(buffer, address)
+        if width == 1 and not guard:
             return self.named(kind, f"*{self.pointer(buffer, address)}")
-        within = address.offset % PACK
-        pack = self.named("auto", f"load<{PACK}>({self.pointer(buffer, address.plus(-within))})")
+        within = address.offset % width
+        pointer = self.pointer(buffer, address.plus(-within))
+        is_in_pairs = buffer.dtype == UINT16 and width > 1
+        how = f"<{width // 2}>((const u32*){pointer}" if is_in_pairs else f"<{width}>({pointer}"
+        pack = self.named("auto", f"load{how}{f', {guard}' if guard else ''})")
+        if is_in_pairs:
+            return f"u16({pack}.at[{within // 2}]{' >> 16' * (within % 2)})"
         return f"{pack}.at[{within}]"
 
 
-def is_packed(buffer: Buffer, address: Index) -> bool:
-    """Whether it is known where the element is in its pack."""
-    is_aligned = (buffer.home in _HAS_PACKS or buffer.is_static) and buffer.at % (4 * PACK) == 0
-    return (
-        is_aligned and buffer.dtype.itemsize == 4 and all(n % PACK == 0 for _, n in address.terms)
-    )
+def pack_width(buffer: Buffer, address: Index) -> int:
+    """How many elements one instruction can move, if it is known where this one is among them."""
+    if buffer.home in _UNPACKED or (buffer.dtype.itemsize != 4 and buffer.dtype != UINT16):
+        return 1
+    aligned = math.gcd(buffer.alignment, buffer.at) // buffer.dtype.itemsize
+    width = math.gcd(aligned, *(factor for _, factor in address.terms))
+    return width if buffer.dtype == UINT16 or width == PACK else 1
 
 
 class Element:
@@ -145,9 +160,22 @@ class Element:
             return self._lines.load(term.detail, self.index(term.index))
         if term.op == "index":
             return self._lines.named("int", self._lines.number(self.index(term.index)))
-        if term.op == "add":
+        if branch := guarded_branch(term):
+            guard = self.value(term.args[0])
+            parts = guard, self._guarded(branch, guard), self.value(term.args[2])
+            expression = FUNCTIONS["where"].cpp.format(*parts)
+        elif term.op == "add":
             other, last = sorted(term.args, key=lambda each: each.op == "multiply")
             expression = self.combined("add", self.value(other), last)
         else:
             expression = FUNCTIONS[term.op].cpp.format(*map(self.value, term.args))
         return self._lines.named(cpp_type(term.dtype), expression)
+
+    def _guarded(self, term: Term, guard: str) -> str:
+        """Some value of its type if the guard does not hold, with no read of the state."""
+        if term in self.given or not term.picks_from_state:
+            return self.value(term)
+        if term.op == "load":
+            return self._lines.load(term.detail, self.index(term.index), guard)
+        parts = [self._guarded(each, guard) for each in term.args]
+        return self._lines.named(cpp_type(term.dtype), FUNCTIONS[term.op].cpp.format(*parts))

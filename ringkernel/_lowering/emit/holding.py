@@ -1,14 +1,15 @@
 """Writes the filling and the use of slots, in which a thread holds what depends only on weights."""
 
+import collections
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._core.types import cpp_type
-from ..graph import FLOAT32
-from ..schedule.index import Index, total
+from ..graph import FLOAT32, FUNCTIONS
+from ..schedule.index import Index, of, total
 from ..schedule.stages import Buffer, Term, terms_at_site
-from ..schedule.tiling import Hold, Tiling, table_bytes, table_width
+from ..schedule.tiling import IN_REGISTERS, Choice, Hold, Tiling, table_bytes, table_width
 from ..schedule.work import Site
 from .expressions import Element, Lines
 from .tiles import Setting, Tile
@@ -28,6 +29,7 @@ class Slots(NamedTuple):
     number: int = 0
     start: Index = Index()  # In registers, or in words of shared memory.
     pack_stride: int = 0
+    is_paired: bool = False  # Each has two halves.
 
 
 class Holder:
@@ -37,16 +39,18 @@ class Holder:
         self, lines: Lines, tiling: Tiling, tile: Tile, setting: Setting, fetches: bool
     ) -> None:
         self._lines, self._tiling, self._tile, self._fetches = lines, tiling, tile, fetches
-        self._register, self._byte = setting.first_register, setting.first_table_byte
+        self._byte = setting.first_table_byte
+        self._registers = {"registers": setting.first_register, "ahead": setting.first_ahead}
 
-    def take(self, site: Site, hold: Hold, number: int, lane: Among, step: Among) -> Slots:
+    def take(self, site: Site, choice: Choice, values: int, lane: Among, step: Among) -> Slots:
+        hold, number = choice.hold, -(-values // 2) if choice.is_paired else values
         if hold == "nowhere":
             return Slots(hold)
-        if hold == "registers":
+        if hold in IN_REGISTERS:
             places = [(self._tile.pass_, step.all * number), (step.which, number)]
-            start = total(places, self._register)
-            self._register += self._tiling.passes * step.all * number
-            return Slots(hold, number, start)
+            start = total(places, self._registers[hold])
+            self._registers[hold] += self._tiling.passes * step.all * number
+            return Slots(hold, number, start, is_paired=choice.is_paired)
         (owner, owners), width = lane, table_width(number)
         for axis, count in reversed(list(enumerate(self._tiling.counts))):
             if any(depends[axis] for depends in site.held):
@@ -55,30 +59,55 @@ class Holder:
         places = [(step.which, -(-number // width) * owners * width), (owner, width)]
         start = total(places, self._byte // 4)
         self._byte += table_bytes(site, number, self._tiling.counts, lane.all, step.all)
-        return Slots(hold, number, start, owners * width)
+        return Slots(hold, number, start, owners * width, choice.is_paired)
 
     def hold(self, roots: list[Term], elements: Sequence[Element], slots: Slots) -> None:
         """Fills the slots, or tells the elements of them."""
-        numbers: dict[object, int] = {}
+        users = collections.defaultdict[tuple[Term, tuple[Index, ...]], list[Element]](list)
         held = terms_at_site(roots)[1] if slots.number else []
         for term, element in itertools.product(held, elements):
-            key = (term, *(at for atom, at in element.place.items() if atom in term.variables))
-            is_new = key not in numbers
-            slot, kind = (
-                self._slot(slots, numbers.setdefault(key, len(numbers))),
-                cpp_type(term.dtype),
-            )
-            if not self._fetches:
+            places = (at for atom, at in element.place.items() if atom in term.variables)
+            users[term, tuple(places)].append(element)
+        values = [(term, some) for (term, _), some in users.items()]
+        if slots.is_paired:
+            self._hold_in_pairs(values, slots)
+            return
+        for number, (term, some) in enumerate(values):
+            slot, kind = self._slot(slots, number), cpp_type(term.dtype)
+            if self._fetches:
+                self._lines.add(f"{slot} = to_slot({some[0].value(term)});")
+                continue
+            for element in some:
                 element.given[term] = self._lines.named(kind, f"from_slot<{kind}>({slot})")
-            elif is_new:
-                self._lines.add(f"{slot} = to_slot({element.value(term)});")
+
+    def _hold_in_pairs(self, values: list[tuple[Term, list[Element]]], slots: Slots) -> None:
+        """Neighbours in memory share a slot, which then gets a word just as it was loaded."""
+        order = {term: n for n, (term, _) in enumerate(values)}
+        values = sorted(values, key=lambda x: (order[x[0]], _offset_of(x[0].args[0], x[1][0])))
+        for number in range(0, len(values), 2):
+            pair, slot = values[number : number + 2], self._slot(slots, number // 2)
+            if self._fetches:
+                halves = ", ".join(some[0].value(term.args[0]) for term, some in pair)
+                self._lines.add(f"{slot} = paired({halves});")
+                continue
+            word = self._lines.named("u32", f"pair_in({slot})")
+            for (term, some), bits in zip(pair, (word, f"{word} >> 16"), strict=False):
+                value = self._lines.named("float", FUNCTIONS[term.op].cpp.format(f"u16({bits})"))
+                for element in some:
+                    element.given[term] = value
 
     def _slot(self, slots: Slots, number: int) -> str:
         assert number < slots.number
-        if slots.hold == "registers":
-            return f"f.local.held[{self._lines.number(slots.start.plus(number))}]"
+        if slots.hold in IN_REGISTERS:
+            array = "ahead" if slots.hold == "ahead" else "f.local.held"
+            return f"{array}[{self._lines.number(slots.start.plus(number))}]"
         width = table_width(slots.number)
         pack = self._lines.pointer(_TABLES, slots.start.plus(number // width * slots.pack_stride))
         if not self._fetches:
             pack = self._lines.named("auto", f"load<{width}>({pack})") + ".at"
         return f"{pack}[{number % width}]"
+
+
+def _offset_of(term: Term, element: Element) -> int:
+    """The part of a load's address that is fixed."""
+    return term.index.replaced(lambda atom: element.place.get(atom, of(atom))).offset

@@ -1,49 +1,39 @@
-"""Writes what one handler does, as cuda_src/graph/method.cu.in: its levels, loops and exchanges."""
+"""Writes what one handler does, as cuda_src/graph/method.cu.in."""
 
 import itertools
-from dataclasses import dataclass
 
+from ..._core.errors import LaunchError
 from ..._core.paths import template
 from ..schedule import Dispatch, Method, Schedule
-from ..schedule.index import Index, total
-from ..schedule.plan import cells_for, plain_assignment, writes_for_all
-from ..schedule.stages import Buffer, Levels, Loop, Stage, Term, loops_in, stages_in
-from ..schedule.tiling import WARP
+from ..schedule.ahead import Ahead, look_ahead
+from ..schedule.index import total
+from ..schedule.plan import plain_assignment, writes_for_all
+from ..schedule.stages import Levels, Loop, loops_in, stages_in
 from .expressions import Element, Lines
-from .stage import is_gathered, write_stage
-from .tiles import Setting
+from .level import Common, LevelWriter, settings_for, write_taking
+from .outline import Cycle, Outline, Step, cycles_in, rolled, write_outline
+from .stage import write_stage
 
 # In cycles, as the cost model has them.
 LONG_MESSAGE = 1_000_000  # It gives way.
 BETWEEN_LOOKS = 50_000  # At whether it must.
-
-
-@dataclass
-class Common:
-    """What the methods of an actor add to in turn."""
-
-    constants: dict[Buffer, str]
-    preload: Lines
-    # Whether some method runs on block 0 alone, and writes what the other blocks read.
-    has_lone_writer: bool
-    registers: int = 0
-    shared_bytes: int = 0
-    row_cells: int = 0
-    spread_count: int = 0
+MAX_WRITTEN = 2000  # Stages. So many take minutes to compile.
+_DEEP = 32  # Levels. With fewer, loops for those that repeat would save little.
 
 
 class MethodWriter:
     def __init__(self, schedule: Schedule, method: Method, common: Common) -> None:
         self._schedule, self._method, self._plan = schedule, method, method.plan
-        self._common, self._run = common, Lines(common.constants)
-        self._loops = list(loops_in(method.levels))
-        is_long = method.plan.cycles > LONG_MESSAGE or any(
-            loop.condition and not loop.is_branch for loop in self._loops
+        self._common, levels = common, method.all_levels
+        self._level = LevelWriter(schedule.threads, method.plan, common)
+        self._step_names = (f"layer{n}" for n in itertools.count())
+        loops = list(loops_in(levels))
+        self._gives_way = method.plan.cycles > LONG_MESSAGE or any(
+            loop.condition and not loop.is_branch for loop in loops
         )
-        self._points = _number_points(method, method.levels, itertools.count(1)) if is_long else {}
-        self._stages = [stage for stage, _ in stages_in(method.levels)]
+        self._stages = [stage for stage, _ in stages_in(levels)]
         # A loop may take no turn, and a message that is resumed skips levels.
-        self._may_skip_exchanges = bool(self._points) or any(x.condition for x in self._loops)
+        self._may_skip_exchanges = self._gives_way or any(loop.condition for loop in loops)
         # Block 0 must not go on to a message of its own while the others still read device memory.
         reads_far = common.has_lone_writer and any(
             buffer.home in ("device", "state") and not buffer.is_static
@@ -51,27 +41,28 @@ class MethodWriter:
             for buffer in stage.reads()
         )
         self._ends_together = method.plan.is_spread and (self._may_skip_exchanges or reads_far)
-        self.entry_cells = 0
-        self.saved_bytes = 4 * (len(self._loops) + 3) if self._points else 0  # See `Progress`.
+        # Registers do not outlast giving way.
+        self._ahead = look_ahead(method.levels, method.plan, has_registers=not self._gives_way)
+        self.works_after_reply = bool(method.after or method.prepare) and not self._gives_way
+        self.entry_cells = self.saved_bytes = 0
 
     def write(self, number: int) -> str:
         method, plan, common = self._method, self._plan, self._common
-        for place, loop in enumerate(self._loops):
-            kept = f"int& step{loop.number} = progress.place.steps[{place}];"
-            self._run.add(kept if self._points else f"int step{loop.number};")
-        self._levels(method.levels)
-        if self._ends_together:
-            self._meet()
+        run, finish, prepare, enter, take, dispatch = (Lines(common.constants) for _ in range(6))
+        loops = self._write_levels(run, finish, prepare)
+        self.saved_bytes = 4 * (loops + 3) * self._gives_way  # See `Progress`.
 
-        enter, take, dispatch = (Lines(common.constants) for _ in range(3))
         is_one_of_several = sum(m.plan.is_spread for m in self._schedule.methods.values()) > 1
         has_first_cell = plan.is_spread and bool(
-            self._schedule.has_state or is_one_of_several or self._points or not method.entry
+            self._schedule.has_state or is_one_of_several or self._gives_way or not method.entry
         )
-        settings, self.entry_cells = self._with_cells(method.entry, has_first_cell, is_entry=True)
+        threads = self._schedule.threads
+        settings, self.entry_cells = settings_for(
+            method.entry, plan, threads, has_first_cell, is_entry=True
+        )
         for stage, setting in settings.items():
-            write_stage(enter, stage, plain_assignment(stage, self._schedule.threads), setting)
-        self._take(take, settings)
+            write_stage(enter, stage, plain_assignment(stage, threads), setting)
+        write_taking(take, settings)
         for each in method.dispatches:
             _write_dispatch(dispatch, each)
         common.spread_count += plan.is_spread
@@ -90,149 +81,89 @@ class MethodWriter:
                 )
             ),
             dispatches=int(bool(method.dispatches)),
-            gives_way=int(bool(self._points)),
-            loops=len(self._loops),
+            gives_way=int(self._gives_way),
+            works_after_reply=int(self.works_after_reply),
+            prepared_bit=f"{bool(method.prepare) << number}u",
+            loops=loops,
             between_looks=BETWEEN_LOOKS,
             enter=enter.text(),
             take=take.text(),
-            run=self._run.text(),
+            run=run.text(),
+            finish=finish.text(),
+            prepare=prepare.text(),
             dispatch=dispatch.text(),
         )
 
-    def _with_cells(
-        self, level: list[Stage], first: int, is_entry: bool = False
-    ) -> tuple[dict[Stage, Setting], int]:
-        plan, threads, settings, first_thread = self._plan, self._schedule.threads, {}, 0
-        for stage in level:
-            cells: dict[Term, int] = {}
-            for value in (
-                [stage.stores[0].value] * plan.is_spread if is_entry else plan.posted(stage)
-            ):
-                cells[value], first = int(first), first + stage.size * cells_for(value)
-            settings[stage] = Setting(
-                threads, plan.blocks, first_thread, 0, 0, cells, plan.private, is_entry
+    def _write_levels(self, run: Lines, finish: Lines, prepare: Lines) -> int:
+        """Returns how many loops `run` has."""
+        method = self._method
+        before = self._outline(method.levels, [*method.after, *method.prepare])
+        after, prepared = self._outline(method.after, method.prepare), self._outline(method.prepare)
+        if sum(part.stages for part in _steps_in([*before, *after, *prepared])) > MAX_WRITTEN:
+            raise LaunchError(
+                f"it has over {MAX_WRITTEN:,} stages that do not repeat: a loop that is unrolled, "
+                "as is any in a PyTorch module, adds stages for every turn"
             )
-            warps = -(-stage.size // WARP) if is_entry else plan.assignments[stage].tiling.warps
-            first_thread = (first_thread + WARP * warps) % threads
-        return settings, int(first)
-
-    def _levels(self, levels: Levels) -> None:
-        lines, is_top = self._run, levels is self._method.levels
-        for number, level in enumerate(levels):
-            if point := self._points.get(id(level)):
-                lines.add(f"if (progress.pauses<kLeads>(f, {point[0]}, {point[1]})) return;")
-            if isinstance(level, Loop):
-                self._loop(level)
-                continue
-            with lines.only_if("!progress.is_skipping()" if self._points else None):
-                with lines.block():
-                    later = levels[number + 1 :]
-                    self._level(level, is_top and not self._are_followers_needed(later))
-                if later or not is_top:
-                    lines.add("__syncthreads();")
-
-    def _loop(self, loop: Loop) -> None:
-        lines, step, is_here = self._run, f"step{loop.number}", None
-        if self._points:
-            inner = [level for each in loops_in([loop]) for level in each.levels]
-            points = [self._points[id(level)][0] for level in inner if id(level) in self._points]
-            is_here = f"progress.enters({min(points)}, {max(points)}, {step})"
-        start = "" if is_here else f"{step} = 0"
-        rest = f"; {step} ^= 1" if loop.condition else f"{step} < {loop.turns}; ++{step}"
-        with lines.only_if(is_here):
-            lines.add("RK_NO_UNROLL")
-            with lines.block(f"for ({start}; {rest})"):
-                if loop.condition:
-                    with lines.only_if("!progress.is_skipping()" if self._points else None):
-                        holds = Element(lines, {}).value(loop.condition)
-                        # After a failure it might never end. But if a later check could cut it
-                        # short, an earlier one might then fail too, and be blamed.
-                        if self._method.problems and not loop.is_branch:
-                            holds += f" && f.shared.failure <= {loop.later_checks}"
-                        lines.add(f"if (!goes_on({holds})) break;")
-                self._levels(loop.levels)
-
-    def _are_followers_needed(self, later: Levels) -> bool:
-        is_for_all = (
-            self._plan.assignments[stage].doer != "every" or writes_for_all(stage)
-            for stage, _ in stages_in(later)
-        )
-        has_copies = self._method.changes_state and bool(self._schedule.reload)
-        return has_copies or self._ends_together or any(is_for_all)
-
-    def _level(self, level: list[Stage], followers_leave: bool) -> None:
-        lines, plan, common = self._run, self._plan, self._common
-        settings, count = self._with_cells(level, 0)
-        if plan.is_fenced(level):
-            self._meet()
-        if count:
-            lines.add("const Exchange cells = Graph::next_exchange(f);")
-        for stage, setting in settings.items():
-            assignment = plan.assignments[stage]
-            setting = setting._replace(
-                first_register=common.registers, first_table_byte=common.shared_bytes
-            )
-            write_stage(common.preload, stage, assignment, setting, fetches=True)
-            write_stage(lines, stage, assignment, setting)
-            common.registers += sum(choice.registers for choice in assignment.choices)
-            common.shared_bytes += sum(choice.table_bytes for choice in assignment.choices)
-        if count:
-            posting = max(
-                plan.assignments[stage].blocks for stage in level if settings[stage].cells
-            )
-            if posting < plan.blocks:
-                cell = f"{count - posting} + int(blockIdx.x)"
-                lines.add(f"if (thread == 0 && blockIdx.x >= {posting}) cells.post({cell}, 0);")
-                count += plan.blocks - posting
-            if followers_leave and not plan.is_fenced(level):
-                lines.add("if (!kLeads) return;")
-            with lines.block(f"cells.gather<{count}>([&](const int cell, const u32 bits)", ");"):
-                self._take(lines, settings)
-            common.row_cells = max(common.row_cells, count)
-        if plan.is_fenced(level):
-            self._meet()
-
-    def _meet(self) -> None:
-        self._run.add("Graph::next_exchange(f).meet();")
-
-    def _take(self, lines: Lines, settings: dict[Stage, Setting]) -> None:
-        for stage, setting in settings.items():
-            for value, first in setting.cells.items():
-                count = stage.size * cells_for(value)
-                with lines.only_if(f"u32(cell - {first}) < {count}u"):
-                    index, half = lines.bounded(f"cell - {first}", count).divided(cells_for(value))
-                    shape = [axis.extent for axis in stage.axes]
-                    element = Element(
-                        lines, dict(zip(stage.axes, index.coordinates(shape), strict=True))
-                    )
-                    for store in stage.stores:
-                        if store.value is value and is_gathered(store, setting):
-                            _put(lines, store.buffer, element.index(store.at.index), half)
-
-
-def _put(lines: Lines, buffer: Buffer, index: Index, half: Index) -> None:
-    pointer = lines.pointer(buffer, buffer.address(index))
-    guard = "if (kLeads) " * (buffer.home == "reply")
-    lines.add(f"{guard}put({pointer}, {lines.number(half)}, bits);")
-
-
-def _number_points(
-    method: Method, levels: Levels, numbers: "itertools.count[int]"
-) -> dict[int, tuple[int, int]]:
-    """Where it may give way: before the levels with these ids, of which one starts each loop.
-
-    Each point has its number, and the cycles from it to the next.
-    """
-    points, last = dict[int, tuple[int, int]](), None
-    for level in levels:
-        if last is None or points[last][1] >= BETWEEN_LOOKS:
-            points[last := id(level)] = (next(numbers), 1)
-        if isinstance(level, Loop):
-            points |= _number_points(method, level.levels, numbers)
+        if registers := max((each.registers for each in self._ahead.values()), default=0):
+            run.add(f"float ahead[{registers}];")
+        if self.works_after_reply:
+            write_outline(finish, [*after, *prepared], None)
         else:
-            cycles = min(BETWEEN_LOOKS, points[last][1] + int(method.plan.cycles_of(level)))
-            points[last] = (points[last][0], cycles)
-    return points
+            before = [*before, *after, *prepared]
+        write_outline(run, before, BETWEEN_LOOKS if self._gives_way else None)
+        write_outline(prepare, prepared, None)
+        if self._ends_together:
+            (finish if self.works_after_reply else run).add("Graph::next_exchange(f).meet();")
+        return len(list(cycles_in(before)))
+
+    def _outline(self, levels: Levels, then: Levels = (), in_loop: bool = False) -> Outline:
+        """`then` is what follows them in the method."""
+        parts, needed = list[Step | Cycle](), self._last_for_followers([*levels, *then])
+        # A barrier follows the reply in any case.
+        goes_on = bool(then) and not (levels is self._method.levels and self.works_after_reply)
+        for number, level in enumerate(levels):
+            if isinstance(level, Loop):
+                parts.append(self._cycle(level))
+                continue
+            lines, ahead = Lines(self._common.constants), self._ahead.get(id(level), Ahead())
+            count = self._level.write(lines, level, ahead, not in_loop and number >= needed)
+            if in_loop or goes_on or number + 1 < len(levels):
+                lines.add("__syncthreads();")
+            parts.append(Step(lines.text(), int(self._plan.cycles_of(level)), count))
+        if len(parts) < _DEEP:
+            return parts
+        return rolled(parts, self._common.tables, self._step_names)
+
+    def _cycle(self, loop: Loop) -> Cycle:
+        lines = Lines(self._common.constants)
+        if loop.condition:
+            with lines.block():
+                holds = Element(lines, {}).value(loop.condition)
+                # After a failure it might never end. But if a later check could cut it short, an
+                # earlier one might then fail too, and be blamed.
+                if self._method.problems and not loop.is_branch:
+                    holds += f" && f.shared.failure <= {loop.later_checks}"
+                lines.add(f"if (!goes_on({holds})) break;")
+        body = self._outline(loop.levels, in_loop=True)
+        return Cycle(f"step{loop.number}", loop.turns, lines.text(), body)
+
+    def _last_for_followers(self, levels: Levels) -> int:
+        """The other blocks have nothing to do once they have posted their part of this level."""
+        has_copies = self._method.changes_state and bool(self._schedule.reload)
+        if has_copies or self._ends_together or self._method.prepare:
+            return len(levels)
+        for_all = (
+            number
+            for number, level in enumerate(levels)
+            for stage, _ in stages_in([level])
+            if self._plan.assignments[stage].doer != "every" or writes_for_all(stage)
+        )
+        return max(for_all, default=0)
+
+
+def _steps_in(outline: Outline) -> list[Step]:
+    bodies = (outline, *(cycle.body for cycle in cycles_in(outline)))
+    return [part for body in bodies for part in body if isinstance(part, Step)]
 
 
 def _write_dispatch(lines: Lines, dispatch: Dispatch) -> None:

@@ -3,17 +3,18 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from ..._core.types import cpp_type
 from ..graph import FUNCTIONS, identity_of
 from ..schedule.index import Atom, Index, flat, total
 from ..schedule.plan import Assignment, cells_for, plain_assignment
 from ..schedule.stages import PACK, Stage, Store, Term
-from ..schedule.tiling import Hold, Segment, segments, slots
+from ..schedule.tiling import IN_REGISTERS, Choice, Hold, Segment, segments, slots
 from ..schedule.work import Site, lanes_axis
-from .expressions import Element, Lines, is_packed, literal
+from .expressions import Element, Lines, literal, pack_width
 from .holding import Among, Holder, Slots
+from .repeats import marked
 from .tiles import Setting, Tile, each_tile
 
 _UNROLLED = 256  # Operations in a loop's body, at the most.
@@ -22,10 +23,19 @@ _CHAINS = 4  # With fewer running sums than this, each would wait for itself.
 
 
 def write_stage(
-    lines: Lines, stage: Stage, assignment: Assignment, setting: Setting, *, fetches: bool = False
+    lines: Lines,
+    stage: Stage,
+    assignment: Assignment,
+    setting: Setting,
+    *,
+    fetches: Collection[Hold] = (),
 ) -> None:
-    holds = [choice.hold for choice in assignment.choices]
-    if fetches and set(holds) == {"nowhere"}:
+    """With `fetches`, it only fills the slots of those kinds."""
+    choices = [
+        choice if choice.hold in fetches or not fetches else Choice("nowhere", 0)
+        for choice in assignment.choices
+    ]
+    if fetches and all(choice.hold == "nowhere" for choice in choices):
         return
     conditions = ["kLeads"] * (assignment.doer == "lead") + ["!failed(f)"] * stage.is_guarded
     with (
@@ -33,11 +43,12 @@ def write_stage(
         lines.block(),
         each_tile(lines, stage, assignment, setting) as tile,
     ):
-        writer, sums = _Writer(lines, stage, assignment, setting, tile, fetches), dict[Term, str]()
-        groups = zip(stage.sums().items(), assignment.work.loops, holds, strict=False)
-        for (summed, terms), site, hold in groups:
-            sums |= writer.add_up(summed, terms, site, hold)
-        writer.finish(sums, assignment.work.end, holds[-1])
+        writer = _Writer(lines, stage, assignment, setting, tile, bool(fetches))
+        sums = dict[Term, str]()
+        groups = zip(stage.sums().items(), assignment.work.loops, choices, strict=False)
+        for (summed, terms), site, choice in groups:
+            sums |= writer.add_up(summed, terms, site, choice)
+        writer.finish(sums, assignment.work.end, choices[-1])
 
 
 def write_plainly(lines: Lines, stages: Iterable[Stage], threads: int) -> None:
@@ -71,11 +82,11 @@ class _Writer:
         self._holder = Holder(lines, assignment.tiling, tile, setting, fetches)
 
     def add_up(
-        self, summed: tuple[Atom, ...], terms: list[Term], site: Site, hold: Hold
+        self, summed: tuple[Atom, ...], terms: list[Term], site: Site, choice: Choice
     ) -> dict[Term, str]:
         """Returns the name of each sum's array, which has this lane's part for each element."""
         lines, size = self._lines, self._tile.size
-        if self._fetches and hold == "nowhere":
+        if self._fetches and choice.hold == "nowhere":
             return {}
         is_short = site.length * site.repeats <= _CHAINS * self._lanes
         ways = 1 if is_short else max(1, _CHAINS // (size * len(terms)))
@@ -83,7 +94,7 @@ class _Writer:
         names = {term: [self._start_sum(term) for _ in range(ways)] for term in running}
 
         for part in segments(site, self._lanes):
-            with self._each_step(summed, site, hold, part) as (places, held):
+            with self._each_step(summed, site, choice, part) as (places, held):
                 elements = {
                     (v, n): Element(lines, self._tile.place(Index((), n)) | place)
                     for v, place in enumerate(places)
@@ -107,7 +118,7 @@ class _Writer:
 
     @contextlib.contextmanager
     def _each_step(
-        self, summed: tuple[Atom, ...], site: Site, hold: Hold, part: Segment
+        self, summed: tuple[Atom, ...], site: Site, choice: Choice, part: Segment
     ) -> Iterator[tuple[list[dict[Atom, Index]], Slots]]:
         """Gives the summed variables for each of the elements that this lane takes in a step."""
         lines, lane, along = self._lines, self._tile.lane, lanes_axis(summed)
@@ -115,7 +126,7 @@ class _Writer:
         counts = [*(atom.extent for atom in others), part.steps]
         inner = [math.prod(counts[n + 1 :]) for n in range(len(counts))]
         number = slots(site, (*self._tile.shape, part.width))
-        unroll = self._steps_at_once(site, hold, part, number)
+        unroll = self._steps_at_once(site, choice, part, number)
         with contextlib.ExitStack() as stack:
             if part.lanes < self._lanes:
                 stack.enter_context(lines.only_if(f"{lines.number(lane)} < {part.lanes}"))
@@ -128,20 +139,20 @@ class _Writer:
             step = Among(total(zip(turns, inner, strict=True)), math.prod(counts))
             first = total([(turns[-1], part.lanes * part.width), (lane, part.width)], part.first)
             place = dict(zip(others, turns, strict=False))
-            held = self._holder.take(site, hold, number, Among(lane, part.lanes), step)
+            held = self._holder.take(site, choice, number, Among(lane, part.lanes), step)
             yield [place | {along: first.plus(v)} for v in range(part.width)], held
 
-    def _steps_at_once(self, site: Site, hold: Hold, part: Segment, held: int) -> int:
-        if hold == "registers":
+    def _steps_at_once(self, site: Site, choice: Choice, part: Segment, held: int) -> int:
+        if choice.hold in IN_REGISTERS:
             return part.steps * site.repeats
         if self._fetches:
             return _FAR_LOADS // PACK
-        if hold == "nowhere" and held:
+        if choice.hold == "nowhere" and held:
             return _FAR_LOADS * part.width // held
         each = max(site.sums, sum(cost for _, cost in site.operations))
         return _UNROLLED // (self._tile.size * part.width * each)
 
-    def finish(self, sums: Mapping[Term, str], site: Site, hold: Hold) -> None:
+    def finish(self, sums: Mapping[Term, str], site: Site, choice: Choice) -> None:
         lines, tile, serial = self._lines, self._tile, self._stage.serial
         for term, name in sums.items() if self._lanes > 1 else ():
             combine = f"[](auto a, auto b) {{ return {_combined(term.detail[0], 'a', 'b')}; }}"
@@ -149,7 +160,7 @@ class _Writer:
         sharing = min(self._lanes, tile.size)
         lane, each = tile.lane.divided(sharing)[1], tile.size // sharing
         number = slots(site, (*tile.shape, 1), each)
-        held = self._holder.take(site, hold, number, Among(lane, sharing), Among(Index(), 1))
+        held = self._holder.take(site, choice, number, Among(lane, sharing), Among(Index(), 1))
         if self._stage.is_recurrence:
             with lines.only_if(None if self._fetches else tile.is_own):
                 self._recur(site, held)
@@ -204,7 +215,7 @@ class _Writer:
         for store, values in placed.items():
             if store.buffer.home == "failure":
                 for _, holds in values:
-                    lines.add(f"if (!{holds}) f.fail({store.buffer.at});")
+                    lines.add(f"if (!{holds}) f.fail({marked(store.buffer.at)});")
             elif setting.keeps_posted or not is_gathered(store, setting):
                 with lines.only_if("kLeads" if store.buffer.home in self._leaders_own else None):
                     self._store(store, dict(values))
@@ -214,8 +225,8 @@ class _Writer:
         while pending:
             address = next(iter(pending))
             pointer, pack = lines.pointer(buffer, address), [address.plus(n) for n in range(PACK)]
-            starts_a_pack = is_packed(buffer, address) and address.offset % PACK == 0
-            if starts_a_pack and pending.keys() >= set(pack):
+            starts_a_pack = pack_width(buffer, address) == PACK and address.offset % PACK == 0
+            if starts_a_pack and buffer.dtype.itemsize == 4 and pending.keys() >= set(pack):
                 values = ", ".join(map(pending.pop, pack))
                 lines.add(f"store<{cpp_type(buffer.dtype)}>({pointer}, {values});")
                 continue

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from ..schedule.index import Atom, Index, total
 from ..schedule.plan import Assignment
 from ..schedule.stages import Buffer, Stage, Term
-from ..schedule.tiling import WARP
+from ..schedule.tiling import IN_REGISTERS, WARP
 from .expressions import Lines
+from .repeats import marked
 
 _UNROLLED_PASSES = 4  # Of a stage with no sum.
 
@@ -20,11 +21,13 @@ class Setting(NamedTuple):
     threads: int
     blocks: int = 1
     first_thread: int = 0  # The stages of a level start on different warps.
-    first_register: int = 0
-    first_table_byte: int = 0
     cells: Mapping[Term, int] = {}  # The first cell of each value that is posted.
     private: frozenset[Buffer] = frozenset()
     keeps_posted: bool = False  # It also stores what it posts.
+    first_register: int = 0
+    first_table_byte: int = 0
+    first_ahead: int = 0
+    may_repeat: bool = False  # A loop may stand for it and others, on other warps.
 
 
 class Tile(NamedTuple):
@@ -54,12 +57,13 @@ def each_tile(
     tiling, threads = assignment.tiling, setting.threads
     items, teams = math.prod(tiling.counts), threads // tiling.lanes
     shift = -setting.first_thread % threads
-    thread = f"u32(thread + {shift}) % {threads}u" if shift else "thread"
+    is_shifted = shift or setting.may_repeat
+    thread = f"u32(thread + {marked(shift)}) % {threads}u" if is_shifted else "thread"
     team, lane = lines.bounded(thread, threads).divided(tiling.lanes)
     together = WARP // tiling.lanes if tiling.lanes > 1 else 1
     reach = -(-items // together) * together
     unroll = 1 if assignment.work.loops or stage.serial else _UNROLLED_PASSES
-    if any(choice.hold == "registers" for choice in assignment.choices):
+    if any(choice.hold in IN_REGISTERS for choice in assignment.choices):
         unroll = tiling.passes  # An index into registers has to be a constant.
     with lines.loop(tiling.passes, unroll) as pass_:
         item = total([(pass_, teams), (team, 1)])

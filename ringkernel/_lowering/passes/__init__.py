@@ -7,11 +7,12 @@ from .branches import make_branches
 from .forwarding import forward_reads
 from .lanes import split_into_lanes
 from .rebuild import with_each_loop
+from .rows import forward_rows
 from .simplify import simplify
 from .stacking import stack_writes
 from .vectorising import vectorise
 
-__all__ = ["improve", "simplify"]
+__all__ = ["forward_rows", "improve", "simplify"]
 
 
 def improve(roots: Iterable[Node], weights: Collection[Node]) -> list[Node]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from ..graph import Node, is_reshape
-from .stages import buffer_for
+from ..graph import Node, in_order, is_reshape
+from .stages import PICKING, buffer_for
 
 SUMS = ("reduce", "contract")
 MAX_DEPTH = 64  # Of an expression.
@@ -32,6 +32,22 @@ def find_static(
         if (depth := step + max((depths[each] for each in inputs), default=0)) < MAX_DEPTH:
             depths[node] = depth
     return set(depths), room
+
+
+def find_never_stored(order: Sequence[Node], far_states: Collection[Node]) -> set[Node]:
+    """The maps that cost less to do again than to load. Those are comparisons of a position with
+    one number, and choices among large state, which would take as much room as the state."""
+    picks, positions = set(far_states), set[Node]()
+    for node in order:
+        is_passed_on = node.kind == "view" or (node.kind == "map" and node.detail in PICKING)
+        if is_passed_on and not picks.isdisjoint(node.inputs):
+            picks.add(node)
+        is_simple = node.kind == "view" or (node.kind == "map" and node.detail == "equal")
+        if node.kind == "iota" or node.size == 1 or (is_simple and positions >= {*node.inputs}):
+            positions.add(node)
+    forwarding = {node.inputs[0] for node in picks if node.kind == "map"} & positions
+    conditions = in_order(forwarding, lambda node: node.size == 1)
+    return {node for node in (*picks, *conditions) if node.kind == "map"}
 
 
 def find_sum_ends(order: Sequence[Node], static: Collection[Node]) -> set[Node]:

@@ -55,3 +55,4 @@ class Boundary(NamedTuple):
     states: Sequence[StateField]
     graphs: Mapping[str, Graph]  # By handler.
     has_reset: bool = True
+    instances: int = 1

@@ -9,6 +9,7 @@ from .plan import Assignment, Plan
 from .stages import Levels, Loop, Stage
 
 _HOLDS = {"registers": "registers", "table": "shared memory", "nowhere": "device memory"}
+_PREPARING = "For the next message, from the state alone"
 _SUMS = {"add": "sum", "multiply": "product"}
 
 
@@ -36,10 +37,16 @@ def _methods(schedule: Schedule) -> Iterator[str]:
         whose = f" of {name!r}" * (len(schedule.methods) > 1)
         yield f"Stages{whose}, with a barrier after each number:"
         yield from _lines(method.levels, method.plan, "")
+        done = len(method.levels)
+        for title, levels in (("After the reply", method.after), (_PREPARING, method.prepare)):
+            if levels:
+                yield f"{title}:"
+                yield from _lines(levels, method.plan, "", done)
+            done += len(levels)
 
 
-def _lines(levels: Levels, plan: Plan, outer: str) -> Iterator[str]:
-    for number, level in enumerate(levels, 1):
+def _lines(levels: Levels, plan: Plan, outer: str, done: int = 0) -> Iterator[str]:
+    for number, level in enumerate(levels, done + 1):
         label = f"{outer}{number}"
         if isinstance(level, Loop):
             how = f"loop of {level.turns} turns" if level.turns else "loop while a condition holds"

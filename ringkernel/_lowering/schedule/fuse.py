@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..graph import Node, is_reshape, problem_of
 from ..graph.loops import body_of, parts_of, turns_of, writes_in
 from ..graph.recurrences import is_recurrence, needed_by
-from .analysis import MAX_DEPTH, SUMS, find_static, find_sum_ends
+from .analysis import MAX_DEPTH, SUMS, find_never_stored, find_static, find_sum_ends
 from .boundary import Graph
 from .index import Atom, Index, flat, of, strided, total, variable
 from .stages import MESSAGE, PRELOAD, Buffer, Carried, Loop, Stage, Store, Term, buffer_for
@@ -82,6 +82,8 @@ class _Fuser:
         self._positions = {node: position for position, node in enumerate(self._order)}
         self._static, self._static_room = find_static(self._order, weights, room)
         self._sum_ends = find_sum_ends(self._order, self._static)
+        far = [node for node, buffers in states.items() if buffers[0].home == "state"]
+        self._never_stored = find_never_stored(self._order, far)
         loops = sorted(node.detail for node in self._order if node.kind == "loop")
         self._scopes = {detail[0]: scope for scope, detail in enumerate(loops, 1)}
         # A loop on a condition needs to know only whether its turn is odd.
@@ -225,6 +227,8 @@ class _Fuser:
             return is_tangled and base.kind == "view" and node.size <= base.size
         if has_sinks or is_tangled or len(uses) > _MAX_USES or max(uses.values()) > MAX_DEPTH:
             return True
+        if node in self._never_stored and not node.loops:
+            return False
         if any(use.stage.scope != self._scope_of(node) or use.is_scattered for use in uses):
             return True
         work = sum(

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from .index import Index, of
 from .stages import Buffer, Levels, Stage, Term, levels_in, stages_in
-from .tiling import Choice, Tiling, overlapped, tilings
+from .tiling import Choice, Hold, Tiling, overlapped, tilings
 from .work import Work, work_of
 
 # Every block does all of a stage, or each does a share, or block 0 does it alone.
@@ -29,6 +29,11 @@ _SMALL_STAGE = 4096  # In elements and terms of sums.
 _BLOCK_COUNTS = (2, 4, 8, 16, 32, 64)
 _OTHER_REGISTERS = 104  # For the dispatch loop, and a stage of no more than `_USUAL_WORKING`.
 _USUAL_WORKING = 56
+_LATE = 0.25  # What a cycle after the reply counts for.
+# Where over so many stages are like several others, those hold no weights. Their code is then the
+# same, and becomes a loop.
+_DEEP, _SEVERAL = 100, 3
+_AHEAD = 72  # Registers that are left for them to stream through.
 _KEPT_FOR_ENDS = 0.05  # Of the tables' room.
 
 
@@ -39,6 +44,9 @@ class Assignment(NamedTuple):
     tiling: Tiling
     choices: tuple[Choice, ...]
     cycles: float
+
+    def registers(self, hold: Hold) -> int:
+        return sum(choice.registers for choice in self.choices if choice.hold == hold)
 
     @property
     def share(self) -> int:
@@ -56,6 +64,7 @@ class Plan(NamedTuple):
     assignments: dict[Stage, Assignment]
     private: frozenset[Buffer]  # Each block reads only the share of these that it wrote.
     cycles: float
+    spare_registers: int = 0
 
     @property
     def is_spread(self) -> bool:
@@ -163,8 +172,14 @@ class _Planner:
         self._levels, self._room = levels, room
         self._registers = min(255, (1 << 16) // room.threads) - _OTHER_REGISTERS
         self._registers -= room.registers_taken
-        self._turns = dict(sorted(stages_in(levels), key=lambda each: -each[1]))
+        turns = ((stage, n * _weight([stage])) for stage, n in stages_in(levels))
+        self._turns = dict(sorted(turns, key=lambda each: -each[1]))
         self._works = {stage: work_of(stage) for stage in self._turns}
+        alike = collections.Counter(self._works.values())
+        repeated = {stage for stage, work in self._works.items() if alike[work] >= _SEVERAL}
+        self._streamed = repeated if len(repeated) > _DEEP else set()
+        self._ahead = min(_AHEAD, max(0, self._registers)) * bool(self._streamed)
+        self._registers -= self._ahead
         self._cells = {
             s: s.size * sum(map(cells_for, _posted(s, frozenset()))) for s in self._turns
         }
@@ -216,21 +231,30 @@ class _Planner:
     ) -> tuple[Plan, int]:
         """With the registers that it leaves."""
         registers, table_bytes, assignments = self._registers, self._room.table_bytes, {}
-        for stage in self._turns:
+        streamed: dict[object, Assignment] = {}
+
+        def best(stage: Stage, free: tuple[int, int] | None) -> Assignment:
             options = (
                 (cost + exchanges * _exchange(self._cells[stage], blocks), assignment)
                 for doer, axis, exchanges in ways[stage]
-                for cost, assignment in self._options(
-                    stage, doer, axis, blocks, prices, (registers, table_bytes)
-                )
+                for cost, assignment in self._options(stage, doer, axis, blocks, prices, free)
             )
-            assignments[stage] = picked = min(options, key=lambda option: option[0])[1]
+            return min(options, key=lambda option: option[0])[1]
+
+        for stage in self._turns:
+            if stage in self._streamed:
+                key = self._works[stage], tuple(ways[stage]), self._cells[stage]
+                assignments[stage] = streamed[key] = streamed.get(key) or best(stage, None)
+                continue
+            assignments[stage] = picked = best(stage, (registers, table_bytes))
             registers -= sum(choice.registers for choice in picked.choices)
             table_bytes -= sum(choice.table_bytes for choice in picked.choices)
         plan = Plan(blocks, assignments, frozenset(self._private(assignments)), 0)
         cycles = _exchange(plan.is_spread, blocks)
-        cycles += sum(turns * plan.cycles_of(level) for level, turns in levels_in(self._levels))
-        return plan._replace(cycles=cycles), registers
+        cycles += sum(n * _weight(x) * plan.cycles_of(x) for x, n in levels_in(self._levels))
+        working = max((each.tiling.working for each in assignments.values()), default=0)
+        spare = max(0, registers + self._ahead - max(0, working - _USUAL_WORKING))
+        return plan._replace(cycles=cycles, spare_registers=spare), registers
 
     def _ways(self, stage: Stage, blocks: int, rows: int | None, is_eager: bool) -> list[_Way]:
         is_for_all, shape = blocks > 1 and writes_for_all(stage), self._works[stage].shape
@@ -256,8 +280,9 @@ class _Planner:
         axis: int | None,
         blocks: int,
         prices: tuple[int, int],
-        free: tuple[int, int],
+        free: tuple[int, int] | None,
     ) -> Iterator[tuple[float, Assignment]]:
+        """`free` is the registers and the bytes of table that are left, unless it holds nothing."""
         work, turns = self._works[stage], self._turns[stage]
         reserve = _KEPT_FOR_ENDS * self._room.table_bytes
 
@@ -270,7 +295,7 @@ class _Planner:
 
         for tiling in tilings(work, self._room.threads, axis, blocks if doer == "share" else 1):
             extra = max(0, tiling.working - _USUAL_WORKING)
-            registers, room, picked = free[0] - extra, free[1], []
+            registers, room, picked = (free[0] if free else 0) - extra, free[1] if free else 0, []
             for number, choices in enumerate(tiling.choices):
                 limits = max(0, registers), max(0, room - reserve * (number < len(work.loops)))
                 fitting = (
@@ -287,7 +312,7 @@ class _Planner:
 
     def _private(self, assignments: Mapping[Stage, Assignment]) -> Iterator[Buffer]:
         for buffer, accesses in self._accesses.items():
-            if buffer.home != "shared" or buffer.is_kept or all(writes for *_, writes in accesses):
+            if buffer.home != "shared" or all(writes for *_, writes in accesses):
                 continue
             if not any(writes for *_, writes in accesses):
                 continue
@@ -303,6 +328,10 @@ class _Planner:
             else:
                 if len(shares) == 1:
                     yield buffer
+
+
+def _weight(level: list[Stage]) -> float:
+    return _LATE if level[0].is_late else 1
 
 
 def _exchange(cells: int, blocks: int) -> float:

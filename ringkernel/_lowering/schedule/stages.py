@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from ..._core.types import DType, round_up
+from ..._core.types import UNIT, DType, round_up
 from ..graph import Node, in_order
+from ..graph.halves import WIDENING
 from .index import Atom, Index, total
 
 PACK = 4  # Elements of four bytes, which one instruction can load.
+PICKING = ("where", *WIDENING)  # These cost less to do again than to store.
 PRELOAD, MESSAGE = -1, 0  # The scopes that are not loops, which are numbered from 1.
 
 # Each block has its own copy of what is "shared", and all use one of what is in "device" memory.
@@ -29,6 +31,7 @@ class Buffer:
     is_kept: bool = False  # From one message to the next.
     is_static: bool = False  # No message changes it.
     array: Any = None  # Of a constant.
+    alignment: int = UNIT  # Of its home, in bytes.
 
     @property
     def nbytes(self) -> int:
@@ -78,10 +81,23 @@ class Term:
             and all(each.is_static for each in self.inputs)
         )
 
+        # Whether it only passes on an element of the state in device memory, or something else.
+        self.picks_from_state: bool = (
+            detail.home == "state" and not detail.is_static
+            if op == "load"
+            else op in PICKING and any(each.picks_from_state for each in self.args)
+        )
+
     @property
     def can_be_held(self) -> bool:
         """Whether it is worth fetching once for a lease, into a slot of four bytes."""
         return self.is_static and self.loads and self.dtype.itemsize <= 4
+
+
+def guarded_branch(term: Term) -> Term | None:
+    """Of `where(mask, state, 0)`, the part that is read only where the mask holds."""
+    is_masked = term.op == "where" and term.args[2].op == "literal"
+    return term.args[1] if is_masked and term.args[1].picks_from_state else None
 
 
 class Store(NamedTuple):
@@ -113,6 +129,7 @@ class Stage:
     each_turn: list[Store] = field(default_factory=list)
     carried: list[Carried] = field(default_factory=list)
     is_guarded: bool = False  # It changes state, so a message that has failed skips it.
+    is_late: bool = False  # It runs after the reply.
 
     @property
     def size(self) -> int:
@@ -131,6 +148,10 @@ class Stage:
 
     def loads(self) -> list[Term]:
         return [term for term in terms_under(self.roots()) if term.op == "load"]
+
+    def unconditional_loads(self) -> list[Term]:
+        reached = in_order(self.roots(), lambda term: bool(guarded_branch(term)))
+        return [term for term in reached if term.op == "load"]
 
     def reads(self) -> list[Buffer]:
         return [term.detail for term in self.loads()] + (self.writes() if self.is_scatter else [])

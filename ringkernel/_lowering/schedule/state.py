@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..._core.types import UNIT
 from ..graph import Node, is_reshape
 from ..graph.loops import scatters_between
 from ..graph.views import under_reshapes
@@ -57,19 +58,32 @@ def find_scatters(graph: Graph, order: Sequence[Node]) -> Scatters:
 
 
 def place_state(boundary: Boundary, scatters: Mapping[str, Scatters], room: int) -> Homes:
-    """The smallest are kept on the chip, while there is `room` for them and their new values."""
+    """The smallest are kept on the chip, while there is `room` for them and their new values.
+
+    Those of one shape and type all go there or none does, so that like layers get like code.
+    """
     copied = {
         state
         for name, graph in boundary.graphs.items()
         for state in graph.changes.keys() - scatters[name].states()
     }
+    alike = collections.defaultdict(list)
+    for each in sorted(boundary.states, key=lambda each: each.node.nbytes):
+        alike[each.node.shape, each.node.dtype].append(each)
     homes = Homes({}, [], [])
-    for node, buffer, first in sorted(boundary.states, key=lambda each: each.node.nbytes):
-        if boundary.has_reset:
-            homes.reset.append(copying(first, node.shape, [replace(buffer)]))
-        homes.buffers[node] = [buffer]
-        if (needed := (1 + (node in copied)) * (on_chip := buffer_for(node)).nbytes) <= room:
-            room, buffer.home, on_chip.is_kept = room - needed, "mirror", True
-            homes.buffers[node].insert(0, on_chip)
-            homes.reload.append(copying(buffer, node.shape, [on_chip]))
+    for fields in alike.values():
+        needed = sum((1 + (x.node in copied)) * buffer_for(x.node).nbytes for x in fields)
+        fits = needed <= room
+        room -= needed * fits
+        for node, given, first in fields:
+            # The state of an instance after the first starts wherever the last one's ends.
+            alignment = UNIT if boundary.instances == 1 else node.dtype.itemsize
+            buffer = replace(given, alignment=alignment)
+            if boundary.has_reset:
+                homes.reset.append(copying(first, node.shape, [replace(buffer)]))
+            homes.buffers[node] = [buffer]
+            if fits:
+                buffer.home, on_chip = "mirror", replace(buffer_for(node), is_kept=True)
+                homes.buffers[node].insert(0, on_chip)
+                homes.reload.append(copying(buffer, node.shape, [on_chip]))
     return homes

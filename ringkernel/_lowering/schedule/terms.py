@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..._core.types import DType
-from ..graph import INT32, Node, strides_of
+from ..graph import INT32, Node, in_order, strides_of
 from .index import Atom, Index, flat, merged, of, strided, total, variable
 from .stages import MESSAGE, Buffer, Stage, Store, Term
 
@@ -123,6 +123,20 @@ def scattering(
 ) -> None:
     at = terms.index(terms.as_index(place, targets[0].size))
     stage.stores += [Store(value, buffer, at, how) for buffer in targets]
+
+
+def replace_terms(stage: Stage, replacements: Mapping[Term, Term]) -> None:
+    """In a stage with no turns."""
+    new = dict(replacements)
+
+    def atom(old: Atom) -> Index:
+        return of(old._replace(source=new[old.source]) if old.kind == "value" else old)
+
+    for term in in_order(stage.roots(), replacements.__contains__):
+        is_same = all(new[each] is each for each in term.inputs)
+        args, index = [new[each] for each in term.args], term.index.replaced(atom)
+        new[term] = term if is_same else Term(term.op, args, term.dtype, term.detail, index)
+    stage.stores = [s._replace(value=new[s.value], at=new[s.at]) for s in stage.stores]
 
 
 def _affine(term: Term) -> Index | None:

@@ -16,8 +16,9 @@ from .work import Access, Site, Work
 
 WARP = 32
 # Where a thread finds what depends only on weights: in its registers, in a table in shared memory,
-# or by working it out from device memory each time.
-Hold: TypeAlias = Literal["registers", "table", "nowhere"]
+# or by working it out from device memory each time. ahead.py changes some of the last to "ahead".
+Hold: TypeAlias = Literal["registers", "table", "nowhere", "ahead"]
+IN_REGISTERS = ("registers", "ahead")
 
 _MAX_SUMS = 64  # That a thread has going at once.
 _SHUFFLE, _LOAD, _FAR_LOAD, _PASS = 26, 30, 500, 25
@@ -41,6 +42,7 @@ class Choice(NamedTuple):
     registers: int = 0
     table_bytes: int = 0
     far_bytes: int = 0
+    is_paired: bool = False  # Two halves share a slot, and are widened at each use.
 
 
 class Tiling(NamedTuple):
@@ -54,8 +56,10 @@ class Tiling(NamedTuple):
 
 
 def segments(site: Site, lanes: int) -> list[Segment]:
-    is_packed = any(load.strides[-1] == 1 for load in site.loads + site.streamed)
-    width = PACK if is_packed and site.length >= 2 * lanes else 1
+    packs = [load.pack for load in site.loads + site.streamed if load.strides[-1] == 1]
+    width = PACK if packs and site.length >= 2 * lanes else 1
+    if (widest := max(packs, default=1)) * lanes <= site.length and site.length % widest == 0:
+        width = widest
     chunks, rest = divmod(site.length, width)
     steps, partial = divmod(chunks, lanes)
     found = [Segment(0, width, steps, lanes)] * bool(steps)
@@ -106,8 +110,13 @@ def tilings(work: Work, threads: int, axis: int | None, blocks: int) -> tuple[Ti
     for hold in ("registers", "table", "nowhere"):
 
         def cost(tiling: Tiling, price: float, hold: str = hold) -> float:
-            picked = [next((c for c in site if c.hold == hold), site[0]) for site in tiling.choices]
-            return sum(c.cycles + price * (c.registers + c.table_bytes / 1024) for c in picked)
+            return sum(
+                min(
+                    c.cycles + price * (c.registers + c.table_bytes / 1024)
+                    for c in [c for c in site if c.hold == hold] or site
+                )
+                for site in tiling.choices
+            )
 
         for price in (1, 30) if hold != "nowhere" else (0,):
             best[min(found, key=functools.partial(cost, price=price))] = None
@@ -164,8 +173,7 @@ def _estimate(
     crowd = max(crowd, passes)
 
     def choices(site: Site, parts: list[Segment], most: int) -> tuple[Choice, ...]:
-        instructions = waves = far_waves = table_waves = table_loads = far_loads = 0.0
-        registers = room = far_bytes = 0
+        instructions = waves = far_waves = far_loads = 0.0
         for part in parts:
             steps, extents = part.steps * site.repeats, (*tile, part.width)
             operations = sum(n * min(most, _spanned(on, extents)) for on, n in site.operations)
@@ -177,16 +185,6 @@ def _estimate(
             for load in site.streamed:
                 count, each = _traffic(load, extents, counts, part.lanes, lanes)
                 far_loads, far_waves = far_loads + steps * count, far_waves + steps * count * each
-            if count := slots(site, extents, most):
-                width, each_bytes = (
-                    table_width(count),
-                    table_bytes(site, count, counts, part.lanes, steps),
-                )
-                owners = min(WARP, each_bytes // (4 * steps * count) or 1)
-                registers, room = registers + passes * steps * count, room + each_bytes
-                table_loads += steps * -(-count // width)
-                table_waves += steps * -(-count // width) * max(width / 2, owners * width / WARP)
-                far_bytes += each_bytes
         fixed = site.latency + (_SHUFFLE * math.log2(lanes) + _PASS if not site.sums else 0)
         if not site.sums and lanes > 1:
             instructions += 4 * max(size, math.log2(lanes)) * sum(each.sums for each in work.loops)
@@ -199,24 +197,59 @@ def _estimate(
 
         if not site.held:
             return (Choice("nowhere", cycles(0, 0, 0)),)
-        streaming = cycles(
-            far_loads, far_waves, _FAR_LOAD * -(-far_loads // 16) / (1 + (warps > 4))
-        )
-        return (
-            Choice("registers", cycles(0, 0, 0), registers=registers),
-            Choice("table", cycles(table_loads, table_waves, _LOAD / 3), table_bytes=room),
-            Choice(
-                "nowhere",
-                overlapped(streaming, far_bytes / _FAR_BYTES_A_CYCLE),
-                far_bytes=far_bytes,
-            ),
-        )
+        found = []
+        for is_paired in (False, True)[: 1 + site.holds_halves]:
+            held = _held(site, parts, tile, counts, most, is_paired)
+            found += [
+                Choice("registers", cycles(held.widening, 0, 0), passes * held.registers),
+                Choice(
+                    "table",
+                    cycles(held.widening + held.loads, held.waves, _LOAD / 3),
+                    table_bytes=held.table_bytes,
+                ),
+            ]
+            found[-2:] = (choice._replace(is_paired=is_paired) for choice in found[-2:])
+        wait = _FAR_LOAD * -(-far_loads // 16) / (1 + (warps > 4))
+        streaming = cycles(far_loads + held.widening, far_waves, wait)
+        time = overlapped(streaming, held.table_bytes / _FAR_BYTES_A_CYCLE)
+        return (*found, Choice("nowhere", time, far_bytes=held.table_bytes))
 
     finishing = min(lanes, size)
     sites = [choices(site, segments(site, lanes), 1 << 30) for site in work.loops]
     sites.append(choices(work.end, [Segment(0, 1, 1, finishing)], size // finishing))
     working = size * sum(site.sums for site in work.loops) + PACK * sum(tile)
     return Tiling(lanes, tile, counts, passes, warps, working, tuple(sites))
+
+
+class _Held(NamedTuple):
+    """What a site's slots take: of a thread in one pass, and of the block's table."""
+
+    registers: int
+    table_bytes: int
+    loads: float  # From the table.
+    waves: float
+    widening: float  # Instructions.
+
+
+def _held(
+    site: Site,
+    parts: list[Segment],
+    tile: tuple[int, ...],
+    counts: tuple[int, ...],
+    most: int,
+    is_paired: bool,
+) -> _Held:
+    registers, room, loads, waves, widening = 0, 0, 0.0, 0.0, 0.0
+    for part in parts:
+        steps, values = part.steps * site.repeats, slots(site, (*tile, part.width), most)
+        count = -(-values // 2) if is_paired else values
+        width, each_bytes = table_width(count), table_bytes(site, count, counts, part.lanes, steps)
+        owners = min(WARP, each_bytes // (4 * steps * count) or 1)
+        registers, room = registers + steps * count, room + each_bytes
+        loads += steps * -(-count // width)
+        waves += steps * -(-count // width) * max(width / 2, owners * width / WARP)
+        widening += steps * values * is_paired
+    return _Held(registers, room, loads, waves, widening)
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -226,10 +259,10 @@ def _traffic(
     """How many instructions a load takes for a tile, and for how many cycles each keeps a port."""
     count = _spanned(load.depends, extents)
     steps = [stride * extent for stride, extent in zip(load.strides, extents, strict=True)]
-    is_packed = load.is_aligned and any(
-        s == 1 and n % PACK == 0 for s, n in zip(load.strides, extents, strict=True)
-    )
-    width = PACK if is_packed and all(s == 1 or s % PACK == 0 for s in load.strides) else 1
+    runs = [n for stride, n in zip(load.strides, extents, strict=True) if stride == 1]
+    run = max((math.gcd(n, load.pack) for n in runs if load.is_aligned), default=1)
+    width = math.gcd(run, *(stride for stride in load.strides if stride != 1))
+    width = width if width >= PACK or load.pack > PACK else 1
     starts = {lane * steps[-1] for lane in range(active)}
     teams = WARP // lanes
     for step, length in zip(reversed(steps[:-1]), reversed(counts), strict=True):
@@ -237,6 +270,6 @@ def _traffic(
             starts = {start + n * step for start in starts for n in range(min(length, teams))}
             teams = -(-teams // length)
     if load.is_far:
-        return count // width, 1.0 * len({start // 8 for start in starts})
+        return count // width, 1.0 * len({start // (2 * load.pack) for start in starts})
     banks = collections.Counter(start // width % (WARP // width) for start in starts)
     return count // width, max(width / 2, *banks.values())

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..graph import FUNCTIONS
+from ..graph import FUNCTIONS, UINT16
+from ..graph.halves import WIDENING
 from .index import Atom, Index
 from .stages import PACK, Stage, Term, terms_at_site, terms_under
 
@@ -15,9 +16,10 @@ class Access(NamedTuple):
     """A load. Each tuple has an entry for each axis of the stage, and then for the lanes'."""
 
     depends: tuple[bool, ...]
-    strides: tuple[int, ...]  # In words, from the first element to the next.
+    strides: tuple[int, ...]  # In words or halves, from the first element to the next.
     is_far: bool
     is_aligned: bool  # No other variable moves it within a pack.
+    pack: int  # The most elements that one instruction loads.
 
 
 class Site(NamedTuple):
@@ -31,6 +33,7 @@ class Site(NamedTuple):
     loads: tuple[Access, ...]
     held: tuple[tuple[bool, ...], ...]  # What each value that can be held depends on.
     streamed: tuple[Access, ...]  # The loads that those are made from.
+    holds_halves: bool  # All that can be held has two bytes, so a slot has room for two.
 
 
 class Work(NamedTuple):
@@ -74,7 +77,8 @@ def _site(roots: list[Term], axes: tuple[Atom | None, ...]) -> Site:
         strides = (words * abs(address(axis) - first) * (axis in term.variables) for axis in axes)
         others = term.detail.address(term.index).terms
         is_aligned = all(atom in axes or factor % PACK == 0 for atom, factor in others)
-        return Access(depends(term), tuple(strides), term.detail.home in FAR, is_aligned)
+        pack = 2 * PACK if term.dtype == UINT16 else PACK
+        return Access(depends(term), tuple(strides), term.detail.home in FAR, is_aligned, pack)
 
     worked, held = terms_at_site(roots)
     done_at: dict[Term, int] = {}
@@ -93,6 +97,7 @@ def _site(roots: list[Term], axes: tuple[Atom | None, ...]) -> Site:
         loads=tuple(access(term) for term in worked if term.op == "load"),
         held=tuple(map(depends, held)),
         streamed=tuple(access(term) for term in terms_under(held) if term.op == "load"),
+        holds_halves=bool(held) and all(term.op in WIDENING for term in held),
     )
 
 

@@ -1,0 +1,151 @@
+"""Writes one level: its stages, and the exchange of their results between blocks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ..schedule.ahead import Ahead
+from ..schedule.index import Index
+from ..schedule.plan import Assignment, Plan, cells_for
+from ..schedule.stages import Buffer, Stage, Term
+from ..schedule.tiling import WARP
+from .expressions import Element, Lines
+from .repeats import Tables, grouped
+from .stage import is_gathered, write_stage
+from .tiles import Setting
+
+_CROWDED = 12  # Stages of a level. From so many on, those that are alike become a loop.
+_MEET = "Graph::next_exchange(f).meet();"
+
+
+@dataclass
+class Common:
+    """What the methods of an actor add to in turn."""
+
+    constants: dict[Buffer, str]
+    preload: Lines
+    # Whether some method runs on block 0 alone, and writes what the other blocks read.
+    has_lone_writer: bool
+    tables: Tables = field(default_factory=Tables)
+    registers: int = 0
+    shared_bytes: int = 0
+    row_cells: int = 0
+    spread_count: int = 0
+
+
+class LevelWriter:
+    """It must get a method's levels in their order."""
+
+    def __init__(self, threads: int, plan: Plan, common: Common) -> None:
+        self._threads, self._plan, self._common = threads, plan, common
+        # Stages whose weights have been asked for, each with the first of its registers.
+        self._fetched: dict[Stage, tuple[Assignment, int]] = {}
+
+    def write(self, lines: Lines, level: list[Stage], ahead: Ahead, followers_leave: bool) -> int:
+        """Returns how many stages have code of their own."""
+        plan = self._plan
+        settings, count = settings_for(level, plan, self._threads, 0)
+        with lines.block():
+            if plan.is_fenced(level):
+                lines.add(_MEET)
+            if count:
+                lines.add("const Exchange cells = Graph::next_exchange(f);")
+            written = self._stages(lines, settings)
+            if count:
+                count = self._post_for_idle_blocks(lines, settings, count)
+                if followers_leave and not plan.is_fenced(level):
+                    lines.add("if (!kLeads) return;")
+            self._ask_ahead(lines, ahead)
+            if count:
+                head = f"cells.gather<{count}>([&](const int cell, const u32 bits)"
+                with lines.block(head, ");"):
+                    write_taking(lines, settings)
+                self._common.row_cells = max(self._common.row_cells, count)
+            if plan.is_fenced(level):
+                lines.add(_MEET)
+        return written
+
+    def _stages(self, lines: Lines, settings: Mapping[Stage, Setting]) -> int:
+        common, texts = self._common, []
+        is_crowded = len(settings) >= _CROWDED
+        for stage, setting in settings.items():
+            assignment, first_ahead = self._fetched.get(stage, (self._plan.assignments[stage], 0))
+            setting = setting._replace(
+                first_register=common.registers,
+                first_table_byte=common.shared_bytes,
+                first_ahead=first_ahead,
+                may_repeat=is_crowded,
+            )
+            write_stage(common.preload, stage, assignment, setting, fetches=("registers", "table"))
+            write_stage(own := Lines(common.constants), stage, assignment, setting)
+            texts.append(own.text())
+            common.registers += assignment.registers("registers")
+            common.shared_bytes += sum(choice.table_bytes for choice in assignment.choices)
+        groups = grouped(texts) if is_crowded else [[text] for text in texts]
+        for group in groups:
+            if len(group) == 1:
+                lines.paste(group[0])
+                continue
+            lines.add("RK_NO_UNROLL")
+            with lines.block(f"for (int each = 0; each < {len(group)}; ++each)"):
+                lines.paste(common.tables.for_any_turn(group, "each"))
+        return len(groups)
+
+    def _post_for_idle_blocks(
+        self, lines: Lines, settings: Mapping[Stage, Setting], count: int
+    ) -> int:
+        """Returns the number of cells with theirs."""
+        plan = self._plan
+        posting = max(plan.assignments[s].blocks for s, each in settings.items() if each.cells)
+        if posting < plan.blocks:
+            cell = f"{count - posting} + int(blockIdx.x)"
+            lines.add(f"if (thread == 0 && blockIdx.x >= {posting}) cells.post({cell}, 0);")
+        return count + plan.blocks - posting
+
+    def _ask_ahead(self, lines: Lines, ahead: Ahead) -> None:
+        first = 0
+        for level, assignments in ahead.fetched:
+            settings, _ = settings_for(level, self._plan, self._threads, 0)
+            for stage, assignment in assignments.items():
+                setting = settings[stage]._replace(first_ahead=first)
+                write_stage(lines, stage, assignment, setting, fetches=("ahead",))
+                self._fetched[stage] = assignment, first
+                first += assignment.registers("ahead")
+        for buffer in ahead.cached:
+            size = buffer.size * buffer.dtype.itemsize
+            lines.add(f"bring_near<{size}>({lines.pointer(buffer, Index())}, thread);")
+
+
+def settings_for(
+    level: list[Stage], plan: Plan, threads: int, first: int, is_entry: bool = False
+) -> tuple[dict[Stage, Setting], int]:
+    """With the number of cells, which start at `first`."""
+    settings, first_thread = {}, 0
+    for stage in level:
+        cells: dict[Term, int] = {}
+        for value in [stage.stores[0].value] * plan.is_spread if is_entry else plan.posted(stage):
+            cells[value], first = int(first), first + stage.size * cells_for(value)
+        settings[stage] = Setting(threads, plan.blocks, first_thread, cells, plan.private, is_entry)
+        warps = -(-stage.size // WARP) if is_entry else plan.assignments[stage].tiling.warps
+        first_thread = (first_thread + WARP * warps) % threads
+    return settings, int(first)
+
+
+def write_taking(lines: Lines, settings: Mapping[Stage, Setting]) -> None:
+    """Puts the `bits` of a `cell` where they belong."""
+    for stage, setting in settings.items():
+        for value, first in setting.cells.items():
+            count = stage.size * cells_for(value)
+            with lines.only_if(f"u32(cell - {first}) < {count}u"):
+                index, half = lines.bounded(f"cell - {first}", count).divided(cells_for(value))
+                shape = [axis.extent for axis in stage.axes]
+                place = dict(zip(stage.axes, index.coordinates(shape), strict=True))
+                element = Element(lines, place)
+                for store in stage.stores:
+                    if store.value is value and is_gathered(store, setting):
+                        _put(lines, store.buffer, element.index(store.at.index), half)
+
+
+def _put(lines: Lines, buffer: Buffer, index: Index, half: Index) -> None:
+    pointer = lines.pointer(buffer, buffer.address(index))
+    guard = "if (kLeads) " * (buffer.home == "reply")
+    lines.add(f"{guard}put({pointer}, {lines.number(half)}, bits);")

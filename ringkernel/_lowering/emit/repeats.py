@@ -1,0 +1,97 @@
+"""Makes loops of code that repeats but for its addresses, as that of a model's layers does."""
+
+import collections
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+_MARK = re.compile(r"@(\d+)@")
+_FEWEST_TURNS = 3
+_LONGEST_TURN = 200  # In pieces.
+
+
+def marked(number: int) -> str:
+    """It may differ from one turn to the next."""
+    return f"@{number}@"
+
+
+def unmarked(text: str) -> str:
+    return _MARK.sub(r"\1", text)
+
+
+def pattern_of(text: str) -> str:
+    return _MARK.sub("@", text)
+
+
+class Repeat(NamedTuple):
+    first: int
+    length: int  # Of a turn.
+    turns: int
+
+    @property
+    def end(self) -> int:
+        return self.first + self.length * self.turns
+
+
+def find_repeats(patterns: Sequence[object]) -> list[Repeat]:
+    """In order. The one that saves the most is taken first, and then those on either side of it."""
+    numbers = dict[object, int]()
+    codes = [numbers.setdefault(pattern, len(numbers)) for pattern in patterns]
+    found, spans = list[Repeat](), [(0, len(codes))]
+    while spans:
+        start, stop = spans.pop()
+        if repeat := _best_repeat(codes, start, stop):
+            found.append(repeat)
+            spans += [(start, repeat.first), (repeat.end, stop)]
+    return sorted(found)
+
+
+def _best_repeat(codes: Sequence[int], start: int, stop: int) -> Repeat | None:
+    best, most_saved = None, 0
+    for length in range(1, min(_LONGEST_TURN, (stop - start) // _FEWEST_TURNS) + 1):
+        run = 0  # How many in a row have equalled the one a turn before.
+        for at in range(start + length, stop):
+            run = (run + 1) * (codes[at] == codes[at - length])
+            if run > most_saved and run % length == 0 and run >= (_FEWEST_TURNS - 1) * length:
+                best, most_saved = Repeat(at + 1 - run - length, length, 1 + run // length), run
+    return best
+
+
+def grouped(texts: Sequence[str]) -> list[list[str]]:
+    """For pieces that may run in any order: those that are alike, if there are enough of them."""
+    groups = collections.defaultdict[str, list[str]](list)
+    for text in texts:
+        groups[pattern_of(text)].append(text)
+    return [
+        part
+        for group in groups.values()
+        for part in ([group] if len(group) >= _FEWEST_TURNS else ([text] for text in group))
+    ]
+
+
+class Tables:
+    """The numbers that differ between the turns of a loop."""
+
+    def __init__(self) -> None:
+        self._names: dict[tuple[int, ...], str] = {}
+
+    def for_any_turn(self, turns: Sequence[str], step: str) -> str:
+        """One text for all of those, of which the variable `step` picks one."""
+        columns = zip(*(map(int, _MARK.findall(text)) for text in turns), strict=True)
+        return _MARK.sub(lambda _: self._number(next(columns), step), turns[0])
+
+    def _number(self, column: tuple[int, ...], step: str) -> str:
+        first, stride = column[0], column[1] - column[0]
+        if column != tuple(first + n * stride for n in range(len(column))):
+            return f"{self._names.setdefault(column, f'kTurns{len(self._names)}')}[{step}]"
+        return f"{_type_for(column)}({first} + {step} * {stride}ll)" if stride else marked(first)
+
+    def declarations(self) -> list[str]:
+        return [
+            f"__constant__ {_type_for(column)} {name}[] = {{{','.join(map(str, column))}}};"
+            for column, name in self._names.items()
+        ]
+
+
+def _type_for(column: Sequence[int]) -> str:
+    return "u32" if max(column) < 1 << 32 else "u64"
