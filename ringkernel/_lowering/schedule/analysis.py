@@ -1,5 +1,6 @@
 """What fusing needs to know of a node before it has seen who uses it."""
 
+import collections
 from collections.abc import Collection, Sequence
 
 from ..graph import Node, in_order, is_reshape
@@ -53,6 +54,7 @@ def find_never_stored(order: Sequence[Node], far_states: Collection[Node]) -> se
 def find_sum_ends(order: Sequence[Node], static: Collection[Node]) -> set[Node]:
     """The maps that finish a sum: all that lies between can be done by whoever has the sum."""
     is_reread: set[Node] = set()
+    users = collections.Counter(each for node in order for each in set(node.inputs))
     for node in reversed(order):
         repeats = node.kind == "view" and node.size > node.inputs[0].size
         if node.kind in SUMS or repeats or (node.kind in ("view", "check") and node in is_reread):
@@ -62,6 +64,10 @@ def find_sum_ends(order: Sequence[Node], static: Collection[Node]) -> set[Node]:
         follows = node.kind in ("map", "view", "check") and any(
             each in ends and each not in is_reread for each in node.inputs
         )
+        # What others need is stored in any case, and its square would be exchanged for nothing.
+        is_square = node.kind == "map" and node.detail == "multiply" and len({*node.inputs}) == 1
+        if is_square and node in is_reread and users[node.inputs[0]] > 1:
+            continue
         if node not in static and (node.kind in SUMS or follows):
             ends.add(node)
     return ends

@@ -43,7 +43,7 @@ def take_prepared(
             and is_ready([term])
         }
         goes_whole = (
-            bool(sums or any(buffer.is_kept and buffer not in states for buffer in stage.reads()))
+            bool(sums or ready.intersection(stage.reads()).difference(states))
             and is_ready(stage.roots())
             and all(b.home == "shared" and writers[b] == 1 for b in stage.writes())
         )

@@ -1,9 +1,14 @@
 """Gives each buffer its place: in shared memory while that lasts, and then in device memory."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from .stages import Buffer, Levels, Loop, Stage, stages_in
+
+# Many blocks will share out a stage of so many terms. If it has so many elements, it costs less to
+# wait for each other than to give all of them to every block.
+_MANY_BLOCKS, _LONG_RESULT = 1 << 23, 1 << 14
 
 
 class Memory(NamedTuple):
@@ -27,6 +32,11 @@ def place_buffers(runs: Sequence[Run], others: Sequence[Stage], room: int) -> Me
         spans |= {buffer: (spans[buffer][0], end - 1) for buffer in outputs}
     for stage in [*others, *(stage for run in runs for stage, _ in stages_in(run.levels))]:
         spans |= {each: (0, end) for each in (*stage.reads(), *stage.writes()) if each.is_kept}
+    for stage in (stage for run in runs for stage, _ in stages_in(run.levels)):
+        terms = sum(math.prod(atom.extent for atom in summed) for summed in stage.sums())
+        if stage.size >= _LONG_RESULT and stage.size * terms >= _MANY_BLOCKS:
+            for buffer in (x for x in stage.writes() if x.home == "shared" and not x.is_kept):
+                buffer.home, buffer.row = "device", 0
     spans = {buffer: span for buffer, span in spans.items() if buffer.home in ("shared", "device")}
     # What is kept has been chosen to fit.
     by_size = sorted(spans, key=lambda buffer: (not buffer.is_kept, -buffer.nbytes))

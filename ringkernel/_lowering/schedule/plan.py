@@ -156,7 +156,7 @@ def _choose(levels: Levels, room: Room, blocks: int | None) -> Plan:
     counts = [n for n in (*(n for n in _BLOCK_COUNTS if n < half), half, room.grid_blocks) if n > 1]
     for length in (None, *planner.row_counts()) if best.cycles > 2 * EXCHANGE else ():
         worse, last = 0, best.cycles
-        for count in (n for n in counts if not length or length % n == 0):
+        for count in (n for n in counts if not length or _suits(length, n)):
             plan = planner.on(count, length)
             worth = _WORTH_OVER_HALF if best.blocks <= half < count else _WORTH_MORE_BLOCKS
             if plan.cycles < worth * best.cycles and plan.keeps_in_step:
@@ -205,7 +205,7 @@ class _Planner:
         return [length for length, count in lengths.most_common(2) if count > 1]
 
     def spread_over(self, blocks: int) -> Plan | None:
-        rows = [None, *(length for length in self.row_counts() if length % blocks == 0)]
+        rows = [None, *(length for length in self.row_counts() if _suits(length, blocks))]
         for is_eager in (False, True) if blocks > 1 else ():
             plans = [self.on(blocks, length, is_eager) for length in rows]
             if spread := [plan for plan in plans if plan.keeps_in_step]:
@@ -301,7 +301,8 @@ class _Planner:
                 fitting = (
                     c for c in choices if c.registers <= limits[0] and c.table_bytes <= limits[1]
                 )
-                picked.append(choice := min(fitting, key=cost))
+                choice = min(fitting, key=cost)
+                picked.append(choice if free else self._if_asked_ahead(choice, choices))
                 registers, room = registers - choice.registers, room - choice.table_bytes
             spills = _SPILL * max(0, min(-registers, extra))
             cycles = spills + sum(map(time, picked))
@@ -309,6 +310,14 @@ class _Planner:
                 spills + sum(map(cost, picked)),
                 Assignment(work, doer, axis, tiling, tuple(picked), cycles),
             )
+
+    def _if_asked_ahead(self, streaming: Choice, choices: tuple[Choice, ...]) -> Choice:
+        """Most of its time then passes during an exchange."""
+        fitting = [c for c in choices if c.hold == "registers" and c.registers <= self._ahead]
+        if not fitting:
+            return streaming
+        rest = overlapped(streaming.cycles, EXCHANGE) - EXCHANGE
+        return streaming._replace(cycles=min(streaming.cycles, fitting[-1].cycles + rest))
 
     def _private(self, assignments: Mapping[Stage, Assignment]) -> Iterator[Buffer]:
         for buffer, accesses in self._accesses.items():
@@ -324,10 +333,14 @@ class _Planner:
                 stride = dict(index.terms).get(atom, 0)
                 if stride <= 0 or index.divided(stride)[0].divided(atom.extent)[1] != of(atom):
                     break
-                shares.add((stride, atom.extent, assignments[stage].share))
+                shares.add((stride * atom.extent, stride * assignments[stage].share))
             else:
                 if len(shares) == 1:
                     yield buffer
+
+
+def _suits(rows: int, blocks: int) -> bool:
+    return rows % blocks == 0 or rows < 2 * blocks
 
 
 def _weight(level: list[Stage]) -> float:
