@@ -8,10 +8,9 @@ from ..schedule import Schedule
 from ..schedule.plan import writes_for_all
 from ..schedule.stages import Buffer, levels_in, stages_in
 from .expressions import Lines
-from .level import Common
+from .level import Common, write_plainly
 from .method import MethodWriter
-from .repeats import unmarked
-from .stage import write_plainly
+from .repeats import Tables, unmarked
 
 _LINE_CELLS = 16
 _LONG = 4  # Levels.
@@ -30,16 +29,16 @@ class Written(NamedTuple):
 def write(schedule: Schedule, has_weights: bool) -> Written:
     """With `has_weights`, the state's first field is a Tensor that holds them."""
     threads, blocks, methods = schedule.threads, schedule.blocks, list(schedule.methods.values())
-    constants = dict[Buffer, str]()
+    constants, tables = dict[Buffer, str](), Tables()
     preload, load_state, reset = (Lines(constants) for _ in range(3))
     for level, _ in levels_in(schedule.preload):
-        write_plainly(preload, level, threads)
+        write_plainly(preload, level, threads, tables)
         preload.add("__syncthreads();")
-    write_plainly(load_state, schedule.reload, threads)
-    write_plainly(reset, schedule.reset, threads)
+    write_plainly(load_state, schedule.reload, threads, tables)
+    write_plainly(reset, schedule.reset, threads, tables)
 
     alone = (s for m in methods if not m.plan.is_spread for s, _ in stages_in(m.all_levels))
-    common = Common(constants, preload, any(map(writes_for_all, alone)))
+    common = Common(constants, tables, preload, any(map(writes_for_all, alone)))
     common.shared_bytes = schedule.memory.shared_bytes
     writers = [MethodWriter(schedule, method, common) for method in methods]
     texts = [writer.write(number) for number, writer in enumerate(writers)]
@@ -53,7 +52,7 @@ def write(schedule: Schedule, has_weights: bool) -> Written:
     gives_way = any(writer.saved_bytes for writer in writers)
     spread = [f"Method{n}" for n, method in enumerate(methods) if method.plan.is_spread]
     code = template("graph/graph.cu.in").substitute(
-        constants="\n".join([*map(_declaration, constants.items()), *common.tables.declarations()]),
+        constants="\n".join([*map(_declaration, constants.items()), *tables.declarations()]),
         has_state=int(schedule.has_state),
         has_weights=int(has_weights),
         spread_count=len(spread),

@@ -33,7 +33,7 @@ class Lines:
     def __init__(self, constants: dict[Buffer, str]) -> None:
         self._lines: list[str] = []
         self._names = collections.ChainMap[str, str]()
-        self._constants, self._count = constants, 0
+        self.constants, self._count = constants, 0
 
     def text(self) -> str:
         return "\n".join(self._lines)
@@ -94,7 +94,7 @@ class Lines:
 
     def pointer(self, buffer: Buffer, address: Index) -> str:
         if buffer.home == "constant":
-            base = self._constants.setdefault(buffer, f"kConstant{len(self._constants)}")
+            base = self.constants.setdefault(buffer, f"kConstant{len(self.constants)}")
             base = f"(const {cpp_type(buffer.dtype)}*){base}"
         else:
             home = "state" if buffer.home == "mirror" else buffer.home

@@ -1,11 +1,11 @@
 """Writes one level: its stages, and the exchange of their results between blocks."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from ..schedule.ahead import Ahead
 from ..schedule.index import Index
-from ..schedule.plan import Assignment, Plan, cells_for
+from ..schedule.plan import Assignment, Plan, cells_for, plain_assignment
 from ..schedule.stages import Buffer, Stage, Term
 from ..schedule.tiling import WARP
 from .expressions import Element, Lines
@@ -22,10 +22,10 @@ class Common:
     """What the methods of an actor add to in turn."""
 
     constants: dict[Buffer, str]
+    tables: Tables
     preload: Lines
     # Whether some method runs on block 0 alone, and writes what the other blocks read.
     has_lone_writer: bool
-    tables: Tables = field(default_factory=Tables)
     registers: int = 0
     shared_bytes: int = 0
     row_cells: int = 0
@@ -66,29 +66,20 @@ class LevelWriter:
 
     def _stages(self, lines: Lines, settings: Mapping[Stage, Setting]) -> int:
         common, texts = self._common, []
-        is_crowded = len(settings) >= _CROWDED
         for stage, setting in settings.items():
             assignment, first_ahead = self._fetched.get(stage, (self._plan.assignments[stage], 0))
             setting = setting._replace(
                 first_register=common.registers,
                 first_table_byte=common.shared_bytes,
                 first_ahead=first_ahead,
-                may_repeat=is_crowded,
+                may_repeat=len(settings) >= _CROWDED,
             )
             write_stage(common.preload, stage, assignment, setting, fetches=("registers", "table"))
             write_stage(own := Lines(common.constants), stage, assignment, setting)
             texts.append(own.text())
             common.registers += assignment.registers("registers")
             common.shared_bytes += sum(choice.table_bytes for choice in assignment.choices)
-        groups = grouped(texts) if is_crowded else [[text] for text in texts]
-        for group in groups:
-            if len(group) == 1:
-                lines.paste(group[0])
-                continue
-            lines.add("RK_NO_UNROLL")
-            with lines.block(f"for (int each = 0; each < {len(group)}; ++each)"):
-                lines.paste(common.tables.for_any_turn(group, "each"))
-        return len(groups)
+        return _paste_stages(lines, texts, common.tables)
 
     def _post_for_idle_blocks(
         self, lines: Lines, settings: Mapping[Stage, Setting], count: int
@@ -113,6 +104,29 @@ class LevelWriter:
         for buffer in ahead.cached:
             size = buffer.size * buffer.dtype.itemsize
             lines.add(f"bring_near<{size}>({lines.pointer(buffer, Index())}, thread);")
+
+
+def write_plainly(lines: Lines, stages: Sequence[Stage], threads: int, tables: Tables) -> None:
+    """A level that holds nothing, and that every block does all of."""
+    texts = []
+    for stage in stages:
+        own = Lines(lines.constants)
+        write_stage(own, stage, plain_assignment(stage, threads), Setting(threads))
+        texts.append(own.text())
+    _paste_stages(lines, texts, tables)
+
+
+def _paste_stages(lines: Lines, texts: Sequence[str], tables: Tables) -> int:
+    """Returns how many have code of their own."""
+    groups = grouped(texts) if len(texts) >= _CROWDED else [[text] for text in texts]
+    for group in groups:
+        if len(group) == 1:
+            lines.paste(group[0])
+            continue
+        lines.add("RK_NO_UNROLL")
+        with lines.block(f"for (int each = 0; each < {len(group)}; ++each)"):
+            lines.paste(tables.for_any_turn(group, "each"))
+    return len(groups)
 
 
 def settings_for(

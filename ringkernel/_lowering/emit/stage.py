@@ -3,12 +3,12 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from ..._core.types import cpp_type
 from ..graph import FUNCTIONS, identity_of
 from ..schedule.index import Atom, Index, flat, total
-from ..schedule.plan import Assignment, cells_for, plain_assignment
+from ..schedule.plan import Assignment, cells_for
 from ..schedule.stages import PACK, Stage, Store, Term
 from ..schedule.tiling import IN_REGISTERS, Choice, Hold, Segment, segments, slots
 from ..schedule.work import Site, lanes_axis
@@ -49,11 +49,6 @@ def write_stage(
         for (summed, terms), site, choice in groups:
             sums |= writer.add_up(summed, terms, site, choice)
         writer.finish(sums, assignment.work.end, choices[-1])
-
-
-def write_plainly(lines: Lines, stages: Iterable[Stage], threads: int) -> None:
-    for stage in stages:
-        write_stage(lines, stage, plain_assignment(stage, threads), Setting(threads))
 
 
 def is_gathered(store: Store, setting: Setting) -> bool:

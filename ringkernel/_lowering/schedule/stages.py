@@ -31,7 +31,7 @@ class Buffer:
     is_kept: bool = False  # From one message to the next.
     is_static: bool = False  # No message changes it.
     array: Any = None  # Of a constant.
-    alignment: int = UNIT  # Of its home, in bytes.
+    alignment: int = UNIT  # In bytes. It has no more than `at` has.
 
     @property
     def nbytes(self) -> int:

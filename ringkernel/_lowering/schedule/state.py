@@ -1,6 +1,7 @@
 """Where state is worked on, and how a message's changes get there."""
 
 import collections
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -75,9 +76,10 @@ def place_state(boundary: Boundary, scatters: Mapping[str, Scatters], room: int)
         needed = sum((1 + (x.node in copied)) * buffer_for(x.node).nbytes for x in fields)
         fits = needed <= room
         room -= needed * fits
+        # The state of an instance after the first starts wherever the last one's ends.
+        start = UNIT if boundary.instances == 1 else fields[0].node.dtype.itemsize
+        alignment = math.gcd(start, *(each.buffer.at for each in fields))
         for node, given, first in fields:
-            # The state of an instance after the first starts wherever the last one's ends.
-            alignment = UNIT if boundary.instances == 1 else node.dtype.itemsize
             buffer = replace(given, alignment=alignment)
             if boundary.has_reset:
                 homes.reset.append(copying(first, node.shape, [replace(buffer)]))
