@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._core.convert import to_array
 from .._core.signature import Interface
 from .._core.types import describe
 from .._definitions.actor import Actor
@@ -13,6 +12,7 @@ from .._definitions.definition import Definition, Target
 from .._kernel.methods import Functions
 from .._lowering.graph import Methods, Program
 from .attributes import Attributes, ObjectLayout
+from .halves import shown, stored
 from .layout import Layout
 from .messages import field_names
 from .specialise import RESUME, handler_for, handlers_for, specialise
@@ -52,11 +52,12 @@ class Compiled(Actor[Interface]):
         request = function.request_for(*arguments, **keywords)
         values = request if len(program.inputs) > 1 else [request]
         inputs = {
-            name: to_array(node.dtype, value, f"the input {name!r}", node.shape)
+            name: stored(value, node, program.halves.get(("input", name)), f"the input {name!r}")
             for (name, node), value in zip(program.inputs.items(), values, strict=False)
         }
         outputs, following = program.run(inputs, state)
         state.update(following)
+        outputs = {n: shown(x, program.halves.get(("output", n))) for n, x in outputs.items()}
         reply = {field: outputs[name][()] for name, field in field_names(outputs).items()}
         return function.result_for(reply if len(reply) > 1 else next(iter(reply.values()), None))
 

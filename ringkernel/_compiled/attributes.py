@@ -15,6 +15,7 @@ from .._device.buffers import Buffer as DeviceBuffer
 from .._lowering.graph import Methods
 from .._lowering.graph.program import choice_name
 from .._lowering.schedule import Boundary, Buffer, StateField
+from .halves import from_state_fields, to_state_fields
 from .layout import PACKED, Packing
 from .messages import Exits, Messages, field_names, type_of
 from .weights import on_the_host, replacements
@@ -41,7 +42,10 @@ class ObjectLayout:
         # Those of whole units come first, so that they can be loaded a unit at a time.
         states = self.common.states
         names = sorted(states, key=lambda name: (states[name].node.nbytes % UNIT > 0, name))
-        types = {n: type_of(states[n].node, ("state", n) in self.common.complexes) for n in names}
+        types = {
+            n: type_of(states[n].node, ("state", n) in self.common.complexes, states[n].half)
+            for n in names
+        }
         fields: dict[str, Any] = {WEIGHTS: PACKED} if self.common.weights else {}
         fields |= types
         self.state = None
@@ -111,7 +115,8 @@ class Attributes(StateFormat):
         of_models = places.common.weights.keys() | places.common.aliases.keys()
         weights = {name: given[name] for name in given if name in of_models - places.first.keys()}
         state: dict[str, Any] = dict(places.first) if occasion == "launch" else {}
-        state |= {name: value for name, value in given.items() if name not in weights}
+        others = {name: value for name, value in given.items() if name not in weights}
+        state |= to_state_fields(others, places.common.states, what)
         if WEIGHTS in given:
             packed = given[WEIGHTS]
             if not isinstance(packed, DeviceBuffer) or packed.nbytes != places.packing.nbytes:
@@ -127,6 +132,9 @@ class Attributes(StateFormat):
                 places.packing.packed(replacements(places.common, weights, what))
             )
         return state
+
+    def from_fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return from_state_fields(fields, self.places.common.states)
 
     def _flattened(self, values: Mapping[Any, Any], outer: str) -> Iterator[tuple[str, Any]]:
         """A dict stands for a nested object or a model, and a list for one of arrays or objects."""

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .._core.convert import to_array
 from .._core.errors import CompileError
 from .._core.signature import Signature, Tree, leaves
 from .._lowering.graph import Program, State
+from .halves import stored
 
 _GONE = object()
 
@@ -25,20 +25,21 @@ def with_carry(program: Program, carry: Mapping[Any, Any]) -> Program:
         node, following = program.inputs[name], program.outputs[source]
         if name in pairs:
             raise CompileError(f"`carry` has the input {name!r} twice")
-        if (node.shape, node.dtype) != (following.shape, following.dtype):
+        half = program.halves.get(("input", name))
+        needed = f"{half or node.dtype}{list(node.shape)}"
+        found = f"{program.halves.get(('output', source), following.dtype)}{list(following.shape)}"
+        if needed != found:
             raise CompileError(
-                f"`carry`: the input {name!r} is {node.dtype}{list(node.shape)}, so it cannot be "
-                f"given the output {source!r}, which is {following.dtype}{list(following.shape)}"
+                f"`carry`: the input {name!r} is {needed}, so it cannot be "
+                f"given the output {source!r}, which is {found}"
             )
         pairs[name], own_name = source, name
         while own_name in states or own_name in program.weights or own_name in program.aliases:
             own_name += "_carried"
         first = program.examples.get(name, np.zeros(node.shape, node.dtype))
-        states[own_name] = State(
-            node,
-            to_array(node.dtype, first, f"the example of {name!r}", node.shape).copy(),
-            following,
-        )
+        first = stored(first, node, half, f"the example of {name!r}").copy()
+        states[own_name] = State(node, first, following, half)
+    gone = {*(("input", name) for name in pairs), *(("output", name) for name in pairs.values())}
     parameters = ((name, _without(tree, pairs)) for name, tree in program.signature.parameters)
     result = _without(program.signature.result, pairs.values())
     if isinstance(result, tuple | list) and len(result) == 1 < len(program.signature.result):
@@ -50,6 +51,7 @@ def with_carry(program: Program, carry: Mapping[Any, Any]) -> Program:
             name: node for name, node in program.outputs.items() if name not in pairs.values()
         },
         states=states,
+        halves={role: half for role, half in program.halves.items() if role not in gone},
         signature=Signature(
             tuple(each for each in parameters if each[1] is not _GONE),
             None if result is _GONE else result,

@@ -11,6 +11,7 @@ from .._definitions.actor import Actor
 from .._lowering.graph import Program
 from .actor import Compiled, CompiledObject
 from .carry import with_carry
+from .halves import with_plain_messages
 
 T = TypeVar("T")
 _Carry = Mapping[Any, Any] | None
@@ -56,7 +57,7 @@ def compile(model: Any, /, *examples: Any, carry: _Carry = None, **keywords: Any
     try:
         if program is None:
             return _compile_object(model, bool(examples or keywords or carry))
-        return Compiled(with_carry(program, carry) if carry else program)
+        return Compiled(with_plain_messages(with_carry(program, carry) if carry else program))
     except MessageError as error:
         raise CompileError(str(error)) from None
 

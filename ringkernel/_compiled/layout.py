@@ -10,6 +10,7 @@ from .._core.convert import Array
 from .._core.types import UNIT, Tensor, fields_of, resolve, round_up
 from .._lowering.graph import Node, Program
 from .._lowering.schedule import Boundary, Buffer, StateField
+from .halves import field_type
 from .messages import Messages, field_names
 
 PACKED = Tensor("u4", 1, readonly=True)
@@ -22,7 +23,7 @@ class Packing:
     """
 
     def __init__(self, program: Program, firsts: Mapping[str, Array]) -> None:
-        self._weights = program.weights
+        self._weights, self._states = program.weights, program.states
         self._arrays = {("weight", n): program.weights[n].array for n in sorted(program.weights)}
         self._arrays |= {("first", name): first for name, first in firsts.items()}
         self.places, self.nbytes = {}, 0
@@ -31,10 +32,15 @@ class Packing:
         self.nbytes = max(self.nbytes, UNIT)
 
     def describe(self) -> str:
-        return "the arrays " + ", ".join(
-            f"{kind} {name!r} {array.dtype.name}{list(array.shape)}"
+        halves = {("weight", name): each.half for name, each in self._weights.items()}
+        halves |= {("first", name): each.half for name, each in self._states.items()}
+        arrays = ", ".join(
+            f"{kind} {name!r} {halves[kind, name] or array.dtype.name}{list(array.shape)}"
             for (kind, name), array in self._arrays.items()
         )
+        # The state's own type has only uint16 for these.
+        bits = sorted(name for name, each in self._states.items() if each.half == "bfloat16")
+        return f"the arrays {arrays}" + f", with the state {bits} in bfloat16" * bool(bits)
 
     def packed(self, replaced: Mapping[str, Array]) -> Array:
         data = np.zeros(self.nbytes, "u1")
@@ -65,7 +71,8 @@ class Layout:
         self.program, self.messages = program, Messages(program, "the model's", {})
         self.state_fields = field_names(sorted(program.states), ["weights"])
         states = {name: program.states[name] for name in self.state_fields}
-        record = [(self.state_fields[n], (s.node.dtype, s.node.shape)) for n, s in states.items()]
+        self.states = {self.state_fields[name]: state for name, state in states.items()}
+        record = [(f, (field_type(s.node, s.half), s.node.shape)) for f, s in self.states.items()]
         self.state = resolve([("weights", PACKED), *record], "the model's state")
         # After the weights come the first values of the state, which `reset` needs. Zeroes are left
         # out, unless a dict of weights can replace them.

@@ -9,11 +9,13 @@ import numpy as np
 
 from .._core.cpp_names import is_cpp_name
 from .._core.errors import MessageError
+from .._core.halves import Half
 from .._core.signature import Tree
 from .._core.types import DType, fields_of, resolve
 from .._definitions.handler import MAX_PAYLOAD_BYTES, MAX_SENDS
 from .._lowering.graph import Node, Program
 from .._lowering.schedule import Buffer, Dispatch, Graph
+from .halves import field_type
 
 
 def field_names(names: Iterable[str], taken: Iterable[str] = ()) -> dict[str, str]:
@@ -30,11 +32,11 @@ def field_names(names: Iterable[str], taken: Iterable[str] = ()) -> dict[str, st
     return fields
 
 
-def type_of(node: Node, is_complex: bool) -> tuple[DType, tuple[int, ...]]:
-    """As users see it."""
+def type_of(node: Node, is_complex: bool, half: Half | None) -> tuple[DType, tuple[int, ...]]:
+    """That of its field."""
     if is_complex:
         return np.dtype(f"c{2 * node.dtype.itemsize}"), node.shape[:-1]
-    return node.dtype, node.shape
+    return field_type(node, half), node.shape
 
 
 def offsets_in(dtype: DType | None) -> list[int]:
@@ -80,10 +82,15 @@ class Messages:
             )
 
     def _type(
-        self, role: str, nodes: Mapping[str, Node], fields: Mapping[str, str], whose: str
+        self,
+        role: Literal["input", "output"],
+        nodes: Mapping[str, Node],
+        fields: Mapping[str, str],
+        whose: str,
     ) -> DType | None:
+        complexes, halves = self._program.complexes, self._program.halves
         record: list[Any] = [
-            (fields[name], type_of(node, (role, name) in self._program.complexes))
+            (fields[name], type_of(node, (role, name) in complexes, halves.get((role, name))))
             for name, node in nodes.items()
         ]
         if (size := sum(node.nbytes for node in nodes.values())) > MAX_PAYLOAD_BYTES:

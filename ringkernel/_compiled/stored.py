@@ -5,14 +5,15 @@ from typing import Any
 
 from .._core.signature import Signature
 from .._lowering import graph as g
+from .._lowering.graph.halves import halves_in
 from .._lowering.graph.loops import new_loop_number, renumbered
 
-FORMAT = 1
+FORMAT = 2  # It added floats of two bytes. Programs that have none are written as 1.
 
 
 def to_data(program: g.Program) -> dict[str, Any]:
     numbers, nodes = _nodes_to_data([program])
-    return {"format": FORMAT, "nodes": nodes, **_program_to_data(program, numbers)}
+    return {"format": _format_of([program]), "nodes": nodes, **_program_to_data(program, numbers)}
 
 
 def from_data(data: dict[str, Any]) -> g.Program:
@@ -22,7 +23,7 @@ def from_data(data: dict[str, Any]) -> g.Program:
 def methods_to_data(methods: g.Methods) -> dict[str, Any]:
     numbers, nodes = _nodes_to_data(methods.programs.values())
     return {
-        "format": FORMAT,
+        "format": _format_of(methods.programs.values()),
         "nodes": nodes,
         "programs": {name: _program_to_data(p, numbers) for name, p in methods.programs.items()},
         "emits": dict(methods.emits),
@@ -36,6 +37,14 @@ def methods_from_data(data: dict[str, Any]) -> g.Methods:
     nodes = _nodes_from_data(data)
     programs = {name: _program_from_data(each, nodes) for name, each in data["programs"].items()}
     return g.Methods(programs, data["emits"], data["sends"], data["fixed"], data["choices"])
+
+
+def _format_of(programs: Iterable[g.Program]) -> int:
+    for program in programs:
+        arrays: list[g.Weight | g.State] = [*program.weights.values(), *program.states.values()]
+        if program.halves or any(each.half for each in arrays) or halves_in(program.roots()):
+            return 2
+    return 1
 
 
 def _nodes_to_data(programs: Iterable[g.Program]) -> tuple[dict[g.Node, int], list[Any]]:
@@ -75,10 +84,11 @@ def _program_to_data(program: g.Program, numbers: Mapping[g.Node, int]) -> dict[
         "outputs": {name: numbers[node] for name, node in program.outputs.items()},
         "signature": tuple(program.signature),
         "weights": {
-            name: (numbers[node], *rest) for name, (node, *rest) in program.weights.items()
+            name: (numbers[w.node], w.array, w.is_replaceable, *filter(None, [w.half]))
+            for name, w in program.weights.items()
         },
         "states": {
-            name: (numbers[s.node], s.first, numbers[s.following])
+            name: (numbers[s.node], s.first, numbers[s.following], *filter(None, [s.half]))
             for name, s in program.states.items()
         },
         "aliases": dict(program.aliases),
@@ -88,6 +98,7 @@ def _program_to_data(program: g.Program, numbers: Mapping[g.Node, int]) -> dict[
         ],
         "checks": [numbers[node] for node in program.checks],
         "complexes": sorted(program.complexes),
+        "halves": dict(program.halves),
     }
 
 
@@ -98,8 +109,8 @@ def _program_from_data(data: dict[str, Any], nodes: Sequence[g.Node]) -> g.Progr
         signature=Signature(*data["signature"]),
         weights={name: g.Weight(nodes[n], *rest) for name, (n, *rest) in data["weights"].items()},
         states={
-            name: g.State(nodes[n], first, nodes[m])
-            for name, (n, first, m) in data["states"].items()
+            name: g.State(nodes[n], first, nodes[m], *rest)
+            for name, (n, first, m, *rest) in data["states"].items()
         },
         aliases=data["aliases"],
         effects=[
@@ -113,4 +124,5 @@ def _program_from_data(data: dict[str, Any], nodes: Sequence[g.Node]) -> g.Progr
         ],
         checks=[nodes[n] for n in data.get("checks", ())],
         complexes=frozenset(data.get("complexes", ())),
+        halves=data.get("halves", {}),
     )

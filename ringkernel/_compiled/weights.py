@@ -7,22 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from .._core.convert import Array, to_array
+from .._core.convert import Array
 from .._core.errors import MessageError
 from .._definitions.definition import Occasion, StateFormat
 from .._device.buffers import Buffer
-from .._lowering.graph import Node, Program
+from .._lowering.graph import Node, Program, State, Weight
+from .halves import from_state_fields, shown, stored, to_state_fields
 from .layout import Layout
 
 
 def on_the_host(value: Any) -> Any:
-    """A PyTorch tensor as an array. Anything else stays as it is."""
+    """A PyTorch tensor as an array. Anything else stays as it is, and so does bfloat16."""
     if not hasattr(value, "detach"):
         return value
     value = value.detach().cpu()
     if value.is_complex():  # A model has its parts along a last axis.
         return np.stack([value.real.numpy(), value.imag.resolve_neg().numpy()], -1)
-    is_narrow = value.is_floating_point() and value.element_size() < 4  # NumPy has no bfloat16.
+    if str(value.dtype) == "torch.bfloat16":
+        return value
+    is_narrow = value.is_floating_point() and value.element_size() < 2
     return (value.float() if is_narrow else value).numpy()
 
 
@@ -98,13 +101,14 @@ def replacements(program: Program, given: Mapping[str, Any], what: str) -> dict[
     meant = {name: program.aliases.get(name) or name for name in given}
     if given:
         check_names(dict.fromkeys(meant.values()), known, program.aliases, what, "actor")
-    known |= {name: state.node for name, state in program.states.items()}
+    places: dict[str, Weight | State] = {name: program.weights[name] for name in known}
+    places |= program.states
     for name, weight in meant.items():
-        if node := known.get(weight):
-            array = to_array(
-                node.dtype, on_the_host(given[name]), f"{what}: the weight {name!r}", node.shape
-            )
-            if not np.array_equal(arrays.setdefault(weight, array), array, equal_nan=True):
+        if place := places.get(weight):
+            value = on_the_host(given[name])
+            array = stored(value, place.node, place.half, f"{what}: the weight {name!r}")
+            first = arrays.setdefault(weight, array)
+            if first is not array and not np.array_equal(first, array, equal_nan=True):
                 raise MessageError(f"{what}: {name!r} is tied to another weight, which differs")
     return arrays
 
@@ -127,8 +131,20 @@ class ProgramWeights(WeightsFormat):
         return self.places.packing.nbytes
 
     def _first_state(self) -> Mapping[str, Array]:
-        states = self.places.program.states
-        return {field: states[name].first for name, field in self.places.state_fields.items()}
+        return {field: shown(each.first, each.half) for field, each in self.places.states.items()}
+
+    def to_fields(
+        self,
+        values: Mapping[str, Any],
+        upload: Callable[[Array], object],
+        what: str,
+        occasion: Occasion,
+    ) -> Mapping[str, Any]:
+        fields = super().to_fields(values, upload, what, occasion)
+        return to_state_fields(fields, self.places.states, what)
+
+    def from_fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return from_state_fields(fields, self.places.states)
 
     def _state_in_weights(self, names: Collection[str]) -> Collection[str]:
         program = self.places.program

@@ -100,7 +100,7 @@ def _numbers(base: DType, shape: tuple[int, ...], value: Any, what: str) -> Arra
             raise mismatch(f"{len(value)} bytes")
         value = np.frombuffer(value, base)
     try:
-        array = np.asarray(value)
+        array = _as_array(value) if base.kind in "fc" else np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise mismatch(f"this {type(value).__name__}: {error}") from None
     if array.shape != shape:
@@ -131,6 +131,20 @@ def _numbers(base: DType, shape: tuple[int, ...], value: Any, what: str) -> Arra
             return array.astype(base, order="C", copy=False)
     except (FloatingPointError, OverflowError):
         raise MessageError(f"{what} has a value that is out of range for {base.name}") from None
+
+
+def _as_array(value: Any) -> Array:
+    """With bfloat16, of PyTorch or of ml_dtypes, as the float32 that holds it exactly."""
+    try:
+        array = np.asarray(value)
+    except TypeError:
+        if isinstance(value, list | tuple):
+            return np.asarray([_as_array(each) for each in value])
+        if str(getattr(value, "dtype", "")) != "torch.bfloat16":
+            raise
+        return np.asarray(value.float())
+    is_bfloat16 = array.dtype.kind == "V" and array.dtype.name == "bfloat16"
+    return array.astype("f4") if is_bfloat16 else array
 
 
 def _found(value: Any, array: Array | None = None) -> str:

@@ -25,4 +25,4 @@ def from_bits(half: Half, bits: Array) -> Array:
     """As float32, which holds every one of them."""
     if half == "float16":
         return np.asarray(bits).view("f2").astype("f4")
-    return np.asarray(np.asarray(bits).astype("u4") << np.uint32(16)).view("f4")
+    return np.asarray(np.left_shift(bits, 16, dtype="u4")).view("f4")

@@ -53,6 +53,10 @@ class StateFormat:
         """`upload` copies an array to the kernel's device, for a field that is a Tensor."""
         return values
 
+    def from_fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """What a snapshot shows of them."""
+        return fields
+
 
 class Usage(NamedTuple):
     by_handler: dict[str, Uses]

@@ -142,7 +142,7 @@ def snapshot(
         values = [value(name, dtype, raw, instance) for instance in instances]
         several = np.array(values, dtype.base) if is_plain(dtype) and len(values) > 1 else values
         state[name] = several if len(values) > 1 else values[0]
-    return state
+    return life.plan.definition.state_format.from_fields(state)
 
 
 class PhaseTime(NamedTuple):

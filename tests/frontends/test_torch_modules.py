@@ -58,7 +58,8 @@ def test_inputs_and_outputs_have_the_models_names():
 def test_examples_that_do_not_fit_are_refused():
     assert "missing a required argument: 'input'" in refusal(nn.Linear(2, 2))
     assert "it raises RuntimeError" in refusal(nn.Linear(2, 2), torch.ones(3))
-    assert "the input 'input': float16" in refusal(nn.Linear(2, 2), torch.ones(2).half())
+    eighths = torch.ones(2).to(torch.float8_e5m2)
+    assert "the input 'input': float8_e5m2" in refusal(nn.Linear(2, 2), eighths)
     assert "view_as_real" in refusal(nn.Identity(), np.ones(2, "c8"))
     assert "has no values yet" in refusal(nn.LazyLinear(2), torch.ones(2))
 
@@ -287,7 +288,7 @@ TICKS, TOTAL = itertools.count(), torch.zeros(2)
         (lambda x: x + random.random(), "random numbers from `random`"),
         (lambda x: x + next(TICKS), "changes `TICKS`"),
         (lambda x: TOTAL.add_(x), "a tensor that the module does not hold"),
-        (lambda x: x.bfloat16().float(), "bfloat16 is not supported"),
+        (lambda x: x.to(torch.float8_e5m2).float(), "float8_e5m2 is not supported"),
         (lambda x: x.view(torch.int32), "cannot be viewed"),
         (lambda x: torch.distributions.Normal(x, 1), "is a Normal"),
     ],

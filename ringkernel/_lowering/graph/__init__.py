@@ -40,6 +40,7 @@ from .node import (
     Shape,
     in_order,
     located,
+    replaced,
     strides_of,
 )
 from .program import Effect, Methods, Program, State, Weight
@@ -110,6 +111,7 @@ __all__ = [
     "problem_of",
     "reduce",
     "reindex",
+    "replaced",
     "reshape",
     "rounded",
     "scatter",

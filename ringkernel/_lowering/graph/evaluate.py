@@ -21,7 +21,8 @@ def evaluate(roots: Iterable[Node], given: Mapping[Node, Array]) -> list[Array]:
     """`given` has a value for each input. A check that fails is a HandlerError."""
     roots, values = list(roots), dict(given)
     with np.errstate(all="ignore"):
-        _run(in_order(roots, values.__contains__), frozenset(), values)
+        order = in_order(roots, values.__contains__)
+        _run(order, frozenset(), values, _last_uses(order, roots))
     return [np.array(values[root], order="C") for root in roots]
 
 
@@ -30,7 +31,23 @@ def known(node: Node) -> Array | None:
     return evaluate([node], {})[0] if node.is_known else None
 
 
-def _run(order: list[Node], entered: frozenset[int], values: MutableMapping[Node, Any]) -> None:
+def _last_uses(order: list[Node], roots: list[Node]) -> dict[Node, list[Node]]:
+    """The values that can go after each node. Or all weights would be held as float32 at once."""
+    kept = {*roots, *(each for node in order if node.loops for each in node.inputs)}
+    last = {each: node for node in order for each in node.inputs if not each.loops}
+    found = collections.defaultdict(list)
+    for each, node in last.items():
+        if each not in kept and each.kind != "input":
+            found[node].append(each)
+    return found
+
+
+def _run(
+    order: list[Node],
+    entered: frozenset[int],
+    values: MutableMapping[Node, Any],
+    last_uses: Mapping[Node, list[Node]],
+) -> None:
     for node in order:
         if node.loops <= entered and node not in values:
             if node.kind == "loop":
@@ -38,6 +55,8 @@ def _run(order: list[Node], entered: frozenset[int], values: MutableMapping[Node
             else:
                 value = _value(node, *(values[each] for each in node.inputs))
                 values[node] = np.asarray(value).astype(node.dtype, copy=False)
+            for each in last_uses.get(node, ()):
+                del values[each]
 
 
 def _loop(node: Node, entered: frozenset[int], outer: MutableMapping[Node, Any]) -> list[Array]:
@@ -51,7 +70,7 @@ def _loop(node: Node, entered: frozenset[int], outer: MutableMapping[Node, Any])
             break
         own = {step: np.array(turn, step.dtype), **dict(zip(carried, current, strict=True))}
         values = collections.ChainMap(own, outer)
-        _run(body, entered | {number}, values)
+        _run(body, entered | {number}, values, {})
         current = [values[each] for each in results[:count]]
         stacks.append([values[each] for each in results[count:]])
     return [*current, *map(np.stack, zip(*stacks, strict=True))]

@@ -1,5 +1,7 @@
 """Floats of two bytes are only stored, as uint16. All arithmetic on them is in float32."""
 
+from collections.abc import Iterable
+
 from ..._core.code import require
 from ..._core.halves import HALVES, Half
 from .build import elementwise
@@ -41,6 +43,23 @@ def rounded(x: Node, half: Half) -> Node:
 
 def is_widening(node: Node) -> bool:
     return node.kind == "map" and node.detail in WIDENING
+
+
+def halves_in(roots: Iterable[Node]) -> set[Half]:
+    names = {node.detail for node in in_order(roots) if node.kind == "map"}
+    return {half for half in HALVES if names & {f"from_{half}", f"to_{half}"}}
+
+
+def lies_in_bits(x: Node) -> bool:
+    """Whether it is stored halves, but for views and for elements that were put in it."""
+    while x.kind in ("view", "scatter", "check"):
+        x = x.inputs[0]
+    if not is_widening(x):
+        return False
+    bits = x.inputs[0]
+    while bits.kind in ("view", "scatter", "check"):
+        bits = bits.inputs[0]
+    return bits.kind == "input"
 
 
 def _is_widened(node: Node, half: Half) -> bool:

@@ -25,7 +25,7 @@ A loop of 0 turns goes on while its first carried value is true, and stacks noth
 import contextlib
 import contextvars
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -134,6 +134,13 @@ def in_order(roots: Iterable[T], stops_at: Callable[[T], bool] = lambda _: False
             seen.add(node)
             pending += [(node, True), *((each, False) for each in reversed(node.inputs))]
     return order
+
+
+def replaced(roots: list[Node], others: Mapping[Node, Node]) -> list[Node]:
+    new = dict(others)
+    for node in in_order(roots, others.__contains__):
+        new[node] = node.with_inputs(new[each] for each in node.inputs)
+    return [new[root] for root in roots]
 
 
 def strides_of(shape: Shape) -> Shape:

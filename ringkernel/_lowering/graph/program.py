@@ -2,26 +2,29 @@
 
 import enum
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 from ..._core.convert import Array
+from ..._core.halves import Half
 from ..._core.signature import Signature
 from ..._core.types import DType
 from .evaluate import evaluate
-from .node import Node
+from .node import Node, replaced
 
 
 class State(NamedTuple):
     node: Node  # An input.
     first: Array
     following: Node  # What a call leaves, of the same shape and type.
+    half: Half | None = None  # What all three are the bits of.
 
 
 class Weight(NamedTuple):
     node: Node  # An input.
     array: Array
     is_replaceable: bool = True  # By `update`, under its name.
+    half: Half | None = None  # What the node and the array are the bits of.
 
 
 class Effect(NamedTuple):
@@ -60,11 +63,27 @@ class Program:
     checks: Sequence[Node] = ()  # Needed though no result depends on them.
     # Users see these as complex numbers. The graph has their two parts along a last axis.
     complexes: frozenset[Role] = frozenset()
+    # The inputs and outputs that are the bits of these types. `examples` has their values.
+    halves: Mapping[Role, Half] = field(default_factory=dict)
 
     def roots(self) -> list[Node]:
         following = (state.following for state in self.states.values())
         effects = (node for effect in self.effects for node in effect.nodes())
         return [*self.outputs.values(), *following, *effects, *self.checks]
+
+    def with_nodes(self, others: Mapping[Node, Node]) -> "Program":
+        """What used one of these uses the other."""
+        new = dict(zip(self.roots(), replaced(self.roots(), others), strict=True))
+        return replace(
+            self,
+            outputs={name: new[node] for name, node in self.outputs.items()},
+            states={n: s._replace(following=new[s.following]) for n, s in self.states.items()},
+            effects=[
+                Effect(name, new[when], tuple(new[x] for x in fields), instance and new[instance])
+                for name, when, fields, instance in self.effects
+            ],
+            checks=[new[node] for node in self.checks],
+        )
 
     def first_state(self) -> dict[str, Array]:
         return {name: state.first for name, state in self.states.items()}

@@ -24,6 +24,7 @@ from .lines import current_line
 from .modes import noting_padded_encoders
 from .problems import Problem, RefusedError
 from .rules import COMPLEX, REAL, REWRITES
+from .values import array_of, mapped
 
 __all__ = ["lower", "supported_ops"]
 
@@ -47,8 +48,7 @@ def lower(
             try:
                 recording = follow(model, arguments)
             except RefusedError:
-                is_double = any(each.dtype == torch.float64 for each in model.parameters())
-                if is_double or not arguments.narrow():
+                if not arguments.narrow({each.dtype for each in model.parameters()}):
                     raise
                 recording = follow(model, arguments)
         program, changed_inputs = recording.program, recording.changed_inputs
@@ -71,7 +71,8 @@ def lower(
                 " array as it is. If the next call needs the change, return it and use `carry=`",
                 stacklevel=4,
             )
-    return replace(program, examples={n: np.asarray(arguments.leaves[n]) for n in program.inputs})
+    given = mapped(array_of, {name: arguments.leaves[name] for name in program.inputs})
+    return replace(program, examples={name: np.asarray(x) for name, x in given.items()})
 
 
 def supported_ops() -> list[str]:

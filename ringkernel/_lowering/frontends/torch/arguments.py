@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -67,27 +67,36 @@ class Arguments:
         self._given |= {name: keywords[name] for name in later}
         self._by_name = list(keywords)
         self.leaves: dict[str, Any] = {}
-        self._numpys_doubles: list[str] = []
+        self._numpys_floats: list[str] = []
         for name, example in self._given.items():
             _changed(example, name, self._add)
 
     def _add(self, name: str, leaf: Any) -> Any:
         require(name not in self.leaves, f"two inputs would have the name {name!r}")
         value = leaf
-        if isinstance(leaf, np.ndarray | np.generic):
+        if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.name == "bfloat16":
+            value = torch.from_numpy(np.array(leaf, "f4", order="C")).bfloat16()
+        elif isinstance(leaf, np.ndarray | np.generic):
             require(leaf.dtype.kind in "biufc", f"the input {name!r} is {leaf.dtype}, not numbers")
             value = torch.from_numpy(np.array(leaf, leaf.dtype.newbyteorder("="), order="C"))
-            self._numpys_doubles += [name] * (value.dtype == torch.float64)
+            self._numpys_floats += [name] * value.is_floating_point()
         if isinstance(value, torch.Tensor):
             _require_real(value, f"the input {name!r}")
             value = value.detach().cpu().contiguous()
         self.leaves[name] = value
         return leaf
 
-    def narrow(self) -> bool:
-        """Takes NumPy's float64, which is only its default, for float32. False if there is none."""
-        self.leaves |= {name: self.leaves[name].float() for name in self._numpys_doubles}
-        return bool(self._numpys_doubles)
+    def narrow(self, dtypes: Collection[Any]) -> bool:
+        """Takes NumPy's floats for those of the parameters, whose types these are: float64 is only
+        its default, and it has no bfloat16. False if that changes nothing."""
+        floats = {each for each in dtypes if each.is_floating_point}
+        if torch.float64 in floats:
+            return False
+        dtype = next(iter(floats)) if len(floats) == 1 else torch.float32
+        wide = (torch.float64, torch.float32) if dtype == torch.bfloat16 else (torch.float64,)
+        names = [name for name in self._numpys_floats if self.leaves[name].dtype in wide]
+        self.leaves |= {name: self.leaves[name].to(dtype) for name in names}
+        return bool(names)
 
     def call(self, module: Any, inputs: Mapping[str, Any]) -> Any:
         """With these in place of the examples that have their names."""

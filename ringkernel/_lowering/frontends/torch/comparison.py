@@ -1,5 +1,6 @@
 """Compares a Program with its module over several calls, to find what one call did not show."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -7,16 +8,21 @@ import numpy as np
 import torch
 
 from ...._core.errors import HandlerError
+from ...._core.halves import from_bits
 from ...graph import Program
+from ...graph.halves import halves_in
 from .arguments import Arguments, named_outputs
 from .attributes import attributes_of, copy_of
 from .modes import OnCpu, inference
 from .schemas import by_name
-from .values import array_of
+from .values import array_of, half_of, stored_array_of
 
 CALLS = 4
 TOLERANCE = 1e-3  # Of an output's largest element.
 NUDGE = 1e-5  # Far more than a rounding error, and far less than a mistake.
+# PyTorch rounds halves after every op, and a program does not. So for a model that has them, the
+# tolerance and the nudge are these many times the gap between 1 and the next half.
+HALF_TOLERANCE, HALF_NUDGE = 2, 0.5
 
 Call = dict[str, Any]
 
@@ -41,7 +47,7 @@ def _varied(value: Any, step: int, random: np.random.Generator, boldly: bool) ->
         return (value or 1.0) * random.uniform(0.5, 1.5)
     if isinstance(value, int):
         return type(value)(value ^ (step & 1)) if boldly else value
-    x = value.numpy()
+    x: Any = array_of(value)
     if x.dtype.kind == "f":
         size = np.abs(x[np.isfinite(x) & (np.abs(x) < 1e30)]).max(initial=0) or 1
         noise = random.normal(size=x.shape) if boldly and step > 1 else random.random(x.shape)
@@ -49,7 +55,7 @@ def _varied(value: Any, step: int, random: np.random.Generator, boldly: bool) ->
     elif boldly and x.size and step > 1:
         low, high = (0, 1) if x.dtype == bool else (min(x.min(), 0), x.max())
         x = random.integers(low, high, x.shape, x.dtype, endpoint=True)
-    return torch.from_numpy(np.array(x))
+    return torch.from_numpy(np.array(x)).to(value.dtype)
 
 
 def _sequences(program: Program, arguments: Arguments) -> Iterator[list[Call]]:
@@ -86,7 +92,22 @@ def _answers(
     return answers
 
 
-def _nudged(module: Any, arguments: Arguments, calls: list[Call]) -> list[list[dict[str, Any]]]:
+def _in_float32(module: Any, arguments: Arguments, calls: list[Call]) -> list[dict[str, Any]]:
+    """The answers of a copy without halves, which fails if the model's code names them."""
+
+    def wide(x: Any) -> Any:
+        return x.float() if half_of(x.dtype) else x
+
+    copied = copy_of(module)
+    for each in attributes_of(copied).values():
+        if isinstance(each.value, torch.Tensor) and half_of(each.value.dtype):
+            each.value.data = each.value.float()
+    return _answers(copied, arguments, calls, wide)
+
+
+def _nudged(
+    module: Any, arguments: Arguments, calls: list[Call], size: float
+) -> list[list[dict[str, Any]]]:
     """The module's answers after changes to its floats that are too small to matter."""
     runs = []
     for seed, sign in ((0, 1), (0, -1), (1, 1), (1, -1)):
@@ -94,7 +115,7 @@ def _nudged(module: Any, arguments: Arguments, calls: list[Call]) -> list[list[d
 
         def nudge(x: Any, floor: float = 0.1, random: Any = random, sign: int = sign) -> Any:
             if x.is_floating_point() and x.layout == torch.strided:
-                noise = torch.randn(x.shape, generator=random) * (sign * NUDGE)
+                noise = torch.randn(x.shape, generator=random) * (sign * size)
                 x.detach().add_((x.abs() + floor).nan_to_num(0, 0, 0) * noise)
             return x
 
@@ -116,11 +137,26 @@ def _distance(found: Any, expected: Any) -> float:
     return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max(initial=0))
 
 
-def _tolerance(expected: Any) -> float:
+def _tolerance(expected: Any, share: float) -> float:
     values = np.asarray(expected)
     if values.dtype.kind != "f":
         return 0
-    return TOLERANCE * float(np.abs(values[np.isfinite(values)]).max(initial=0)) + 1e-7
+    return share * float(np.abs(values[np.isfinite(values)]).max(initial=0)) + 1e-7
+
+
+def _is_near(found: Any, expected: Any, share: float) -> bool:
+    return _distance(found, expected) <= _tolerance(expected, share)
+
+
+def _run(program: Program, call: Call, state: dict[str, Any]) -> tuple[Call, dict[str, Any]]:
+    """With halves among the outputs as float32."""
+    given = {name: stored_array_of(x) if torch.is_tensor(x) else x for name, x in call.items()}
+    inputs = {name: np.asarray(given[name], node.dtype) for name, node in program.inputs.items()}
+    outputs, state = program.run(inputs, state)
+    for (role, name), half in program.halves.items():
+        if role == "output":
+            outputs[name] = from_bits(half, outputs[name])
+    return outputs, state
 
 
 def disagreement(program: Program, module: Any, arguments: Arguments) -> str | None:
@@ -131,26 +167,34 @@ def disagreement(program: Program, module: Any, arguments: Arguments) -> str | N
             break
     if not answers:
         return "the module fails on its examples"
-    state, again, nudged = program.first_state(), None, None
+    gap = max((torch.finfo(getattr(torch, x)).eps for x in halves_in(program.roots())), default=0)
+    share, nudge = max(TOLERANCE, HALF_TOLERANCE * gap), max(NUDGE, HALF_NUDGE * gap)
+    again = functools.cache(lambda: _answers(copy_of(module), arguments, calls, lambda x: x))
+    wide = functools.cache(lambda: _in_float32(module, arguments, calls) if gap else [])
+    nudged = functools.cache(lambda: _nudged(module, arguments, calls, nudge))
+    state = program.first_state()
     for step, (call, expected) in enumerate(zip(calls, answers, strict=False)):
-        inputs = {name: np.asarray(call[name], node.dtype) for name, node in program.inputs.items()}
         try:
-            outputs, state = program.run(inputs, state)
+            outputs, state = _run(program, call, state)
         except HandlerError as error:
             return f"call {step + 1} would fail: {error}"
         if list(outputs) != list(expected):
             return f"call {step + 1} returns {list(expected)}, not {list(outputs)}"
         for name, value in expected.items():
-            kind = outputs[name].shape, outputs[name].dtype
+            found = outputs[name]
+            kind = found.shape, found.dtype
             if isinstance(value, np.ndarray) and (value.shape, value.dtype) != kind:
                 return f"{name!r} is {value.dtype}{list(value.shape)} in call {step + 1}"
-            if (error_ := _distance(outputs[name], value)) <= _tolerance(value):
+            if _is_near(found, value, share):
                 continue
-            again = again or _answers(copy_of(module), arguments, calls, lambda x: x)
-            if not again[step:] or _distance(again[step].get(name), value) > _tolerance(value):
+            if not again()[step:] or not _is_near(again()[step].get(name), value, share):
                 return "the same calls give different answers each time"
-            nudged = nudged or _nudged(module, arguments, calls)
-            moves = [_distance(run[step].get(name, value), value) for run in nudged if run[step:]]
-            if error_ > 4 * max(moves, default=0):
+            if wide()[step:] and _is_near(found, wide()[step].get(name, value), share):
+                continue
+            others = [run[step].get(name, value) for run in (wide(), *nudged()) if run[step:]]
+            move = max((_distance(each, value) for each in others), default=0)
+            if gap and move and found.dtype.kind != "f":
+                continue  # Rounding decides a choice, and how far apart two are means nothing.
+            if (error_ := _distance(found, value)) > 4 * move:
                 return f"{name!r} would be off by {error_:.3g} in call {step + 1}"
     return None

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ... import graph as g
-from ...graph import Node, Program, State, Weight
+from ...graph import Node, Program, State, Weight, replaced
 from .arguments import NUMBERS
-from .rebuilding import excused, replaced
+from .rebuilding import excused
 
 STARTED = "<started>"
 
@@ -25,6 +25,8 @@ def with_first_call(
     was there before it, if no tensor. None if the two calls return different things."""
     if _kinds(first.outputs) != _kinds(later.outputs) or first.signature != later.signature:
         return None
+    if first.halves != later.halves:
+        return None
     weights = {name: each for name, each in later.weights.items() if name not in left}
     states = {
         name: each._replace(first=np.full_like(each.first, _number(numbers.get(name))))
@@ -32,16 +34,16 @@ def with_first_call(
     }
     unread = set(states)
     same = {node: later.inputs[name] for name, node in first.inputs.items()}
-    for name, (node, array, _) in (*first.weights.items(), *first.states.items()):
-        if name in states and _kind(node) == _kind(states[name].node):
+    for name, (node, array, _, half) in (*first.weights.items(), *first.states.items()):
+        if name in states and (_kind(node), half) == (_kind(states[name].node), states[name].half):
             same[node], states[name] = states[name].node, states[name]._replace(first=array)
             unread.remove(name)
         elif name in weights and _is_equal(array, weights[name].array):
             same[node] = weights[name].node
         elif name in states or name in weights:
-            weights[f"<first {name}>"] = Weight(node, array, is_replaceable=False)
+            weights[f"<first {name}>"] = Weight(node, array, is_replaceable=False, half=half)
         elif name in first.states:
-            states[name] = State(node, array, node)
+            states[name] = State(node, array, node, half)
         else:
             weights[name] = first.weights[name]
 

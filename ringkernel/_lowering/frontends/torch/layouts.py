@@ -78,6 +78,10 @@ def written(memory: Node, layout: Layout, values: Node) -> Node:
         if all(first + n <= whole for first, n, whole in zip(start, box, shape, strict=True)):
             whole = read(memory, Layout(shape, g.strides_of(shape), 0))
             return _spliced(whole, start, g.reshape(g.transpose(values, layout.order()), box))
+    return scattered(memory, layout, values)
+
+
+def scattered(memory: Node, layout: Layout, values: Node) -> Node:
     places = g.as_strided(g.iota(memory.size), *layout)
     return g.scatter(memory, g.expand_dims(places, 0), g.expand_dims(values, 0))
 

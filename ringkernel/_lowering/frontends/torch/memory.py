@@ -14,8 +14,20 @@ from ...._core.code import require
 from ... import graph as g
 from ...graph import Node
 from . import layouts
+from .halves import settled, written_in_place
 from .layouts import Layout
-from .values import Pair, Tensor, Value, as_pair, by_parts, dtype_of, has_dtype, parts_of
+from .values import (
+    Pair,
+    Tensor,
+    Value,
+    as_pair,
+    by_parts,
+    dtype_of,
+    half_of,
+    has_dtype,
+    parts_of,
+    rounded_to,
+)
 
 
 def layout_of(tensor: Tensor) -> Layout:
@@ -66,6 +78,13 @@ class Cell:
         self._value, self.is_written = value, True
 
 
+class Kept(Cell):
+    """One that outlasts the call. A half is rounded as it is written there."""
+
+    def store(self, value: Value) -> None:
+        super().store(by_parts(lambda x: rounded_to(x, self.dtype), value))
+
+
 class Window(Cell):
     """A copy that stands for a view at a place known only at run time. It holds nothing itself."""
 
@@ -100,6 +119,7 @@ class Memory:
         """An op's result, or a copy of it with a storage of its own, which now has that value."""
         if self.knows(tensor) or tensor.is_conj() or not fills_its_storage(tensor):
             tensor = tensor.clone(memory_format=torch.contiguous_format)
+        value = settled(value, tensor.dtype)
         self.add(tensor, Cell(tensor, lambda: value)).load()
         return tensor
 
@@ -128,8 +148,11 @@ class Memory:
             return
         cell, layout, value = self.cell_of(tensor), layout_of(tensor), _signed(value, tensor)
         if tensor.dtype == cell.dtype and fills_its_storage(tensor):
+            value = settled(value, tensor.dtype)
             cell.store(by_parts(lambda x: layouts.in_memory_order(x, layout), value))
-        elif isinstance(held := self._held(tensor), Pair) == isinstance(value, Pair):
+        elif changed := written_in_place(held := self._held(tensor), layout, value, tensor.dtype):
+            cell.store(changed)
+        elif isinstance(held, Pair) == isinstance(value, Pair):
             cell.store(by_parts(lambda old, new: layouts.written(old, layout, new), held, value))
         elif isinstance(held, Pair):
             assert isinstance(value, Node)
@@ -153,7 +176,7 @@ class Memory:
 
 
 def _real(dtype: Any) -> Any:
-    return dtype_of(dtype) if has_dtype(dtype) else dtype
+    return dtype_of(dtype) if has_dtype(dtype) and not half_of(dtype) else dtype
 
 
 def _as_real(layout: Layout) -> Layout:

@@ -1,16 +1,9 @@
 """The same graph again, with some of its nodes changed."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container
 
 from ... import graph as g
 from ...graph import Node
-
-
-def replaced(roots: list[Node], others: Mapping[Node, Node]) -> list[Node]:
-    new = dict(others)
-    for node in g.in_order(roots, others.__contains__):
-        new[node] = node.with_inputs(new[each] for each in node.inputs)
-    return [new[root] for root in roots]
 
 
 def excused(roots: list[Node], is_unused: Node, outer: Container[Node] = ()) -> list[Node]:

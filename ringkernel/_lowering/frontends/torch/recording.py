@@ -9,19 +9,32 @@ import numpy as np
 import torch
 
 from ...._core.code import RefusalError
+from ...._core.halves import Half
 from ...._core.signature import Signature
 from ... import graph as g
 from ...graph import Node, Program, State, Weight
+from ...graph.halves import halves_in
+from ...graph.program import Role
 from .arguments import Arguments, named_outputs
 from .attributes import Attribute, arrays_of, attributes_of, is_same, place_of
 from .escapes import Escapes
 from .lines import current_line, line_of_error
-from .memory import Cell, fills_its_storage, joined, parted, storage_of
+from .memory import Kept, fills_its_storage, joined, parted, storage_of
 from .modes import inference
 from .numbers import of_the_same_kind
 from .problems import Problem, RefusedError
 from .tracer import Read, Tracer
-from .values import Pair, Tensor, Value, array_of, dtype_of
+from .values import (
+    Pair,
+    Tensor,
+    Value,
+    as_stored,
+    dtype_of,
+    half_of,
+    input_for,
+    loaded,
+    stored_array_of,
+)
 
 
 class Held:
@@ -33,17 +46,20 @@ class Held:
         whole = [name for name, tensor in tensors.items() if fills_its_storage(tensor)]
         self.name = next((name for name in saved if name in whole), whole[0])
         self.tensor, self.first = tensors[self.name].detach(), tensors[self.name].clone()
-        self.cell = Cell(self.tensor, self._value)
+        self.cell = Kept(self.tensor, self._value)
 
     @functools.cached_property
     def weight(self) -> Weight:
-        dtype = dtype_of(self.first.dtype)
+        dtype_of(self.first.dtype)
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-            array = np.asarray(array_of(self.first), order="C")
-        return Weight(g.placeholder(array.shape, dtype), array)
+            array = np.asarray(stored_array_of(self.first), order="C")
+        return Weight(
+            g.placeholder(array.shape, array.dtype), array, half=half_of(self.first.dtype)
+        )
 
     def _value(self) -> Value:
-        return parted(self.weight.node) if self.first.is_complex() else self.weight.node
+        node = self.weight.node
+        return parted(node) if self.first.is_complex() else loaded(node, self.first.dtype)
 
     def is_used(self) -> bool:
         return "weight" in vars(self)
@@ -78,8 +94,8 @@ def record(
     given, inputs = {**arguments.leaves, **numbers}, {}
     for name, example in given.items():
         if isinstance(example, torch.Tensor):
-            inputs[name] = g.placeholder(example.shape, dtype_of(example.dtype))
-            made = tracer.memory.hold(example.clone(), inputs[name])
+            inputs[name] = input_for(example)
+            made = tracer.memory.hold(example.clone(), loaded(inputs[name], example.dtype))
             given[name] = of_the_same_kind(made, example)
     try:
         with inference(), Escapes(tracer, keeps_items), tracer:
@@ -124,7 +140,8 @@ def record(
     used = set(g.in_order([*outputs.values(), *ends]))
     weights = {name: weight for name, weight in weights.items() if weight.node in used}
     signature = Signature(arguments.parameters(inputs), tree)
-    program = Program(inputs, outputs, signature, weights, states, _aliases(module, held, weights))
+    aliases, halves = _aliases(module, held, weights), _halves(given, results)
+    program = Program(inputs, outputs, signature, weights, states, aliases, halves=halves)
     returned = {place_of(x) for x in results.values() if isinstance(x, torch.Tensor)}
     changed = [
         name
@@ -153,13 +170,22 @@ def _held(attributes: Mapping[str, Attribute], saved: Iterable[str]) -> list[Hel
     ]
 
 
+def _halves(inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> dict[Role, Half]:
+    values: dict[Role, Any] = {("input", name): x for name, x in inputs.items()}
+    values |= {("output", name): x for name, x in outputs.items()}
+    tensors = {role: x for role, x in values.items() if isinstance(x, torch.Tensor)}
+    return {role: half for role, x in tensors.items() if (half := half_of(x.dtype))}
+
+
 def _output(tracer: Tracer, value: Any) -> Node:
-    return tracer.node_of(value) if isinstance(value, torch.Tensor) else g.constant(value)
+    if isinstance(value, torch.Tensor):
+        return as_stored(tracer.node_of(value), value.dtype)
+    return g.constant(value)
 
 
 def _whole(tracer: Tracer, tensor: Tensor) -> Node:
     value = tracer.memory.read(tensor)
-    return joined(value) if isinstance(value, Pair) else value
+    return joined(value) if isinstance(value, Pair) else as_stored(value, tensor.dtype)
 
 
 def _is_cache(tracer: Tracer, tensor: Tensor, held: list[Held], states: Collection[str]) -> bool:
@@ -213,7 +239,8 @@ def _changes(
             continue
         followed |= set(now)
         if moved or each.cell.is_written or (each.name in as_state and each.is_used()):
-            states[each.name] = State(each.weight.node, each.weight.array, _whole(tracer, last))
+            node, first, _, half = each.weight
+            states[each.name] = State(node, first, _whole(tracer, last), half)
     unfollowed = {
         name: after.get(name) or before[name]
         for name in (before | after)
@@ -248,15 +275,18 @@ def _needed(
 
 
 def _guards(
-    reads: list[Read], varying: set[Node], weights: Iterable[Weight], problems: list[Problem]
+    reads: list[Read], varying: set[Node], weights: Collection[Weight], problems: list[Problem]
 ) -> list[tuple[Node, str, str]]:
     """What Python read of the weights is in the code, so an update must not change it."""
+    arrays = {each.node: each.array for each in weights}
     replaceable, guards = {each.node for each in weights if each.is_replaceable}, []
     for node, value, problem in reads:
         sources = set(g.in_order([node]))
         if sources & varying:
             problems.append(problem)
         elif sources & replaceable and not problems:
+            if halves_in([node]):  # PyTorch has rounded after every op.
+                (value,) = g.evaluate([node], arrays)
             holds = g.apply("equal", node, g.constant(value))
             if node.dtype.kind == "f":
                 error = g.apply("absolute", g.subtract(node, g.constant(value)))

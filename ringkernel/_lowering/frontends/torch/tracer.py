@@ -36,9 +36,12 @@ from .values import (
     Value,
     array_of,
     dtype_of,
+    half_of,
     has_dtype,
+    loaded,
     mapped,
     parts_of,
+    stored_array_of,
     tensors_in,
 )
 
@@ -164,7 +167,7 @@ class Tracer(OnCpu):
         """From Python's data, or from a NumPy array, whose memory it shares."""
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
             arrays = self._arrays if has_dtype(tensor.dtype) else ()
-            is_held = any(np.may_share_memory(array_of(tensor), each) for each in arrays)
+            is_held = any(np.may_share_memory(stored_array_of(tensor), each) for each in arrays)
         tensor = self.memory.hold(tensor, self._table(tensor))
         if is_held:
             self.memory.cell_of(tensor).forbids_writes = (
@@ -303,13 +306,14 @@ class Tracer(OnCpu):
 
     def _table(self, tensor: Tensor) -> Value:
         dtype_of(tensor.dtype)
-        array = np.array(array_of(tensor), order="C")
+        with torch._C._DisableTorchDispatch():
+            array = np.array(stored_array_of(tensor), order="C")
         if array.size <= MAX_CONSTANT:
             node = g.constant(array)
         else:
             node = g.placeholder(array.shape, array.dtype)
-            self.tables.append(Weight(node, array, is_replaceable=False))
-        return parted(node) if tensor.is_complex() else node
+            self.tables.append(Weight(node, array, False, half_of(tensor.dtype)))
+        return parted(node) if tensor.is_complex() else loaded(node, tensor.dtype)
 
     def _adopt(self, tensor: Tensor) -> Cell:
         """A tensor that the module does not hold, such as a global one."""

@@ -8,12 +8,14 @@ import torch
 
 from ...._core.code import RefusalError
 from ...._core.convert import Array
+from ...._core.halves import Half
 from ...._core.types import DType
-from ...graph import TYPES, Node, full
+from ...graph import FLOAT32, TYPES, UINT16, Node, full, narrow, placeholder, widen
 
 Tensor: TypeAlias = Any
 
 _DTYPES = {getattr(torch, each.name): each for each in TYPES}
+_HALVES: dict[Any, Half] = {torch.float16: "float16", torch.bfloat16: "bfloat16"}
 
 
 class Pair(NamedTuple):
@@ -25,21 +27,48 @@ Value: TypeAlias = Node | Pair
 
 
 def has_dtype(dtype: Any) -> bool:
-    return dtype.to_real() in _DTYPES if dtype.is_complex else dtype in _DTYPES
+    return dtype.to_real() in _DTYPES if dtype.is_complex else dtype in _DTYPES or dtype in _HALVES
+
+
+def half_of(dtype: Any) -> Half | None:
+    return _HALVES.get(dtype)
 
 
 def dtype_of(dtype: Any) -> DType:
-    """Of a complex type, that of its parts."""
+    """Of a complex type, that of its parts. Of a half, that in which it is worked on."""
     if not has_dtype(dtype):
         name = str(dtype).removeprefix("torch.")
         raise RefusalError(f"{name} is not supported. Use float32, as `model.float()` gives")
-    return _DTYPES[dtype.to_real() if dtype.is_complex else dtype]
+    return _DTYPES.get(dtype.to_real() if dtype.is_complex else dtype, FLOAT32)
 
 
 def array_of(tensor: Tensor) -> Array:
     """It may share the tensor's memory. A complex one gets a last axis of two."""
+    return stored_array_of(tensor.float() if half_of(tensor.dtype) else tensor)
+
+
+def stored_array_of(tensor: Tensor) -> Array:
+    """Likewise, with a half as its bits."""
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    tensor = tensor.view(torch.uint16) if half_of(tensor.dtype) else tensor
     return np.asarray((torch.view_as_real(tensor) if tensor.is_complex() else tensor).numpy())
+
+
+def input_for(tensor: Tensor) -> Node:
+    """For a real tensor as it is stored."""
+    return placeholder(tensor.shape, UINT16 if half_of(tensor.dtype) else dtype_of(tensor.dtype))
+
+
+def loaded(stored: Node, dtype: Any) -> Node:
+    return widen(stored, half) if (half := half_of(dtype)) else stored
+
+
+def as_stored(x: Node, dtype: Any) -> Node:
+    return narrow(x, half) if (half := half_of(dtype)) else x
+
+
+def rounded_to(x: Node, dtype: Any) -> Node:
+    return loaded(as_stored(x, dtype), dtype)
 
 
 def parts_of(value: Value) -> tuple[Node, ...]:

@@ -11,6 +11,7 @@ import numpy as np
 from ....._core.code import RefusalError
 from ....._core.convert import Array
 from ....._core.errors import HandlerError
+from ....._core.halves import Half
 from .... import graph as g
 from ....graph import Node
 from .conditions import terms_of
@@ -48,6 +49,7 @@ class Knowledge:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.states: dict[str, tuple[Node, Array]] = {}
+        self.halves: dict[str, Half | None] = {}  # Of the states of models.
         self.weights: dict[str, g.Weight] = {}
         self.aliases: dict[str, str | None] = {}
         self.fixed: dict[str, str] = {}

@@ -217,7 +217,7 @@ def _assembled(survey: Survey, methods: dict[str, _Followed]) -> g.Methods:
             ),
             weights=weights,
             states={
-                own: g.State(node, first, each.following.get(own, node))
+                own: g.State(node, first, each.following.get(own, node), knowledge.halves.get(own))
                 for own, (node, first) in knowledge.states.items()
             },
             aliases=knowledge.aliases,

@@ -57,6 +57,7 @@ class Model:
             own: knowledge.add_state(f"{name}.{own}", firsts[own].copy(), is_attribute=False)
             for own in program.states
         }
+        knowledge.halves |= {f"{name}.{own}": each.half for own, each in program.states.items()}
 
     def new_memories(self, heap: Heap) -> dict[str, Memory]:
         return {own: heap.register(Memory([node]), BEFORE_ALL) for own, node in self.states.items()}
@@ -76,8 +77,9 @@ class Model:
             memory.write([new[program.states[own].following]])
 
         def output(name: str) -> Traced:
+            node, half = new[program.outputs[name]], program.halves.get(("output", name))
             is_complex = ("output", name) in program.complexes
-            return Traced.of(*unpacked(new[program.outputs[name]], is_complex))
+            return Traced.of(*unpacked(g.widen(node, half) if half else node, is_complex))
 
         return _filled(program.signature.result, output)
 
@@ -96,10 +98,12 @@ class Model:
         def take(tree: Tree, value: Any, what: str) -> None:
             if isinstance(tree, str):
                 node = program.inputs[tree]
-                dtype, shape = node.dtype, node.shape
+                half = program.halves.get(("input", tree))
+                dtype, shape = g.FLOAT32 if half else node.dtype, node.shape
                 if ("input", tree) in program.complexes:
                     dtype, shape = np.result_type(dtype, 1j), shape[:-1]
-                found[node] = packed(converted(value, dtype, shape, what))
+                x = packed(converted(value, dtype, shape, what))
+                found[node] = g.narrow(x, half) if half else x
             elif isinstance(tree, dict) and isinstance(value, dict) and tree.keys() == value.keys():
                 for key, part in tree.items():
                     take(part, value[key], f"{what}[{key!r}]")

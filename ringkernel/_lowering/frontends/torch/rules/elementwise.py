@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
+import torch
 
 from .... import arrays as a
 from .... import graph as g
 from ....graph import Node
+from ..values import rounded_to
 from .table import Op, linear_rule, rule
 
 _SAME = "sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sigmoid sin cos tan sinh cosh tanh"
@@ -72,7 +73,8 @@ def _of_two(op: Op, x: Any, other: Any) -> Node:
 
 @rule(" ".join([*_COMPARISONS, *_MIRRORED]))
 def _compare(op: Op, x: Any, other: Any) -> Node:
-    x, other = op.cast(x, op.promoted), op.cast(other, op.promoted)
+    # Halves are equal if they round alike, as a stored 0.1 and the number do.
+    x, other = (rounded_to(op.cast(each, op.promoted), op.torchs_promoted) for each in (x, other))
     if op.name in _MIRRORED:
         return g.apply(_MIRRORED[op.name], other, x)
     return g.apply(_COMPARISONS[op.name], x, other)
@@ -199,7 +201,7 @@ def _masked_fill(op: Op, x: Node, mask: Node, value: Any) -> Node:
 def _nan_to_num(op: Op, x: Node, nan: Any, posinf: Any, neginf: Any) -> Node:
     if x.dtype.kind != "f":
         return x
-    top, result = float(np.finfo(x.dtype).max), g.where(a.isnan(x), nan or 0, x)
+    top, result = torch.finfo(op.results[0].dtype).max, g.where(a.isnan(x), nan or 0, x)
     result = g.where(g.apply("equal", x, math.inf), top if posinf is None else posinf, result)
     return g.where(g.apply("equal", x, -math.inf), -top if neginf is None else neginf, result)
 

@@ -7,6 +7,7 @@ import numpy as np
 from .... import arrays as a
 from .... import graph as g
 from ....graph import Node
+from ..values import rounded_to
 from .table import Op, linear_rule, rule, with_an_axis
 
 _PAD_MODES = {"reflection": "reflect", "replication": "replicate"}
@@ -14,7 +15,8 @@ _PAD_MODES = {"reflection": "reflect", "replication": "replicate"}
 
 @linear_rule("clone _to_copy")
 def _copy(op: Op, x: Node) -> Node:
-    return op.cast(x)
+    dtype = op.results[0].dtype
+    return op.cast(x) if op.given["self"].dtype == dtype else rounded_to(op.cast(x), dtype)
 
 
 @linear_rule("zeros zeros_like new_zeros zero")

@@ -40,7 +40,11 @@ class Op(NamedTuple):
     @property
     def promoted(self) -> DType:
         """The type in which its first two arguments meet."""
-        return dtype_of(torch.result_type(*list(self.given.values())[:2]))
+        return dtype_of(self.torchs_promoted)
+
+    @property
+    def torchs_promoted(self) -> Any:
+        return torch.result_type(*list(self.given.values())[:2])
 
     def cast(self, value: Any, dtype: DType | None = None) -> Node:
         """A node or a number, in the result's type unless another is given."""
