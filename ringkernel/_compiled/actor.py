@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from .._core.signature import Interface
@@ -12,6 +12,7 @@ from .._definitions.definition import Definition, Target
 from .._kernel.methods import Functions
 from .._lowering.graph import Methods, Program
 from .attributes import Attributes, ObjectLayout
+from .conversion import Conversion
 from .halves import shown, stored
 from .layout import Layout
 from .messages import field_names
@@ -27,13 +28,14 @@ class Compiled(Actor[Interface]):
     `kernel.update` takes a dict with all of the weights, by the names in `weights`.
     """
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, conversion: Conversion | None = None) -> None:
         layout = Layout(program)
         handlers = handlers_for(layout.messages.request, layout.messages.reply)
         handlers["forward"] = handlers["forward"]._described(layout.messages.signature, ())
         super().__init__(handlers, state=layout.state, resume=RESUME)
         definition = replace(self._definition, state_format=ProgramWeights(layout))
         vars(self).update(_definition=definition, _layout=layout, _host_state=program.first_state())
+        vars(self)["_conversion"] = conversion
 
     @property
     def _program(self) -> Program:
@@ -44,6 +46,12 @@ class Compiled(Actor[Interface]):
     def weights(self) -> Mapping[str, tuple[int, ...]]:
         """The shape of each weight that can be replaced, by its name."""
         return {name: node.shape for name, node in replaceable(self._program).items()}
+
+    @property
+    def conversion(self) -> Conversion | None:
+        """What `weights_as` did when the model was compiled, if it was given."""
+        conversion: Conversion | None = vars(self)["_conversion"]
+        return conversion
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Runs the model on the host, in NumPy. Its state here is apart from any kernel's."""
@@ -70,16 +78,18 @@ class Compiled(Actor[Interface]):
         return specialise(self._definition, layout.boundary(), target, layout.packing.digest)
 
     def __getstate__(self) -> dict[str, Any]:
-        return to_data(self._program)
+        return to_data(self._program) | {"conversion": self.conversion and asdict(self.conversion)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Compiled.__init__(self, from_data(state))
+        program, report = from_data(state), state.get("conversion")
+        Compiled.__init__(self, program, Conversion(**report) if report else None)
 
     def __repr__(self) -> str:
         types = self.handlers["forward"]._dtypes()
         request, reply = ("None" if dtype is None else describe(dtype) for dtype in types)
         count = sum(map(math.prod, self.weights.values()))
-        return f"<Compiled {request} -> {reply} with {count:,} weights>"
+        converted = f"; {self.conversion}" if self.conversion else ""
+        return f"<Compiled {request} -> {reply} with {count:,} weights{converted}>"
 
 
 @dataclass(frozen=True, init=False, repr=False)

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar, overload
 
 from .._core.errors import CompileError, MessageError
+from .._core.halves import HALVES, Half
 from .._definitions.actor import Actor
 from .._lowering.graph import Program
 from .actor import Compiled, CompiledObject
 from .carry import with_carry
+from .conversion import with_weights_as
 from .halves import with_plain_messages
 
 T = TypeVar("T")
@@ -32,17 +34,26 @@ def compile(  # type: ignore[overload-overlap]
     /,
     *examples: Any,
     carry: _Carry = None,
+    weights_as: Half | None = None,
     **keywords: Any,
 ) -> Compiled[Any]: ...
 @overload
 def compile(instance: T, /) -> CompiledObject[T]: ...
-def compile(model: Any, /, *examples: Any, carry: _Carry = None, **keywords: Any) -> Actor[Any]:
+def compile(
+    model: Any,
+    /,
+    *examples: Any,
+    carry: _Carry = None,
+    weights_as: Half | None = None,
+    **keywords: Any,
+) -> Actor[Any]:
     """An actor that answers as `model` would over the same sequence of calls.
 
     `model` is a `torch.nn.Module`, an `ExportedProgram`, or the path of a `.pt2` or `.onnx` file.
     There is an example for each input, by position or by name, and it fixes that input's shape and
     type. With `carry={input: output}`, that output of one call is that input of the next, and stays
-    on the device.
+    on the device. `weights_as`, "float16" or "bfloat16", stores the large float32 weights in that
+    type, and the actor's `conversion` then has the error.
 
     Any other object is taken to be written in NumPy. Its attributes become state, and its public
     methods become handlers, whose parameters have their types as annotations.
@@ -53,11 +64,21 @@ def compile(model: Any, /, *examples: Any, carry: _Carry = None, **keywords: Any
         raise TypeError(
             f"`carry` must be a dict from inputs to outputs, not {type(carry).__name__}"
         )
+    if weights_as is not None and not (isinstance(weights_as, str) and weights_as in HALVES):
+        raise ValueError(f'`weights_as` must be "float16" or "bfloat16", not {weights_as!r}')
     program = _lower(model, examples, keywords, carry or {})
+    if program is None and weights_as:
+        raise TypeError(
+            f"`weights_as` is for models, and {type(model).__name__} is none: give it to the "
+            "rk.compile of each model that the object holds"
+        )
     try:
         if program is None:
             return _compile_object(model, bool(examples or keywords or carry))
-        return Compiled(with_plain_messages(with_carry(program, carry) if carry else program))
+        program, conversion = with_carry(program, carry) if carry else program, None
+        if weights_as:
+            program, conversion = with_weights_as(program, weights_as)
+        return Compiled(with_plain_messages(program), conversion)
     except MessageError as error:
         raise CompileError(str(error)) from None
 

@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from .._core.convert import Array, to_array
+from .._core.errors import MessageError
 from .._core.halves import Half, from_bits, to_bits
 from .._core.types import DType
 from .._lowering import graph as g
 from .._lowering.graph import Node, Program
+
+_PAST_BFLOAT16 = (2 - 2**-8) * 2.0**127  # The least that rounds to infinity.
 
 
 def field_type(node: Node, half: Half | None) -> DType:
@@ -30,9 +33,12 @@ def stored(value: Any, node: Node, half: Half | None, what: str) -> Array:
         import torch
 
         return np.asarray(value.detach().cpu().view(torch.uint16).numpy(), order="C")
-    if half == "bfloat16":
-        return to_bits(half, to_array(g.FLOAT32, value, what, node.shape))
-    return to_array(np.dtype("f2"), value, what, node.shape).view("u2")
+    if half == "float16":
+        return to_array(np.dtype("f2"), value, what, node.shape).view("u2")
+    wide = to_array(g.FLOAT32, value, what, node.shape)
+    if np.abs(wide).max(where=np.isfinite(wide), initial=0) >= _PAST_BFLOAT16:
+        raise MessageError(f"{what} has a value that is out of range for bfloat16")
+    return to_bits(half, wide)
 
 
 def shown(array: Array, half: Half | None) -> Array:

@@ -100,7 +100,7 @@ def _numbers(base: DType, shape: tuple[int, ...], value: Any, what: str) -> Arra
             raise mismatch(f"{len(value)} bytes")
         value = np.frombuffer(value, base)
     try:
-        array = _as_array(value) if base.kind in "fc" else np.asarray(value)
+        array = as_array(value) if base.kind in "fc" else np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise mismatch(f"this {type(value).__name__}: {error}") from None
     if array.shape != shape:
@@ -133,13 +133,13 @@ def _numbers(base: DType, shape: tuple[int, ...], value: Any, what: str) -> Arra
         raise MessageError(f"{what} has a value that is out of range for {base.name}") from None
 
 
-def _as_array(value: Any) -> Array:
+def as_array(value: Any) -> Array:
     """With bfloat16, of PyTorch or of ml_dtypes, as the float32 that holds it exactly."""
     try:
         array = np.asarray(value)
     except TypeError:
         if isinstance(value, list | tuple):
-            return np.asarray([_as_array(each) for each in value])
+            return np.asarray([as_array(each) for each in value])
         if str(getattr(value, "dtype", "")) != "torch.bfloat16":
             raise
         return np.asarray(value.float())

@@ -9,6 +9,7 @@ import onnx
 from onnx import numpy_helper
 
 from ringkernel import CompileError
+from ringkernel._core.halves import HALVES
 from ringkernel._core.signature import Signature
 from ringkernel._lowering.frontends.onnx import lower
 from ringkernel._lowering.graph import Program
@@ -91,6 +92,20 @@ def lowered():
     return results
 
 
+def has_halves(case):
+    arrays = (x for x in (*case.inputs.values(), *case.outputs) if hasattr(x, "dtype"))
+    return any(each.dtype.name in HALVES for each in arrays)
+
+
+def evaluated(case, program):
+    """Its outputs, in the types of the case."""
+    inputs = {name: np.asarray(x) for name, x in case.inputs.items()}
+    inputs = {n: x.view("u2") if ("input", n) in program.halves else x for n, x in inputs.items()}
+    outputs, _ = program.run(inputs, {})
+    halves = (program.halves.get(("output", name)) for name in outputs)
+    return [x.view(half or x.dtype) for x, half in zip(outputs.values(), halves, strict=True)]
+
+
 def difference(case, outputs, slack=1e-6):
     """How the outputs are not the expected ones, or None."""
     try:
@@ -98,7 +113,15 @@ def difference(case, outputs, slack=1e-6):
             map(np.asarray, outputs), map(np.asarray, case.outputs), strict=True
         ):
             assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-            if wanted.dtype.kind == "f":
+            if wanted.dtype.name in HALVES:
+                # The expected values were rounded after every step.
+                gap = 2.0 ** (-10 if wanted.dtype == "f2" else -7)
+                got, wanted = got.astype("f4"), wanted.astype("f4")
+                size = np.abs(wanted).max(where=np.isfinite(wanted), initial=0)
+                np.testing.assert_allclose(
+                    got, wanted, 0, 0 if "cast" in case.name else 2 * gap * size
+                )
+            elif wanted.dtype.kind == "f":
                 np.testing.assert_allclose(got, wanted, case.rtol, max(case.atol, slack))
             else:
                 np.testing.assert_array_equal(got, wanted)

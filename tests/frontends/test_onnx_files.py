@@ -94,7 +94,7 @@ def test_it_needs_neither_pytorch_nor_onnx_runtime(tmp_path):
 def test_one_refusal_lists_every_op_with_its_node_and_the_users_line():
     model = parse("""(float[2, 2] x, bool flag) => (float[?] y, float[2, 2] z) {
         places = NonZero(x)
-        half = Cast <to = 10> (x)
+        half = Cast <to = 17> (x)
         unused = RandomNormalLike(x)
         z = ai.onnx.ml.Binarizer(half)
         y = If(flag) <
@@ -113,7 +113,7 @@ def test_one_refusal_lists_every_op_with_its_node_and_the_users_line():
     message = refusal(model)
     for line in (
         "NonZero (node 'find', /app/block.py:12): the shape of its result depends on the data",
-        "Cast (node 'narrow', /app/net.py:7): float16 values are not supported",
+        "Cast (node 'narrow', /app/net.py:7): float8e4m3fn values are not supported",
         "ai.onnx.ml.Binarizer (the node for 'z'): the ops of ONNX-ML are not supported",
         "local.Mystery (the node for 'r'): this op is not supported",
         "Unique (the node for 'r'): the shape of its result depends on the data",

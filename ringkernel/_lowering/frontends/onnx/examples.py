@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from ...._core.code import RefusalError, require
-from ...._core.convert import Array
+from ...._core.convert import Array, as_array
 from ...._core.errors import CompileError
+from ...._core.halves import Half, to_bits
 from ...._core.types import DType
-from ...graph import Node, placeholder
-from .files import dtype_of
+from ...graph import UINT16, Node, placeholder
+from .files import dtype_of, half_of
 
 
 def by_name(
@@ -28,20 +29,21 @@ def by_name(
     return {**given, **keywords}
 
 
-def read_input(declared: Any, example: Any) -> tuple[Node, Array | None]:
-    """`declared` is a TypeProto, and `example` may be None."""
+def read_input(declared: Any, example: Any) -> tuple[Node, Array | None, Half | None]:
+    """`declared` is a TypeProto, and `example` may be None. A half is given as its bits."""
     kind = str(declared.WhichOneof("value")).removesuffix("_type")
     require(kind == "tensor", f"only tensors can be inputs, and its type is {kind}")
     tensor = declared.tensor_type
-    dtype = dtype_of(tensor.elem_type)
+    dtype, half = dtype_of(tensor.elem_type), half_of(tensor.elem_type)
+    stored = UINT16 if half else dtype
     lengths = [_length_of(each) for each in tensor.shape.dim] if tensor.HasField("shape") else None
-    wanted = dtype.name + ("[...]" if lengths is None else f"[{', '.join(map(str, lengths))}]")
+    wanted = f"{half or dtype}[{'...' if lengths is None else ', '.join(map(str, lengths))}]"
     if example is None:
         if lengths is None or any(isinstance(each, str) for each in lengths):
             raise RefusalError(f"it is {wanted}, so give an example to fix its shape")
-        return placeholder(lengths, dtype), None
+        return placeholder(lengths, stored), None, half
     try:
-        array = np.asarray(example)
+        array = as_array(example)
     except (TypeError, ValueError, RuntimeError) as error:
         raise RefusalError(f"its example is not an array: {error}") from None
     has_shape = lengths is None or (
@@ -52,7 +54,8 @@ def read_input(declared: Any, example: Any) -> tuple[Node, Array | None]:
         has_shape and _fits(array, dtype, is_typed=hasattr(example, "dtype")),
         f"its example must be {wanted}, not {array.dtype.name}{list(array.shape)}",
     )
-    return placeholder(array.shape, dtype), array.astype(dtype)
+    array = array.astype(dtype)
+    return placeholder(array.shape, stored), to_bits(half, array) if half else array, half
 
 
 def _length_of(dimension: Any) -> Any:

@@ -11,10 +11,15 @@ from onnx import external_data_helper, numpy_helper
 from ...._core.code import RefusalError, require
 from ...._core.convert import Array
 from ...._core.errors import CompileError
+from ...._core.halves import Half, from_bits
 from ...._core.types import DType
-from ...graph import TYPES
+from ...graph import FLOAT32, TYPES
 
 _DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in TYPES}
+_HALVES: dict[int, Half] = {
+    onnx.TensorProto.FLOAT16: "float16",
+    onnx.TensorProto.BFLOAT16: "bfloat16",
+}
 
 
 def read_model(source: Any) -> Any:
@@ -44,15 +49,26 @@ def _read_file(path: Path) -> Any:
     return model
 
 
+def half_of(code: int) -> Half | None:
+    return _HALVES.get(code)
+
+
 def dtype_of(code: int) -> DType:
-    if code in _DTYPES:
-        return _DTYPES[code]
+    """Of a half, that in which it is worked on."""
+    if code in _DTYPES or code in _HALVES:
+        return _DTYPES.get(code, FLOAT32)
     names = {number: name for name, number in onnx.TensorProto.DataType.items()}
     raise RefusalError(f"{names.get(code, f'type {code}').lower()} values are not supported")
 
 
 def array_of(tensor: Any) -> Array:
     """Of a TensorProto or a SparseTensorProto."""
+    array, half = stored_of(tensor)
+    return from_bits(half, array) if half else array
+
+
+def stored_of(tensor: Any) -> tuple[Array, Half | None]:
+    """Likewise, with a half as its bits."""
     try:
         if isinstance(tensor, onnx.SparseTensorProto):
             return _dense(tensor)
@@ -62,20 +78,21 @@ def array_of(tensor: Any) -> Array:
             "the model's external data was not loaded. Give the path of its file",
         )
         require(min(tensor.dims, default=0) >= 0, f"tensor {tensor.name!r} has a negative length")
-        return np.asarray(numpy_helper.to_array(tensor), dtype)
+        array, half = numpy_helper.to_array(tensor), half_of(tensor.data_type)
+        return array.view("u2") if half else np.asarray(array, dtype), half
     except (ValueError, IndexError) as error:
         name = getattr(tensor, "name", "")
         raise RefusalError(f"tensor {name!r} is damaged: {error}") from None
 
 
-def _dense(sparse: Any) -> Array:
-    values, places = array_of(sparse.values), array_of(sparse.indices)
+def _dense(sparse: Any) -> tuple[Array, Half | None]:
+    (values, half), places = stored_of(sparse.values), array_of(sparse.indices)
     dense = np.zeros(tuple(sparse.dims), values.dtype)
     if places.ndim == 1:
         dense.flat[places] = values
     else:
         dense[tuple(places.T)] = values
-    return dense
+    return dense, half
 
 
 def value_of(attribute: Any) -> Any:

@@ -8,10 +8,13 @@ import onnx
 
 from ...._core.code import RefusalError
 from ...._core.errors import CompileError
+from ...._core.halves import Half
 from ...._core.signature import Signature
-from ...graph import Node, Program
+from ...graph import FLOAT32, Node, Program, narrow
+from ...graph.halves import halves_in
+from ...graph.program import Role
 from .examples import by_name, read_input
-from .files import read_model
+from .files import half_of, read_model
 from .schemas import OLDEST_OPSET
 from .sources import Sources
 from .values import RefusedError, problems_in, without_span
@@ -40,12 +43,23 @@ def lower(model: Any, examples: Sequence[Any], keywords: Mapping[str, Any]) -> P
     if problems:
         raise _refusal(problems)
     outputs = dict(zip(names, sources.checked(results), strict=True))
+    halves: dict[Role, Half] = {("input", name): half for name, half in sources.halves.items()}
+    for name, code in _types_of(model, outputs.values()).items():
+        if (half := half_of(code)) and outputs[name].dtype == FLOAT32:
+            outputs[name], halves["output", name] = narrow(outputs[name], half), half
     weights, unused = sources.weights(outputs.values())
     parameters = tuple((name, name) for name in sources.inputs)
     signature = Signature(parameters, names[0] if len(names) == 1 else tuple(names))
-    return Program(
-        sources.inputs, outputs, signature, weights, {}, dict.fromkeys(unused), sources.examples()
-    )
+    aliases, given = dict[str, str | None].fromkeys(unused), sources.examples()
+    return Program(sources.inputs, outputs, signature, weights, {}, aliases, given, halves=halves)
+
+
+def _types_of(model: Any, outputs: Iterable[Node]) -> dict[str, int]:
+    """Of its outputs. Nodes are float32 where the file has halves, so they cannot tell."""
+    is_declared = all(each.type.tensor_type.elem_type for each in model.graph.output)
+    if not is_declared and halves_in(outputs):
+        model = onnx.shape_inference.infer_shapes(model)
+    return {each.name: each.type.tensor_type.elem_type for each in model.graph.output}
 
 
 def _as_output(value: Any) -> Any:
@@ -83,9 +97,7 @@ def _read_inputs(
     inputs: dict[str, Node | RefusedError] = {}
     for name, kind in declared.items():
         try:
-            node, example = read_input(kind, given.get(name))
-            sources.add_input(name, node, example)
-            inputs[name] = node
+            inputs[name] = sources.add_input(name, *read_input(kind, given.get(name)))
         except RefusalError as error:
             inputs[name] = RefusedError([f"input {name!r}: {error}"])
     return inputs

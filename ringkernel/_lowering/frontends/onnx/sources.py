@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from ...._core.code import RefusalError, require
 from ...._core.convert import Array
 from ...._core.errors import HandlerError
+from ...._core.halves import Half, from_bits
 from ... import graph as g
 from ...graph import Node, Weight
+from ...graph.halves import is_widening
 
 # The most elements of a tensor that goes into the code, and of an input that may be a setting.
 MAX_CONSTANT, MAX_SETTING = 64, 16
@@ -16,6 +18,7 @@ MAX_CONSTANT, MAX_SETTING = 64, 16
 class Sources:
     def __init__(self) -> None:
         self.inputs: dict[str, Node] = {}
+        self.halves: dict[str, Half] = {}  # Of the inputs that are bits.
         self._examples: dict[Node, Array] = {}
         self._weights: dict[Node, tuple[str, Weight]] = {}
         self._by_content: dict[tuple[object, ...], Node] = {}
@@ -23,25 +26,39 @@ class Sources:
         self._assumed: tuple[tuple[Node, str], ...] = ()  # What must hold, and the problem if not.
 
     def examples(self) -> dict[str, Array]:
-        given = self._examples
-        return {name: given[node] for name, node in self.inputs.items() if node in given}
+        given = {name: self._examples[x] for name, x in self.inputs.items() if x in self._examples}
+        return {
+            n: from_bits(self.halves[n], x) if n in self.halves else x for n, x in given.items()
+        }
 
-    def add_input(self, name: str, node: Node, example: Array | None) -> None:
+    def add_input(self, name: str, node: Node, example: Array | None, half: Half | None) -> Node:
+        """Gives its value."""
         self.inputs[name] = node
         if example is not None:
             self._examples[node] = example
+        if half:
+            self.halves[name] = half
+        return g.widen(node, half) if half else node
 
-    def tensor(self, name: str, array: Array, *, is_parameter: bool, has_name: bool) -> Node:
+    def tensor(
+        self,
+        name: str,
+        array: Array,
+        *,
+        is_parameter: bool,
+        has_name: bool,
+        half: Half | None = None,
+    ) -> Node:
         """A weight or a constant. A body that is lowered twice gets the same weight again."""
-        is_small = array.size <= MAX_CONSTANT and not (is_parameter and array.dtype.kind == "f")
-        if is_small or not array.size:
-            return g.constant(array)
-        key = (name, has_name, array.shape, array.dtype, hash(array.tobytes()))
+        is_float = half or array.dtype.kind == "f"
+        if (array.size <= MAX_CONSTANT and not (is_parameter and is_float)) or not array.size:
+            return g.constant(from_bits(half, array) if half else array)
+        key = (name, has_name, array.shape, half or array.dtype.str, hash(array.tobytes()))
         node = self._by_content.get(key)
         if node is None or self._weights[node][1].array.tobytes() != array.tobytes():
             node = self._by_content[key] = g.placeholder(array.shape, array.dtype)
-            self._weights[node] = name, Weight(node, array, has_name)
-        return node
+            self._weights[node] = name, Weight(node, array, has_name, half)
+        return g.widen(node, half) if half else node
 
     def assume(self, node: Node, what: str) -> Array:
         """Its value for the examples. A message may have other inputs if they give that value."""
@@ -55,10 +72,8 @@ class Sources:
         value = self._sample(node, origins, what, may_fix_inputs)
         for name, each in self.inputs.items():
             if each in origins and each not in self._fixed:
-                example = self._examples[each]
-                self._insist(
-                    each, example, f"input {name!r} must be {example.tolist()}, as in the example"
-                )
+                rule = f"input {name!r} must be {self.examples()[name].tolist()}, as in the example"
+                self._insist(each, self._examples[each], rule)
         self._fixed |= {*origins}
         return value
 
@@ -114,7 +129,9 @@ class Sources:
             if each in origins:
                 # Data would differ in every message, so fixing it would make a useless kernel.
                 is_small = each.ndim <= 1 and each.size <= MAX_SETTING
-                is_setting = is_small and (each.dtype.kind != "f" or each is node)
+                is_float = each.dtype.kind == "f" or name in self.halves
+                is_itself = each is (node.inputs[0] if is_widening(node) else node)
+                is_setting = is_small and (not is_float or is_itself)
                 require(is_setting and may_fix_inputs, f"{problem}, but depends on input {name!r}")
                 require(each in self._examples, f"{problem}, so give an example of input {name!r}")
                 given[each] = self._examples[each]

@@ -13,7 +13,7 @@ from ...._core.code import RefusalError, require
 from ...._core.errors import HandlerError
 from ...graph import Node, constant, known, located
 from . import schemas
-from .files import array_of
+from .files import stored_of
 from .lines import place_of
 from .op import Op
 from .rules import RULES, SPAN_RULES
@@ -114,8 +114,10 @@ class Walk:
         named = [(each.name, each) for each in graph.initializer]
         for name, tensor in (*named, *((x.values.name, x) for x in graph.sparse_initializer)):
             try:
-                array = array_of(tensor)
-                scope[name] = self.sources.tensor(name, array, is_parameter=True, has_name=True)
+                array, half = stored_of(tensor)
+                scope[name] = self.sources.tensor(
+                    name, array, is_parameter=True, has_name=True, half=half
+                )
             except RefusalError as error:
                 scope[name] = RefusedError([f"an initializer: {error}"])
         scope.update(given)

@@ -9,7 +9,7 @@ from ....._core.code import require
 from .... import arrays
 from .... import graph as g
 from ....graph import Node
-from ..files import dtype_of
+from ..files import dtype_of, half_of
 from ..op import RULES, Op, rule
 
 _SCALARS = {
@@ -110,7 +110,8 @@ def _is_infinite(op: Op, x: Node) -> Node:
 
 @rule("Cast")
 def _cast(op: Op, x: Node) -> Node:
-    return g.cast(x, dtype_of(op["to"]))
+    x, half = g.cast(x, dtype_of(op["to"])), half_of(op["to"])
+    return g.rounded(x, half) if half else x
 
 
 @rule("CastLike")

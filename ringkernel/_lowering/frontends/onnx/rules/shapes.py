@@ -10,7 +10,7 @@ from ....._core.code import require
 from .... import arrays
 from .... import graph as g
 from ....graph import Node
-from ..files import array_of, dtype_of
+from ..files import array_of, dtype_of, stored_of
 from ..op import Op, padded, rule
 
 # Of a value that had no name in the user's code.
@@ -23,11 +23,11 @@ def _constant(op: Op) -> Node:
     ((kind, value),) = op.attributes.items()
     require("string" not in kind, "string values are not supported")
     if kind in ("value", "sparse_value"):
-        array = array_of(value)
+        array, half = stored_of(value)
     else:
-        array = np.array(value, g.FLOAT32 if "float" in kind else g.INT64)
+        array, half = np.array(value, g.FLOAT32 if "float" in kind else g.INT64), None
     has_name = op.is_users and not _MADE_UP_NAME.search(op.outputs[0])
-    return op.sources.tensor(op.outputs[0], array, is_parameter=False, has_name=has_name)
+    return op.sources.tensor(op.outputs[0], array, is_parameter=False, has_name=has_name, half=half)
 
 
 @rule("ConstantOfShape")
