@@ -11,7 +11,7 @@ import typing as _typing
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
 from . import _pickles, blas, nn, ops
-from ._compiled import Compiled, CompiledObject, compile
+from ._compiled import Compiled, CompiledObject, Conversion, compile
 from ._compiler.nvrtc import compile_ptx
 from ._core.effects import Emit, Outlet
 from ._core.errors import (
@@ -59,6 +59,7 @@ __all__ = [
     "CompileError",
     "Compiled",
     "CompiledObject",
+    "Conversion",
     "DeadLetter",
     "DeviceFaultError",
     "Emit",

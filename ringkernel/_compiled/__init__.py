@@ -2,5 +2,6 @@
 
 from .actor import Compiled, CompiledObject
 from .compile import compile
+from .conversion import Conversion
 
-__all__ = ["Compiled", "CompiledObject", "compile"]
+__all__ = ["Compiled", "CompiledObject", "Conversion", "compile"]

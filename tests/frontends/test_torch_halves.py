@@ -127,3 +127,90 @@ def test_a_write_into_a_cache_is_a_scatter_of_bits_which_later_reads_see(write, 
     for at in (3, 200, 3, 7):
         inputs = torch.randn(2, 1, 8).to(dtype), torch.tensor([at])
         np.testing.assert_allclose(actor(*inputs), model(*inputs), atol=1e-6)
+
+
+@both
+def test_a_carried_cache_is_written_in_its_bits(dtype):
+    def step(m, x, at, cache):
+        cache[at[0]] = x
+        cache[0, :2] = 1
+        return cache.float().sum(0), cache
+
+    model, cache = Call(step), torch.zeros(512, 8, dtype=dtype)
+    actor = rk.compile(model, cache[0], torch.tensor([0]), cache, carry={2: 1})
+    (state,) = actor._program.states.values()
+    assert len(scatters_between(state.node, state.following)) == 2
+    for at in (4, 0, 511):
+        inputs = torch.randn(8).to(dtype), torch.tensor([at])
+        np.testing.assert_allclose(actor(*inputs), model(*inputs, cache)[0], atol=1e-6)
+
+
+EXACT = {
+    "cast and back": lambda m, x, t: x.to(t).float(),
+    "cast from float64": lambda m, x, t: x.double().to(t),
+    "cast from integers": lambda m, x, t: (x * 9000).long().to(t).float(),
+    "from one half to the other": lambda m, x, t: x.half().bfloat16().to(t),
+    "assignment": lambda m, x, t: torch.zeros(64, dtype=t).copy_(x).float(),
+    "constants": lambda m, x, t: x * (torch.arange(64, dtype=t) / 7),
+    "a table": lambda m, x, t: x * torch.tensor([0.1] * 64, dtype=t),
+    "a number in a comparison": lambda m, x, t: (x * 0 + 0.1).to(t) == 0.1,
+    "the largest": lambda m, x, t: (x / 0).to(t).nan_to_num(),
+}
+
+
+@both
+@pytest.mark.parametrize("name", EXACT)
+def test_casts_and_constants_round_as_in_pytorch(name, dtype):
+    model, x = Call(lambda m, x: EXACT[name](m, x, dtype)), torch.randn(64)
+    np.testing.assert_array_equal(rk.compile(model, torch.ones(64))(x), model(x).float())
+
+
+def test_mixed_types_and_autocast_keep_each_type():
+    def mixed(m, x):
+        with torch.autocast("cpu", torch.bfloat16):
+            y = m.wide(m.narrow(x.half()).float())
+        return y, y.half(), y.float()
+
+    model = Call(mixed, narrow=nn.Linear(8, 8).half(), wide=nn.Linear(8, 8))
+    x = torch.randn(8)
+    found = rk.compile(model, x)(x)
+    assert [each.dtype for each in found] == ["f4", "f2", "f4"]
+    for each, expected in zip(found, model(x), strict=True):
+        assert_near(each, expected, torch.bfloat16)
+
+
+@both
+def test_state_may_start_as_none_and_python_may_read_a_weight(dtype):
+    def step(m, x):
+        y, m.hidden = m.rnn(x, m.hidden)
+        return y * float(m.rnn.bias_hh_l0.exp().sum())
+
+    model = Call(step, rnn=nn.GRU(4, 8), hidden=None).to(dtype)
+    actor = rk.compile(model, np.zeros((2, 4)))
+    for x in torch.randn(5, 2, 4).to(dtype):
+        assert_near(actor(x), model(x), dtype, gaps=4)
+
+
+@both
+def test_an_exported_program_keeps_its_halves(dtype):
+    model, x = nn.Linear(8, 8).to(dtype), torch.randn(8).to(dtype)
+    assert_near(rk.compile(torch.export.export(model, (x,)))(x), model(x), dtype)
+
+
+@both
+def test_the_comparison_still_finds_what_a_recording_misses(dtype):
+    def unseen(m, x):
+        with torch._C._DisableTorchDispatch():
+            offset = x / 8
+        return m.layer(x + offset)
+
+    model = Call(unseen, layer=nn.Linear(32, 32, bias=False)).to(dtype)
+    with pytest.raises(rk.CompileError, match="would be off by"):
+        rk.compile(model, torch.randn(32).to(dtype))
+
+
+@both
+@pytest.mark.parametrize("other", [torch.int16, torch.float32, torch.complex32], ids=str)
+def test_a_view_of_the_bits_is_refused(dtype, other):
+    with pytest.raises(rk.CompileError, match=r"cannot be viewed as|is not supported"):
+        rk.compile(Call(lambda m, x: x.view(other).clone().real + 1), torch.ones(4, dtype=dtype))
