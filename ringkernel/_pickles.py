@@ -8,7 +8,7 @@ import sys
 import types
 
 from . import nn, ops
-from ._compiled import Compiled, CompiledObject
+from ._compiled import Compiled, CompiledObject, Conversion
 from ._core.code import Binary, Code
 from ._core.types import Tensor, Vector
 from ._definitions.actor import Actor
@@ -43,5 +43,5 @@ def pin_names() -> None:
         for kind in classes:
             setattr(module, kind.__name__, kind)
             kind.__module__ = name if kind in _PRIVATE else "ringkernel"
-    Compiled.__module__ = CompiledObject.__module__ = "ringkernel"
+    Compiled.__module__ = CompiledObject.__module__ = Conversion.__module__ = "ringkernel"
     nn.Network.__module__, ops.Worker.__module__ = nn.__name__, ops.__name__

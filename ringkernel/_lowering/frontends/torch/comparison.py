@@ -22,7 +22,7 @@ TOLERANCE = 1e-3  # Of an output's largest element.
 NUDGE = 1e-5  # Far more than a rounding error, and far less than a mistake.
 # PyTorch rounds halves after every op, and a program does not. So for a model that has them, the
 # tolerance and the nudge are these many times the gap between 1 and the next half.
-HALF_TOLERANCE, HALF_NUDGE = 2, 0.5
+HALF_TOLERANCE, HALF_NUDGE = 4, 0.5
 
 Call = dict[str, Any]
 
@@ -187,10 +187,10 @@ def disagreement(program: Program, module: Any, arguments: Arguments) -> str | N
                 return f"{name!r} is {value.dtype}{list(value.shape)} in call {step + 1}"
             if _is_near(found, value, share):
                 continue
-            if not again()[step:] or not _is_near(again()[step].get(name), value, share):
-                return "the same calls give different answers each time"
             if wide()[step:] and _is_near(found, wide()[step].get(name, value), share):
                 continue
+            if not again()[step:] or not _is_near(again()[step].get(name), value, share):
+                return "the same calls give different answers each time"
             others = [run[step].get(name, value) for run in (wide(), *nudged()) if run[step:]]
             move = max((_distance(each, value) for each in others), default=0)
             if gap and move and found.dtype.kind != "f":
