@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from .._core.convert import to_array
 from .._core.signature import Interface
 from .._core.types import describe
 from .._definitions.actor import Actor
@@ -13,6 +12,8 @@ from .._definitions.definition import Definition, Target
 from .._kernel.methods import Functions
 from .._lowering.graph import Methods, Program
 from .attributes import Attributes, ObjectLayout
+from .conversion import Conversion
+from .halves import shown, stored
 from .layout import Layout
 from .messages import field_names
 from .specialise import RESUME, handler_for, handlers_for, specialise
@@ -27,13 +28,14 @@ class Compiled(Actor[Interface]):
     `kernel.update` takes a dict with all of the weights, by the names in `weights`.
     """
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, conversion: Conversion | None = None) -> None:
         layout = Layout(program)
         handlers = handlers_for(layout.messages.request, layout.messages.reply)
         handlers["forward"] = handlers["forward"]._described(layout.messages.signature, ())
         super().__init__(handlers, state=layout.state, resume=RESUME)
         definition = replace(self._definition, state_format=ProgramWeights(layout))
         vars(self).update(_definition=definition, _layout=layout, _host_state=program.first_state())
+        vars(self)["_conversion"] = conversion
 
     @property
     def _program(self) -> Program:
@@ -45,6 +47,12 @@ class Compiled(Actor[Interface]):
         """The shape of each weight that can be replaced, by its name."""
         return {name: node.shape for name, node in replaceable(self._program).items()}
 
+    @property
+    def conversion(self) -> Conversion | None:
+        """What `weights_as` did when the model was compiled, if it was given."""
+        conversion: Conversion | None = vars(self)["_conversion"]
+        return conversion
+
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Runs the model on the host, in NumPy. Its state here is apart from any kernel's."""
         program, state = self._program, vars(self)["_host_state"]
@@ -52,11 +60,12 @@ class Compiled(Actor[Interface]):
         request = function.request_for(*arguments, **keywords)
         values = request if len(program.inputs) > 1 else [request]
         inputs = {
-            name: to_array(node.dtype, value, f"the input {name!r}", node.shape)
+            name: stored(value, node, program.halves.get(("input", name)), f"the input {name!r}")
             for (name, node), value in zip(program.inputs.items(), values, strict=False)
         }
         outputs, following = program.run(inputs, state)
         state.update(following)
+        outputs = {n: shown(x, program.halves.get(("output", n))) for n, x in outputs.items()}
         reply = {field: outputs[name][()] for name, field in field_names(outputs).items()}
         return function.result_for(reply if len(reply) > 1 else next(iter(reply.values()), None))
 
@@ -69,16 +78,18 @@ class Compiled(Actor[Interface]):
         return specialise(self._definition, layout.boundary(), target, layout.packing.digest)
 
     def __getstate__(self) -> dict[str, Any]:
-        return to_data(self._program)
+        return to_data(self._program) | {"conversion": self.conversion and asdict(self.conversion)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Compiled.__init__(self, from_data(state))
+        program, report = from_data(state), state.get("conversion")
+        Compiled.__init__(self, program, Conversion(**report) if report else None)
 
     def __repr__(self) -> str:
         types = self.handlers["forward"]._dtypes()
         request, reply = ("None" if dtype is None else describe(dtype) for dtype in types)
         count = sum(map(math.prod, self.weights.values()))
-        return f"<Compiled {request} -> {reply} with {count:,} weights>"
+        converted = f"; {self.conversion}" if self.conversion else ""
+        return f"<Compiled {request} -> {reply} with {count:,} weights{converted}>"
 
 
 @dataclass(frozen=True, init=False, repr=False)
