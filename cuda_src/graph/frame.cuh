@@ -2,6 +2,7 @@
 #pragma once
 
 #include "exchange.cuh"
+#include "products.cuh"
 
 namespace rk::graph {
 

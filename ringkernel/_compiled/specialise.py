@@ -9,7 +9,7 @@ from .._core.types import resolve, round_up
 from .._definitions.definition import Definition, Target
 from .._definitions.handler import Handler
 from .._lowering.emit import write
-from .._lowering.schedule import Boundary, schedule
+from .._lowering.schedule import Boundary, Room, schedule
 from .._lowering.schedule.explain import explain
 
 THREADS = 256
@@ -42,10 +42,10 @@ def specialise(
     definition: Definition, boundary: Boundary, target: Target, digest: str
 ) -> Definition:
     """`digest` stands for the actor's own weights."""
-    threads = target.threads or THREADS
-    room = max(0, target.limits.shared_bytes - _STATIC_BYTES - _outbox_bytes(definition))
-    boundary = boundary._replace(instances=target.instances)
-    scheduled = schedule(boundary, room, target.limits.grid_blocks, threads, target.blocks)
+    threads, limits = target.threads or THREADS, target.limits
+    shared_bytes = max(0, limits.shared_bytes - _STATIC_BYTES - _outbox_bytes(definition))
+    room = Room(threads, shared_bytes, limits.grid_blocks, limits.has_tensor_cores)
+    scheduled = schedule(boundary._replace(instances=target.instances), room, target.blocks)
     homes = {buffer.home for buffer in boundary.weights.values()}
     written = write(scheduled, has_weights=boundary.has_reset or "weights" in homes)
     shared = [

@@ -23,6 +23,7 @@ class DeviceLimits(NamedTuple):
 
     grid_blocks: int = 4  # The default for a handler of grid scope.
     shared_bytes: int = 64 << 10  # The most for a block, static and dynamic together.
+    has_tensor_cores: bool = False  # For TF32, as from sm_80 on.
 
 
 class Target(NamedTuple):

@@ -51,7 +51,9 @@ class CudaBackend(CudaContext):
         device = self.device
         self.multiprocessors = device.multiprocessors
         self.limits = DeviceLimits(
-            self.leaving_room(device.multiprocessors), device.max_shared_bytes
+            self.leaving_room(device.multiprocessors),
+            device.max_shared_bytes,
+            has_tensor_cores=device.architecture >= 80,
         )
         self.automatic_sync = device.automatic_sync()
         self.dlpack_device = (2, ordinal)

@@ -71,7 +71,7 @@ def _powers(scores: Node) -> tuple[Node, Node]:
 
 
 def _divided(mixed: Node, total: Node) -> Node:
-    """Dividing last lets the sum share a stage with the product. It is at least one, or else zero."""
+    """Dividing last lets the sum share a stage with the product. It is zero, or at least one."""
     return divide(mixed, apply("maximum", total, 1))
 
 
@@ -114,8 +114,11 @@ def _in_pieces(
     products = contract(reshape(queries, (rows[0], 1, -1)), by_row(key))
     tops, powers = _powers(scores_of(products, mask))
     mixed = contract(expand_dims(powers, 1), moveaxis(by_row(value), -1, -2))
+    totals = reduce("add", powers, [-1], True)
+    # By way of the totals, the tops travel in the same exchange as they do.
+    tops = where(apply("less", 0, totals), tops, -math.inf)
     _, shares = _powers(reshape(tops, (heads, pieces)))
-    total = contract(shares, reshape(reduce("add", powers, [-1]), (heads, pieces)))
+    total = contract(shares, reshape(totals, (heads, pieces)))
     mixed = contract(expand_dims(shares, 1), moveaxis(reshape(mixed, (heads, pieces, -1)), 1, 2))
     return reshape(_divided(mixed, expand_dims(total, -1)), (*query.shape[:-1], -1))
 

@@ -74,7 +74,7 @@ class LevelWriter:
                 first_ahead=first_ahead,
                 may_repeat=len(settings) >= _CROWDED,
             )
-            write_stage(common.preload, stage, assignment, setting, fetches=("registers", "table"))
+            write_stage(common.preload, stage, assignment, setting, fetches=["registers", "table"])
             write_stage(own := Lines(common.constants), stage, assignment, setting)
             texts.append(own.text())
             common.registers += assignment.registers("registers")
@@ -98,7 +98,7 @@ class LevelWriter:
             settings, _ = settings_for(level, self._plan, self._threads, 0)
             for stage, assignment in assignments.items():
                 setting = settings[stage]._replace(first_ahead=first)
-                write_stage(lines, stage, assignment, setting, fetches=("ahead",))
+                write_stage(lines, stage, assignment, setting, fetches=["ahead"])
                 self._fetched[stage] = assignment, first
                 first += assignment.registers("ahead")
         for buffer in ahead.cached:

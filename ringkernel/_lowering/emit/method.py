@@ -98,7 +98,8 @@ class MethodWriter:
         """Returns how many loops `run` has."""
         method = self._method
         before = self._outline(method.levels, [*method.after, *method.prepare])
-        after, prepared = self._outline(method.after, method.prepare), self._outline(method.prepare)
+        after = self._outline(method.after, method.prepare)
+        prepared = self._outline(method.prepare, [])
         if sum(part.stages for part in _steps_in([*before, *after, *prepared])) > MAX_WRITTEN:
             raise LaunchError(
                 f"it has over {MAX_WRITTEN:,} stages that do not repeat: a loop that is unrolled, "
@@ -116,7 +117,7 @@ class MethodWriter:
             (finish if self.works_after_reply else run).add("Graph::next_exchange(f).meet();")
         return len(list(cycles_in(before)))
 
-    def _outline(self, levels: Levels, then: Levels = (), in_loop: bool = False) -> Outline:
+    def _outline(self, levels: Levels, then: Levels, in_loop: bool = False) -> Outline:
         """`then` is what follows them in the method."""
         parts, needed = list[Step | Cycle](), self._last_for_followers([*levels, *then])
         # A barrier follows the reply in any case.
@@ -144,7 +145,7 @@ class MethodWriter:
                 if self._method.problems and not loop.is_branch:
                     holds += f" && f.shared.failure <= {loop.later_checks}"
                 lines.add(f"if (!goes_on({holds})) break;")
-        body = self._outline(loop.levels, in_loop=True)
+        body = self._outline(loop.levels, [], in_loop=True)
         return Cycle(f"step{loop.number}", loop.turns, lines.text(), body)
 
     def _last_for_followers(self, levels: Levels) -> int:

@@ -10,8 +10,8 @@ from ..graph import FUNCTIONS, identity_of
 from ..schedule.index import Atom, Index, flat, total
 from ..schedule.plan import Assignment, cells_for
 from ..schedule.stages import PACK, Stage, Store, Term
-from ..schedule.tiling import IN_REGISTERS, Choice, Hold, Segment, segments, slots
-from ..schedule.work import Site, lanes_axis
+from ..schedule.tiling import GROUPS, IN_REGISTERS, Choice, Hold, Segment, segments, slots
+from ..schedule.work import Site, factors_of, lanes_axis
 from .expressions import Element, Lines, literal, pack_width
 from .holding import Among, Holder, Slots
 from .repeats import marked
@@ -71,7 +71,8 @@ class _Writer:
         fetches: bool,
     ) -> None:
         self._lines, self._stage, self._setting, self._tile = lines, stage, setting, tile
-        self._lanes, self._fetches = assignment.tiling.lanes, fetches
+        self._tiling, self._lanes = assignment.tiling, assignment.tiling.lanes
+        self._fetches = fetches
         is_in_every_block = stage.is_recurrence and assignment.doer == "every"
         self._leaders_own = ("reply", "mirror", *["device"] * is_in_every_block)
         self._holder = Holder(lines, assignment.tiling, tile, setting, fetches)
@@ -83,12 +84,14 @@ class _Writer:
         lines, size = self._lines, self._tile.size
         if self._fetches and choice.hold == "nowhere":
             return {}
+        if self._tiling.matrix_axes:
+            return self._multiply(summed, terms, site, choice, self._tiling.matrix_axes)
         is_short = site.length * site.repeats <= _CHAINS * self._lanes
         ways = 1 if is_short else max(1, _CHAINS // (size * len(terms)))
         running = [] if self._fetches else terms
         names = {term: [self._start_sum(term) for _ in range(ways)] for term in running}
 
-        for part in segments(site, self._lanes):
+        for part in segments(site, self._lanes, False):
             with self._each_step(summed, site, choice, part) as (places, held):
                 elements = {
                     (v, n): Element(lines, self._tile.place(Index((), n)) | place)
@@ -105,6 +108,44 @@ class _Writer:
                 lines.add(f"{into} = {_combined(term.detail[0], into, part_sum)};")
         return {term: some[0] for term, some in names.items()}
 
+    def _multiply(
+        self,
+        summed: tuple[Atom, ...],
+        terms: list[Term],
+        site: Site,
+        choice: Choice,
+        axes: tuple[int, int],
+    ) -> dict[Term, str]:
+        """On tensor cores. Each array is of `Product`, for every 16 outputs and 8 rows."""
+        lines, group = self._lines, self._tile.lane.divided(PACK)[0]
+        outputs, rows = (range(0, self._tile.shape[axis], GROUPS) for axis in axes)
+        names = {} if self._fetches else {term: lines.new_name("s") for term in terms}
+        for name in names.values():
+            lines.add(f"Product {name}[{len(outputs) // 2 * len(rows)}];")
+        (part,) = segments(site, self._lanes, True)
+        with self._each_step(summed, site, choice, part) as (places, held):
+            fours = {
+                at: [
+                    Element(
+                        lines,
+                        self._tile.moved(dict(zip(axes, map(group.plus, at), strict=True))) | place,
+                    )
+                    for place in places
+                ]
+                for at in itertools.product(outputs, rows)
+            }
+            elements = [element for four in fours.values() for element in four]
+            self._holder.hold([term.args[0] for term in terms], elements, held)
+            for term, name in names.items():
+                factors = factors_of(term)
+                assert factors
+                weight, other = factors
+                for n, (output, row) in enumerate(itertools.product(outputs[::2], rows)):
+                    parts = (weight, output), (weight, output + GROUPS), (other, output)
+                    values = (", ".join(e.value(x) for e in fours[at, row]) for x, at in parts)
+                    lines.add(f"{name}[{n}].add({', '.join('{{' + v + '}}' for v in values)});")
+        return names
+
     def _start_sum(self, term: Term) -> str:
         name, first = self._lines.new_name("s"), identity_of(term.detail[0], term.dtype)
         firsts = ", ".join([literal(first, term.dtype)] * self._tile.size)
@@ -120,7 +161,7 @@ class _Writer:
         others = [atom for atom in summed if atom != along]
         counts = [*(atom.extent for atom in others), part.steps]
         inner = [math.prod(counts[n + 1 :]) for n in range(len(counts))]
-        number = slots(site, (*self._tile.shape, part.width))
+        number = slots(site, (*self._tiling.loaded, part.width))
         unroll = self._steps_at_once(site, choice, part, number)
         with contextlib.ExitStack() as stack:
             if part.lanes < self._lanes:
@@ -132,7 +173,9 @@ class _Writer:
                 for count, within in zip(counts, inner, strict=True)
             ]
             step = Among(total(zip(turns, inner, strict=True)), math.prod(counts))
-            first = total([(turns[-1], part.lanes * part.width), (lane, part.width)], part.first)
+            sharing = part.lanes // GROUPS if self._tiling.matrix_axes else part.lanes
+            own = lane.divided(sharing)[1]
+            first = total([(turns[-1], sharing * part.width), (own, part.width)], part.first)
             place = dict(zip(others, turns, strict=False))
             held = self._holder.take(site, choice, number, Among(lane, part.lanes), step)
             yield [place | {along: first.plus(v)} for v in range(part.width)], held
@@ -145,11 +188,11 @@ class _Writer:
         if choice.hold == "nowhere" and held:
             return _FAR_LOADS * part.width // held
         each = max(site.sums, sum(cost for _, cost in site.operations))
-        return _UNROLLED // (self._tile.size * part.width * each)
+        return _UNROLLED // (math.prod(self._tiling.loaded) * part.width * each)
 
     def finish(self, sums: Mapping[Term, str], site: Site, choice: Choice) -> None:
         lines, tile, serial = self._lines, self._tile, self._stage.serial
-        for term, name in sums.items() if self._lanes > 1 else ():
+        for term, name in sums.items() if self._lanes > 1 and not self._tiling.matrix_axes else ():
             combine = f"[](auto a, auto b) {{ return {_combined(term.detail[0], 'a', 'b')}; }}"
             lines.add(f"fold<{self._lanes}>({name}, {lines.number(tile.lane)}, {combine});")
         sharing = min(self._lanes, tile.size)
@@ -162,13 +205,30 @@ class _Writer:
             return
         turns = serial.extent if serial and not self._fetches else 1
         with lines.only_if(None if self._fetches else tile.is_own), lines.loop(turns, 1) as turn:
-            elements = [Element(lines, tile.place(lane.plus(n * sharing))) for n in range(each)]
-            for n, element in enumerate(elements):
-                element.given |= {term: f"{name}[{n}]" for term, name in sums.items()}
-                element.place |= {serial: turn} if serial else {}
+            elements = []
+            for place, subscript in self._own_elements(lane, sharing):
+                elements.append(
+                    element := Element(lines, place | ({serial: turn} if serial else {}))
+                )
+                element.given |= {term: name + subscript for term, name in sums.items()}
             self._holder.hold(self._stage.roots(), elements, held)
             if not self._fetches:
                 self._store_all(elements, self._stage.stores, self._setting)
+
+    def _own_elements(self, lane: Index, sharing: int) -> Iterator[tuple[dict[Atom, Index], str]]:
+        """Those that this lane finishes, each with the subscript of its sums."""
+        tile, axes = self._tile, self._tiling.matrix_axes
+        if not axes:
+            for n in range(tile.size // sharing):
+                yield tile.place(lane.plus(n * sharing)), f"[{n}]"
+            return
+        group, place = lane.divided(PACK)
+        corners = itertools.product(
+            range(0, tile.shape[axes[0]], 16), range(0, tile.shape[axes[1]], 8)
+        )
+        for (number, (output, row)), n in itertools.product(enumerate(corners), range(4)):
+            offsets = group.plus(output + n // 2 * GROUPS), total([(place, 2)], row + n % 2)
+            yield tile.moved(dict(zip(axes, offsets, strict=True))), f"[{number}][{n}]"
 
     def _recur(self, site: Site, held: Slots) -> None:
         lines, stage = self._lines, self._stage

@@ -48,6 +48,11 @@ class Tile(NamedTuple):
         offsets = zip(self.corner.items(), element.coordinates(self.shape), strict=True)
         return {axis: corner.plus(offset) for (axis, corner), offset in offsets}
 
+    def moved(self, offsets: Mapping[int, Index]) -> dict[Atom, Index]:
+        """The place so far along those axes from the corner."""
+        corners = enumerate(self.corner.items())
+        return {axis: corner.plus(offsets.get(n, 0)) for n, (axis, corner) in corners}
+
 
 @contextlib.contextmanager
 def each_tile(

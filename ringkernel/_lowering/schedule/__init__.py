@@ -16,7 +16,7 @@ from .plan import Plan, Room, choose
 from .stages import MESSAGE, PRELOAD, Buffer, Levels, Stage, stages_in
 from .state import Homes, Scatters, find_scatters, place_state
 
-__all__ = ["Boundary", "Buffer", "Dispatch", "Graph", "Schedule", "StateField", "schedule"]
+__all__ = ["Boundary", "Buffer", "Dispatch", "Graph", "Room", "Schedule", "StateField", "schedule"]
 
 MAX_STAGES = 10_000  # Before those that repeat have become a loop.
 _MAX_PREPARING = 32  # Each has a bit of `Local::prepared`.
@@ -50,9 +50,9 @@ class Schedule(NamedTuple):
     memory: Memory
 
 
-def schedule(
-    boundary: Boundary, shared_bytes: int, grid_blocks: int, threads: int, blocks: int | None
-) -> Schedule:
+def schedule(boundary: Boundary, room: Room, blocks: int | None) -> Schedule:
+    """Its values get the `room` for tables first."""
+    shared_bytes, threads = room.table_bytes, room.threads
     graphs, scatters, homes = _with_homes(boundary, shared_bytes // 2)
     fused, static_room = dict[str, Fused](), shared_bytes // 4
     for name, graph in graphs.items():
@@ -90,7 +90,7 @@ def schedule(
         if large := [stage for stage in each.entry if stage not in entries[name]]:
             parts[name][0].insert(0, large)
     levels = {name: [level for part in three for level in part] for name, three in parts.items()}
-    plans = choose(levels, Room(threads, shared_bytes - memory.shared_bytes, grid_blocks), blocks)
+    plans = choose(levels, room._replace(table_bytes=shared_bytes - memory.shared_bytes), blocks)
     methods = {
         name: Method(
             entries[name],

@@ -82,6 +82,7 @@ def _describe(stage: Stage, assignment: Assignment) -> str:
             if assignment.doer == "share"
             else "by block 0"
         )
+    parts += ["on tensor cores"] * bool(assignment.tiling.matrix_axes)
     sites = (*assignment.work.loops, assignment.work.end)
     holds = [_HOLDS[c.hold] for c, site in zip(assignment.choices, sites, strict=True) if site.held]
     holds += [_HOLDS["nowhere"]] * any(load.is_far for site in sites for load in site.loads)

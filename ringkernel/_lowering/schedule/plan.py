@@ -98,6 +98,7 @@ class Room(NamedTuple):
     threads: int
     table_bytes: int
     grid_blocks: int
+    has_tensor_cores: bool
     registers_taken: int = 0
 
     def after(self, plan: Plan) -> "Room":
@@ -188,6 +189,7 @@ class _Planner:
             | {buffer.home for buffer in stage.reads()} & {"request"}
             for stage in self._turns
         }
+        self._in_order = [stage for stage, _ in stages_in(levels)]
         self._accesses: dict[Buffer, list[tuple[Stage, Index, bool]]] = collections.defaultdict(
             list
         )
@@ -217,7 +219,11 @@ class _Planner:
 
         Stages choose in turn, so prices rise until the first ones leave room for the last.
         """
-        ways = {stage: self._ways(stage, blocks, rows, is_eager) for stage in self._turns}
+        ways, by_rows = dict[Stage, list[_Way]](), set[Buffer]()
+        for stage in self._in_order:
+            keeps_to = rows if not self._is_for_every_block(stage, by_rows) else None
+            ways[stage] = self._ways(stage, blocks, keeps_to, is_eager)
+            by_rows.update(stage.writes() if keeps_to in self._works[stage].shape else ())
         plans = []
         for prices in _PRICES:
             plan, registers = self._at(prices, blocks, ways)
@@ -256,6 +262,16 @@ class _Planner:
         spare = max(0, registers + self._ahead - max(0, working - _USUAL_WORKING))
         return plan._replace(cycles=cycles, spare_registers=spare), registers
 
+    def _is_for_every_block(self, stage: Stage, by_rows: set[Buffer]) -> bool:
+        """Whether it is light, and sharing out its rows would only add an exchange: every block has
+        what it reads, and a scatter needs all that it writes."""
+        is_scattered = any(
+            reader.is_scatter and not writes
+            for buffer in stage.writes()
+            for reader, _, writes in self._accesses[buffer]
+        )
+        return is_scattered and not self._works[stage].loops and by_rows.isdisjoint(stage.reads())
+
     def _ways(self, stage: Stage, blocks: int, rows: int | None, is_eager: bool) -> list[_Way]:
         is_for_all, shape = blocks > 1 and writes_for_all(stage), self._works[stage].shape
         alone: _Way = ("lead", None, 1) if is_for_all else ("every", None, 0)
@@ -293,17 +309,19 @@ class _Planner:
             price = prices[0] * choice.registers + prices[1] * choice.table_bytes / 1024
             return time(choice) + price / turns
 
-        for tiling in tilings(work, self._room.threads, axis, blocks if doer == "share" else 1):
+        sharing, room = blocks if doer == "share" else 1, self._room
+        for tiling in tilings(work, room.threads, axis, sharing, room.has_tensor_cores):
             extra = max(0, tiling.working - _USUAL_WORKING)
-            registers, room, picked = (free[0] if free else 0) - extra, free[1] if free else 0, []
+            (registers, table), picked = free or (0, 0), []
+            registers -= extra
             for number, choices in enumerate(tiling.choices):
-                limits = max(0, registers), max(0, room - reserve * (number < len(work.loops)))
+                limits = max(0, registers), max(0, table - reserve * (number < len(work.loops)))
                 fitting = (
                     c for c in choices if c.registers <= limits[0] and c.table_bytes <= limits[1]
                 )
                 choice = min(fitting, key=cost)
                 picked.append(choice if free else self._if_asked_ahead(choice, choices))
-                registers, room = registers - choice.registers, room - choice.table_bytes
+                registers, table = registers - choice.registers, table - choice.table_bytes
             spills = _SPILL * max(0, min(-registers, extra))
             cycles = spills + sum(map(time, picked))
             yield (

@@ -28,6 +28,7 @@ class Buffer:
     size: int
     at: int = 0  # In bytes, from the start of its home. For a failure, its code.
     row: int = 0  # If so, a gap follows each row, to put a column's elements in different banks.
+    columns: int = 0  # If so, it is a matrix with that many, and is stored transposed.
     is_kept: bool = False  # From one message to the next.
     is_static: bool = False  # No message changes it.
     array: Any = None  # Of a constant.
@@ -39,6 +40,9 @@ class Buffer:
         return round_up((self.size + gaps) * self.dtype.itemsize, 4 * PACK)
 
     def address(self, index: Index) -> Index:
+        if self.columns:
+            row, column = index.divided(self.columns)
+            return total([(column, self.size // self.columns), (row, 1)])
         return total([(index, 1), (index.divided(self.row)[0], PACK)]) if self.row else index
 
 

@@ -1,7 +1,8 @@
 """Tiling: how a stage's elements are shared out to threads, and what that is estimated to cost.
 
 A team of `lanes` threads works out a tile of elements. Its lanes share out the sums, add up their
-parts, and then share out the tile. The estimates are for an H100, in cycles.
+parts, and then share out the tile. On tensor cores a team is a warp: see products.cuh. The
+estimates are for an H100, in cycles.
 """
 
 import collections
@@ -20,6 +21,8 @@ WARP = 32
 Hold: TypeAlias = Literal["registers", "table", "nowhere", "ahead"]
 IN_REGISTERS = ("registers", "ahead")
 
+GROUPS = 8  # Of four lanes. On tensor cores, each reads its own row of either factor.
+_MULTIPLY, _MULTIPLY_CHAIN, _SPLIT = 16, 70, 12  # A `Product::add`, and splitting its row.
 _MAX_SUMS = 64  # That a thread has going at once.
 _SHUFFLE, _LOAD, _FAR_LOAD, _PASS = 26, 30, 500, 25
 _FAR_BYTES_A_CYCLE = 40
@@ -53,9 +56,21 @@ class Tiling(NamedTuple):
     warps: int
     working: int  # Registers, while it runs.
     choices: tuple[tuple[Choice, ...], ...]  # For each loop, and then for the end.
+    matrix_axes: tuple[int, int] | None = None  # On tensor cores: those of outputs and of rows.
+
+    @property
+    def loaded(self) -> tuple[int, ...]:
+        """The part of the tile for which one thread reads the factors."""
+        return _loaded(self.tile, self.matrix_axes)
 
 
-def segments(site: Site, lanes: int) -> list[Segment]:
+def _loaded(tile: tuple[int, ...], matrix_axes: tuple[int, int] | None) -> tuple[int, ...]:
+    return tuple(n // GROUPS if a in (matrix_axes or ()) else n for a, n in enumerate(tile))
+
+
+def segments(site: Site, lanes: int, on_tensor_cores: bool) -> list[Segment]:
+    if on_tensor_cores:
+        return [Segment(0, PACK, site.length // 16, WARP)]
     packs = [load.pack for load in site.loads + site.streamed if load.strides[-1] == 1]
     width = PACK if packs and site.length >= 2 * lanes else 1
     if (widest := max(packs, default=1)) * lanes <= site.length and site.length % widest == 0:
@@ -99,13 +114,17 @@ def _spanned(depends: tuple[bool, ...], extents: tuple[int, ...]) -> int:
 
 
 @functools.lru_cache(maxsize=8192)
-def tilings(work: Work, threads: int, axis: int | None, blocks: int) -> tuple[Tiling, ...]:
+def tilings(
+    work: Work, threads: int, axis: int | None, blocks: int, has_tensor_cores: bool = False
+) -> tuple[Tiling, ...]:
     """The few that may be best, when that many blocks share out that axis."""
     found = [
         _estimate(work, threads, lanes, tile, counts)
         for tile, counts in _tiles(work, threads, axis, blocks)
         for lanes in _lane_counts(work, threads, tile, counts)
     ]
+    if has_tensor_cores:
+        found += _on_tensor_cores(work, threads, axis, blocks)
     best: dict[Tiling, None] = {}
     for hold in ("registers", "table", "nowhere"):
 
@@ -123,11 +142,28 @@ def tilings(work: Work, threads: int, axis: int | None, blocks: int) -> tuple[Ti
     return tuple(best)
 
 
+def _shares(work: Work, axis: int | None, blocks: int) -> list[int]:
+    return [-(-n // blocks) if a == axis else n for a, n in enumerate(work.shape)]
+
+
+def _on_tensor_cores(work: Work, threads: int, axis: int | None, blocks: int) -> Iterator[Tiling]:
+    if any(site.length % 16 for site in work.loops):
+        return
+    shares, sums = _shares(work, axis, blocks), sum(site.sums for site in work.loops)
+    for axes, *sizes in itertools.product(work.matrix_axes, (16, 32), (8, 16)):
+        tile = tuple(dict(zip(axes, sizes, strict=True)).get(a, 1) for a in range(len(shares)))
+        divides = all(
+            math.gcd(n, m) % t == 0 for n, m, t in zip(work.shape, shares, tile, strict=True)
+        )
+        if divides and 2 * sums * math.prod(tile) // WARP <= _MAX_SUMS:
+            counts = tuple(share // t for share, t in zip(shares, tile, strict=True))
+            yield _estimate(work, threads, WARP, tile, counts, axes)
+
+
 def _tiles(
     work: Work, threads: int, axis: int | None, blocks: int
 ) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
-    shares = [-(-n // blocks) if a == axis else n for a, n in enumerate(work.shape)]
-    sums = max(1, sum(site.sums for site in work.loops))
+    shares, sums = _shares(work, axis, blocks), max(1, sum(site.sums for site in work.loops))
     sizes = [
         [
             t
@@ -164,7 +200,12 @@ def _lane_counts(
 
 
 def _estimate(
-    work: Work, threads: int, lanes: int, tile: tuple[int, ...], counts: tuple[int, ...]
+    work: Work,
+    threads: int,
+    lanes: int,
+    tile: tuple[int, ...],
+    counts: tuple[int, ...],
+    matrix_axes: tuple[int, int] | None = None,
 ) -> Tiling:
     size, needed = math.prod(tile), math.prod(counts) * lanes
     passes, warps = -(-needed // threads), min(threads // WARP, -(-needed // WARP))
@@ -174,21 +215,34 @@ def _estimate(
 
     def choices(site: Site, parts: list[Segment], most: int) -> tuple[Choice, ...]:
         instructions = waves = far_waves = far_loads = 0.0
+        multiplies = bool(matrix_axes and site.sums)
+        own = _loaded(tile, matrix_axes) if multiplies else tile
+
+        def traffic(load: Access, part: Segment) -> tuple[int, float]:
+            if not multiplies:
+                return _traffic(load, (*tile, part.width), counts, part.lanes, lanes)
+            count, _ = _traffic(load, (*own, part.width), counts, 1, WARP)
+            return count, GROUPS * PACK * _spanned(load.depends, (*own, 1)) / count / 4
+
         for part in parts:
-            steps, extents = part.steps * site.repeats, (*tile, part.width)
+            steps, extents = part.steps * site.repeats, (*own, part.width)
             operations = sum(n * min(most, _spanned(on, extents)) for on, n in site.operations)
-            instructions += steps * max(operations, site.sums * size * part.width) + 4
+            if matrix_axes and multiplies:
+                operations += site.sums * size // 128 * _MULTIPLY + own[matrix_axes[1]] * _SPLIT
+            instructions += steps * max(operations, site.sums * math.prod(extents)) + 4
             for load in site.loads:
-                count, each = _traffic(load, extents, counts, part.lanes, lanes)
+                count, each = traffic(load, part)
                 count = min(count, most)
                 instructions, waves = instructions + steps * count, waves + steps * count * each
             for load in site.streamed:
-                count, each = _traffic(load, extents, counts, part.lanes, lanes)
+                count, each = traffic(load, part)
                 far_loads, far_waves = far_loads + steps * count, far_waves + steps * count * each
-        fixed = site.latency + (_SHUFFLE * math.log2(lanes) + _PASS if not site.sums else 0)
-        if not site.sums and lanes > 1:
-            instructions += 4 * max(size, math.log2(lanes)) * sum(each.sums for each in work.loops)
-        chain = 4 * sum(part.steps * site.repeats for part in parts) if site.sums else 0
+        folds = 0 if matrix_axes else math.log2(lanes)
+        fixed = site.latency + (_SHUFFLE * folds + _PASS if not site.sums else 0)
+        if not site.sums and folds:
+            instructions += 4 * max(size, folds) * sum(each.sums for each in work.loops)
+        link = _MULTIPLY_CHAIN if multiplies else 4
+        chain = link * sum(part.steps * site.repeats for part in parts) if site.sums else 0
 
         def cycles(loads: float, more_waves: float, wait: float) -> float:
             issue = max((instructions + loads) * max(crowd, 1.3 * passes), chain * passes)
@@ -199,7 +253,7 @@ def _estimate(
             return (Choice("nowhere", cycles(0, 0, 0)),)
         found = []
         for is_paired in (False, True)[: 1 + site.holds_halves]:
-            held = _held(site, parts, tile, counts, most, is_paired)
+            held = _held(site, parts, own, counts, most, is_paired)
             found += [
                 Choice("registers", cycles(held.widening, 0, 0), passes * held.registers),
                 Choice(
@@ -215,10 +269,14 @@ def _estimate(
         return (*found, Choice("nowhere", time, far_bytes=held.table_bytes))
 
     finishing = min(lanes, size)
-    sites = [choices(site, segments(site, lanes), 1 << 30) for site in work.loops]
+    sites = [
+        choices(site, segments(site, lanes, bool(matrix_axes)), 1 << 30) for site in work.loops
+    ]
     sites.append(choices(work.end, [Segment(0, 1, 1, finishing)], size // finishing))
     working = size * sum(site.sums for site in work.loops) + PACK * sum(tile)
-    return Tiling(lanes, tile, counts, passes, warps, working, tuple(sites))
+    if matrix_axes:
+        working = working // 16 + PACK * sum(_loaded(tile, matrix_axes)) + _SPLIT
+    return Tiling(lanes, tile, counts, passes, warps, working, tuple(sites), matrix_axes)
 
 
 class _Held(NamedTuple):

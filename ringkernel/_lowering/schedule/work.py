@@ -1,5 +1,6 @@
 """Work: a stage as the cost model sees it. Stages that look alike have equal ones."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -41,6 +42,9 @@ class Work(NamedTuple):
     turns: int  # Of a scatter or a recurrence, or else 0.
     loops: tuple[Site, ...]
     end: Site
+    # If all of its sums are products with halves: each pair of an axis that only the halves depend
+    # on, and one that only the other factor does.
+    matrix_axes: tuple[tuple[int, int], ...]
 
 
 def lanes_axis(summed: Sequence[Atom]) -> Atom:
@@ -56,7 +60,32 @@ def work_of(stage: Stage) -> Work:
         loops.append(site._replace(length=along.extent, repeats=repeats, sums=len(sums)))
     end = _site(stage.roots(), (*stage.axes, None))
     turns = stage.serial.extent if stage.serial else 0
-    return Work(tuple(axis.extent for axis in stage.axes), turns, tuple(loops), end)
+    shape = tuple(axis.extent for axis in stage.axes)
+    return Work(shape, turns, tuple(loops), end, _matrix_axes(stage))
+
+
+def factors_of(total: Term) -> tuple[Term, Term] | None:
+    """Of a sum of products with weights that are halves: such a weight, and the other factor."""
+    (each,) = total.args
+    if (total.detail[0], each.op) != ("add", "multiply") or each.is_static:
+        return None
+    other, weight = sorted(each.args, key=lambda term: term.can_be_held)
+    return (weight, other) if weight.op in WIDENING and weight.can_be_held else None
+
+
+def _matrix_axes(stage: Stage) -> tuple[tuple[int, int], ...]:
+    found = [factors_of(term) for sums in stage.sums().values() for term in sums]
+    if stage.serial or not found or None in found:
+        return ()
+
+    def only_of(side: int) -> list[int]:
+        return [
+            n
+            for n, axis in enumerate(stage.axes)
+            if all(axis in x[side].variables - x[1 - side].variables for x in filter(None, found))
+        ]
+
+    return tuple(itertools.product(only_of(0), only_of(1)))
 
 
 def _site(roots: list[Term], axes: tuple[Atom | None, ...]) -> Site:
