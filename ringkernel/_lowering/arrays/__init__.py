@@ -33,6 +33,7 @@ from .elementwise import (
     square,
     truncated_divide,
 )
+from .forests import Forest, Votes, thresholds_for
 from .fourier import Pair, fft, frames, ifft, irfft, rfft
 from .indexing import (
     Indices,
@@ -98,6 +99,7 @@ from .shapes import (
     windows,
 )
 from .sorting import argsort, searchsorted, sort, sort_in_parts, top_k
+from .trees import forest_scores
 from .updates import (
     index_put,
     put_along,
@@ -111,10 +113,12 @@ from .updates import (
 __all__ = [
     "Activation",
     "Axes",
+    "Forest",
     "Gates",
     "Indices",
     "Pads",
     "Pair",
+    "Votes",
     "Window",
     "adaptive_average_pool",
     "adaptive_max_pool",
@@ -145,6 +149,7 @@ __all__ = [
     "eye",
     "fft",
     "flip",
+    "forest_scores",
     "frames",
     "gather_nd",
     "gelu",
@@ -212,6 +217,7 @@ __all__ = [
     "take",
     "take_along_axis",
     "take_known",
+    "thresholds_for",
     "tile",
     "top_k",
     "transposed_convolution",
