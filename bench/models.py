@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from . import trees
 from .cases import table
 from .model_calls import BATCH, NAMES
 from .model_hosts import PEERS, Host
@@ -170,8 +171,9 @@ def run(
     warm: bool = True,
     backend: str = "cuda",
 ) -> dict[str, Any]:
-    if unknown := sorted(set(only or ()) - set(NAMES)):
-        raise SystemExit(f"there is no model {unknown[0]!r}; the names are {' '.join(NAMES)}")
+    names = (*NAMES, trees.NAME)
+    if unknown := sorted(set(only or ()) - set(names)):
+        raise SystemExit(f"there is no model {unknown[0]!r}; the names are {' '.join(names)}")
     roles = ["own", *["second"] * (peers or warm), *["cpu"] * peers]
     (log := out.resolve() / "models-workers.log").write_text("")
     caches = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
@@ -195,4 +197,7 @@ def run(
     print(f"\n{(results['device'] or {}).get('name')}")
     _print_summary(models)
     _judge(models, peers=peers, warm=warm)
-    return results | {"failed": [entry.name for entry in models if entry.has_failed]}
+    if trees.NAME in (only or names):
+        results[trees.NAME] = trees.run(scale, backend, peers=peers)
+        results["device"] = results[trees.NAME].pop("device", None) or results["device"]
+    return results | {"failed": [name for name in names if "failure" in results.get(name, ())]}

@@ -76,6 +76,24 @@ def test_the_models_benchmark_outlives_a_wrong_model_and_absent_peers(tmp_path):
     assert min(found["cold"]["seconds"], found["warm"]["seconds"], found["blocks"]) > 0
 
 
+def test_the_trees_benchmark_gives_its_two_verdicts(tmp_path):
+    import_torch()
+    for name in ("onnx", "onnxruntime"):
+        pytest.importorskip(name)
+    run_python(
+        f"""if True:
+        import pathlib, sys
+        sys.path.insert(0, {str(ROOT)!r})
+        from bench import models, targets, trees
+
+        trees.TREES = 40
+        results = models.run(0.01, pathlib.Path({str(tmp_path)!r}), only=["trees"], backend="cpu")
+        assert (results["failed"], len(results["trees"]["rows"])) == ([], 3), results
+        assert [target["limit"] for target in targets.judged] == ["at most 2.3", "at least 4"]
+        """
+    )
+
+
 def test_the_programs_benchmark_outlives_absent_peers(tmp_path):
     import_torch()
     run_python(
