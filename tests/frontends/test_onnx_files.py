@@ -96,7 +96,7 @@ def test_one_refusal_lists_every_op_with_its_node_and_the_users_line():
         places = NonZero(x)
         half = Cast <to = 10> (x)
         unused = RandomNormalLike(x)
-        z = ai.onnx.ml.Binarizer(half)
+        z = ai.onnx.ml.CastMap(half)
         y = If(flag) <
             then_branch = a () => (float[?] r) { r = local.Mystery(places) },
             else_branch = b () => (float[?] r) { r = Unique(x) }
@@ -114,7 +114,7 @@ def test_one_refusal_lists_every_op_with_its_node_and_the_users_line():
     for line in (
         "NonZero (node 'find', /app/block.py:12): the shape of its result depends on the data",
         "Cast (node 'narrow', /app/net.py:7): float16 values are not supported",
-        "ai.onnx.ml.Binarizer (the node for 'z'): the ops of ONNX-ML are not supported",
+        "ai.onnx.ml.CastMap (the node for 'z'): maps and strings are not supported",
         "local.Mystery (the node for 'r'): this op is not supported",
         "Unique (the node for 'r'): the shape of its result depends on the data",
     ):

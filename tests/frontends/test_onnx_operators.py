@@ -48,7 +48,7 @@ def test_every_refusal_names_an_op_a_type_or_an_opset():
 def test_the_list_of_ops_has_those_that_compile_and_none_that_never_does():
     def ops(pairs):
         nodes = (node for case, _ in pairs for node in case.model.graph.node)
-        return {node.op_type for node in nodes if not node.domain}
+        return {node.op_type for node in nodes if node.domain in ("", "ai.onnx.ml")}
 
     assert ops(compiled()) <= {*supported_ops()}
     # These are tested only on sequences as inputs or outputs, or on what is not known beforehand.

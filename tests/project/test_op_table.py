@@ -15,7 +15,8 @@ An op in them may still be refused for one of its options or types, by name.
 SECTIONS = {
     "PyTorch": "These ATen ops have rules of their own. All views work too, as do the in-place and "
     "`out=` forms of these, and every\nop that PyTorch decomposes into them.",
-    "ONNX": "From opset 7 on. A model's own functions work too.",
+    "ONNX": "From opset 7 on. A model's own functions work too. "
+    "[Those of ONNX-ML](trees.md) are among these.",
 }
 
 

@@ -14,7 +14,7 @@ from .examples import by_name, read_input
 from .files import read_model
 from .schemas import OLDEST_OPSET
 from .sources import Sources
-from .values import RefusedError, problems_in, without_span
+from .values import NO_STRINGS, Classes, Labels, RefusedError, problems_in, without_span
 from .walk import Walk, functions_of, opsets_of
 
 
@@ -49,6 +49,10 @@ def lower(model: Any, examples: Sequence[Any], keywords: Mapping[str, Any]) -> P
 
 
 def _as_output(value: Any) -> Any:
+    if isinstance(value, Labels):
+        return value.places
+    if isinstance(value, Classes):
+        return RefusedError([f"an initializer: {NO_STRINGS}"])
     try:
         return without_span(value)
     except RefusedError as error:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
+
 from ...._core.code import RefusalError
 from ...._core.convert import Array
 from ...graph import Node
@@ -41,6 +43,13 @@ class Op:
 
     def wants(self, output: int) -> bool:
         return output < len(self.outputs) and bool(self.outputs[output])
+
+    def table(self, name: str, array: Array) -> Node:
+        """A weight that is made from attributes, and so cannot be replaced."""
+        name = f"{next(filter(None, self.outputs), self.name)}.{name}"
+        return self.sources.tensor(
+            name, np.asarray(array, order="C"), is_parameter=True, has_name=False
+        )
 
     def fixed(self, x: Node, what: str) -> Array:
         """The value of an input that is needed at compile time."""

@@ -13,12 +13,14 @@ from .rules import RULES
 from .values import Value
 
 OLDEST_OPSET = 7
-# Rules keep this opset's meaning, so an attribute that a later one adds is refused, not ignored.
-NEWEST_OPSET = 29
+# Rules keep these opsets' meaning, so an attribute that a later one adds is refused, not ignored.
+NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5}
 
 _BY_DATA = "the shape of its result depends on the data"
 _RANDOM = "random numbers are not supported. Make them an input"
+_MAPS = "maps and strings are not supported. Convert the model with a tensor of numbers as input"
 _REASONS = {
+    **dict.fromkeys(("CastMap", "CategoryMapper", "DictVectorizer"), _MAPS),
     **dict.fromkeys(("NonMaxSuppression", "Unique"), _BY_DATA),
     **dict.fromkeys(("Bernoulli", "Multinomial", "RandomNormal", "RandomUniform"), _RANDOM),
     **dict.fromkeys(("RandomNormalLike", "RandomUniformLike"), _RANDOM),
@@ -31,6 +33,11 @@ def supported_ops() -> list[str]:
     return sorted({*RULES, *(name for name in names if _has_body(onnx.defs.get_schema(name)))})
 
 
+def has_rule(domain: str, name: str) -> bool:
+    """No name is in both domains."""
+    return domain in NEWEST_OPSETS and name in RULES
+
+
 def _has_body(schema: Any) -> bool:
     has_one = schema.has_function or schema.has_context_dependent_function
     return bool(has_one) and schema.name not in _REASONS
@@ -39,17 +46,16 @@ def _has_body(schema: Any) -> bool:
 @functools.cache
 def schema_of(domain: str, name: str, version: int | None) -> Any:
     """Of an op that can be lowered."""
-    require(domain != "ai.onnx.ml", "the ops of ONNX-ML are not supported")
     if version is None:
         raise RefusalError("the model imports no opset for it")
-    if not domain and name in RULES:
-        version = min(version, NEWEST_OPSET)
+    if has_rule(domain, name):
+        version = min(version, NEWEST_OPSETS[domain])
     try:
         schema = onnx.defs.get_schema(name, version, domain)
     except (onnx.defs.SchemaError, TypeError):
         known = f"onnx {onnx.__version__} knows no such op in opset {version}"
         raise RefusalError("this op is not supported" if domain else known) from None
-    is_supported = (not domain and name in RULES) or _has_body(schema)
+    is_supported = has_rule(domain, name) or _has_body(schema)
     require(is_supported, _REASONS.get(name, "this op is not supported"))
     return schema
 

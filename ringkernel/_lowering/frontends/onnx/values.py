@@ -11,6 +11,8 @@ from ...graph import Node, where
 # A tensor, a sequence of them, or an optional that is empty.
 Value: TypeAlias = Node | list[Node] | None
 
+NO_STRINGS = "string values are not supported"
+
 
 @dataclass(frozen=True)
 class Span:
@@ -24,6 +26,20 @@ class Span:
 
     def masked(self, outside: float) -> Node:
         return where(along(self.is_in, self.axis, self.whole.ndim), self.whole, outside)
+
+
+@dataclass(frozen=True)
+class Classes:
+    """An initializer of strings, from which a classifier may pick its labels."""
+
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Strings, each as its place in a list of classes. That number is what a reply has."""
+
+    places: Node
 
 
 def without_span(value: Any) -> Any:

@@ -16,11 +16,20 @@ from . import schemas
 from .files import array_of
 from .lines import place_of
 from .op import Op
-from .rules import RULES, SPAN_RULES
+from .rules import RULES, SPAN_RULES, with_labels
 from .sources import MAX_CONSTANT, Sources
-from .values import RefusedError, Span, Value, problems_in, without_span
+from .values import (
+    NO_STRINGS,
+    Classes,
+    Labels,
+    RefusedError,
+    Span,
+    Value,
+    problems_in,
+    without_span,
+)
 
-Scope: TypeAlias = ChainMap[str, Any]  # Of each name, a Value, a Span or a RefusedError.
+Scope: TypeAlias = ChainMap[str, Any]  # Of each name, a Value or what values.py has besides.
 
 # What a rule raises on inputs or attributes that break ONNX's own rules.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
@@ -113,6 +122,9 @@ class Walk:
         scope = outer.new_child()
         named = [(each.name, each) for each in graph.initializer]
         for name, tensor in (*named, *((x.values.name, x) for x in graph.sparse_initializer)):
+            if isinstance(tensor, onnx.TensorProto) and tensor.data_type == tensor.STRING:
+                scope[name] = Classes(tuple(tensor.dims))
+                continue
             try:
                 array = array_of(tensor)
                 scope[name] = self.sources.tensor(name, array, is_parameter=True, has_name=True)
@@ -195,10 +207,13 @@ class Walk:
         schema, version = self._schema(node), self.opsets[key[0]]
         schemas.check_inputs(schema, inputs)
         attributes = schemas.read_attributes(schema, given)
-        if not key[0] and node.op_type in RULES:
+        has_text = any(isinstance(each, Classes | Labels) for each in inputs)
+        if schemas.has_rule(key[0], node.op_type):
             run = functools.partial(self._subgraph, scope)
             outputs, is_users = list(node.output), not self.defined_op
             op = Op(key[1], version, place, attributes, outputs, self.sources, scope, is_users, run)
+            if has_text:
+                return [with_labels(op, *map(without_span, inputs))]
             if op.name in SPAN_RULES:
                 fixed = functools.partial(_with_fixed_lengths, op, inputs)
                 if result := SPAN_RULES[op.name](op, fixed, *inputs):
@@ -207,6 +222,7 @@ class Walk:
             results = RULES[op.name](op, *inputs)
             if results is not NotImplemented:
                 return list(map(_folded, results if isinstance(results, tuple) else [results]))
+        require(not has_text, NO_STRINGS)
         plain = onnx.helper.make_node(node.op_type, node.input, node.output, domain=node.domain)
         for name, attribute in given.items():
             plain.attribute.append(attribute)

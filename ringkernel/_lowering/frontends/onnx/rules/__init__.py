@@ -4,17 +4,21 @@ from ..op import RULES
 from . import (
     control,
     elementwise,
+    features,
     images,
     indexing,
     layers,
+    linear_models,
     quantized,
     recurrent,
     reductions,
     sequences,
     shapes,
     signals,
+    trees,
     windows,
 )
+from .labels import with_labels
 from .spans import SPAN_RULES
 
 __all__ = [
@@ -22,14 +26,18 @@ __all__ = [
     "SPAN_RULES",
     "control",
     "elementwise",
+    "features",
     "images",
     "indexing",
     "layers",
+    "linear_models",
     "quantized",
     "recurrent",
     "reductions",
     "sequences",
     "shapes",
     "signals",
+    "trees",
     "windows",
+    "with_labels",
 ]
