@@ -52,6 +52,8 @@ def test_an_example_in_the_docs_runs_and_its_assertions_hold(backend, name, tmp_
         import_torch()
     if "import prometheus_client" in EXAMPLES[name]:
         pytest.importorskip("prometheus_client")
+    if "skl2onnx" in EXAMPLES[name]:
+        pytest.importorskip("skl2onnx")
     if "ringkernel.ray" in EXAMPLES[name]:
         import_ray()
     (file := tmp_path / "example.py").write_text(EXAMPLES[name])
