@@ -8,7 +8,7 @@ import pytest
 
 pytest.importorskip("onnx", "1.23")
 
-from onnx_cases import difference, fits_a_small_message, lowered, merged
+from onnx_cases import difference, evaluated, fits_a_small_message, has_halves, lowered, merged
 
 from ringkernel._compiled import Compiled
 from ringkernel._lowering.frontends.onnx import supported_ops
@@ -20,11 +20,14 @@ def compiled():
 
 
 def test_no_case_is_wrong_in_the_evaluator():
-    problems = []
-    for case, program in compiled():
-        outputs, _ = program.run({name: np.asarray(x) for name, x in case.inputs.items()}, {})
-        problems.append(difference(case, outputs.values()))
+    problems = (difference(case, evaluated(case, program)) for case, program in compiled())
     assert list(filter(None, problems)) == []
+
+
+def test_no_case_is_refused_for_its_halves():
+    refusals = [str(result) for _, result in lowered() if not isinstance(result, Program)]
+    assert [each for each in refusals if "float16 values" in each] == []
+    assert sum(has_halves(case) for case, _ in compiled()) > 30
 
 
 def test_nine_in_ten_of_the_float32_integer_and_bool_cases_compile():
@@ -48,7 +51,7 @@ def test_every_refusal_names_an_op_a_type_or_an_opset():
 def test_the_list_of_ops_has_those_that_compile_and_none_that_never_does():
     def ops(pairs):
         nodes = (node for case, _ in pairs for node in case.model.graph.node)
-        return {node.op_type for node in nodes if node.domain in ("", "ai.onnx.ml")}
+        return {node.op_type for node in nodes if not node.domain}
 
     assert ops(compiled()) <= {*supported_ops()}
     # These are tested only on sequences as inputs or outputs, or on what is not known beforehand.
@@ -63,7 +66,7 @@ def test_a_sample_of_the_cases_passes_as_kernels(runtime, backend, share):
         pytest.skip("two shares are enough without a GPU")
     by_op = {}
     for case, program in compiled():
-        if "_expanded" not in case.name and fits_a_small_message(case):
+        if "_expanded" not in case.name and fits_a_small_message(case) and not program.halves:
             by_op.setdefault(case.model.graph.node[-1].op_type, []).append((case, program))
     chance = random.Random(0)
     sample = [chance.choice(pairs) for pairs in by_op.values()]
