@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ringkernel._core.halves import HALVES, to_bits
 from ringkernel._core.signature import Signature
 from ringkernel._lowering import arrays as a
 from ringkernel._lowering import graph as g
@@ -53,9 +54,9 @@ def inputs_for(program, seed, *, strays=False):
     return inputs | {"slot": np.array(slot, "i8")}
 
 
-def random_program(seed, count):
+def random_program(seed, count, has_halves=False):
     """Of about `count` operations."""
-    return _Maker(seed).program(count)
+    return _Maker(seed, has_halves).program(count)
 
 
 def random_methods(seed, count):
@@ -70,7 +71,8 @@ def program_of(inputs, results, weights=(), states=()):
 
 
 class _Maker:
-    def __init__(self, seed):
+    def __init__(self, seed, has_halves=False):
+        self.has_halves = has_halves
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
         self.choose = self.random.choice
         self.inputs = {"slot": g.placeholder((), "i8")}
@@ -158,6 +160,11 @@ class _Maker:
 
     def new_weight(self, shape, dtype):
         x = g.placeholder(shape, dtype)
+        if self.has_halves and dtype == g.FLOAT32:
+            bits, half = g.placeholder(shape, "u2"), self.choose(HALVES)
+            array = to_bits(half, values_for(x, self.rng))
+            self.weights[f"w{len(self.weights)}"] = g.Weight(bits, array, half=half)
+            return g.widen(bits, half)
         self.weights[f"w{len(self.weights)}"] = g.Weight(x, values_for(x, self.rng))
         return x
 

@@ -60,7 +60,11 @@ def assert_agrees(kernel, program):
 @contextlib.contextmanager
 def launched(runtime, actor, blocks, threads, shared_kib, is_eager_to_spread, **options):
     own = runtime._backend.limits
-    limits = DeviceLimits(own.grid_blocks, min(own.shared_bytes, shared_kib << 10))
+    # The CPU backend acts them out, and would not choose them.
+    has_tensor_cores = own.has_tensor_cores or runtime.backend == "cpu"
+    limits = DeviceLimits(
+        own.grid_blocks, min(own.shared_bytes, shared_kib << 10), has_tensor_cores
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(runtime._backend, "limits", limits)
         if is_eager_to_spread:
@@ -90,7 +94,7 @@ def test_kernels_agree_with_the_evaluator(runtime, backend, share):
         st.sampled_from([True, True, False]),
     )
     def check(number, count, blocks, threads, shared_kib, is_eager_to_spread):
-        program = random_program(number + share, count)
+        program = random_program(number + share, count, has_halves=share % 3 == 1)
         options = blocks, threads, shared_kib, is_eager_to_spread
         with launched(runtime, Compiled(program), *options) as kernel:
             assert_agrees(kernel, program)

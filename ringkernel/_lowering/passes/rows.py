@@ -33,19 +33,21 @@ def forward_rows(roots: Sequence[Node], changes: Mapping[Node, Node]) -> list[No
 def _as_a_choice(scatter: Node) -> Node | None:
     """If it replaces `x[:, row]`, in some view of `x` with three axes."""
     x, index, values = scatter.inputs
-    if scatter.detail or not (row := _only_variable(index)):
+    if scatter.detail or not (number := _only_variable(index)):
         return None
     first, second = (
-        g.evaluate([index], {row: np.full(row.shape, n, row.dtype)})[0].ravel() for n in (0, 1)
+        g.evaluate([index], {number: np.full(number.shape, n, "i4")})[0].ravel() for n in (0, 1)
     )
-    width = int(second[0] - first[0])
-    if width < 1 or index.size % width or x.size % index.size:
+    start, step = int(first[0]), int(second[0] - first[0])
+    width = 1 + int(np.argmax(np.append(np.diff(first), 0) != 1))
+    if start % width or step % width or index.size % width or x.size % index.size:
         return None
     shape = (index.size // width, x.size // index.size, width)
     places = np.arange(shape[0])[:, None] * shape[1] * width + np.arange(width)
-    if not np.array_equal([first, second - width], [places.ravel()] * 2):
+    if not np.array_equal([first, second - step], [start + places.ravel()] * 2):
         return None
-    is_new = g.apply("equal", g.expand_dims(g.iota(shape[1]), 1), g.reshape(row, ()))
+    row = g.add(g.multiply(g.reshape(number, ()), step // width), start // width)
+    is_new = g.apply("equal", g.expand_dims(g.iota(shape[1]), 1), row)
     chosen = g.where(is_new, g.reshape(values, (shape[0], 1, width)), g.reshape(x, shape))
     return g.reshape(chosen, x.shape)
 
