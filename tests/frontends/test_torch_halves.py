@@ -214,3 +214,19 @@ def test_the_comparison_still_finds_what_a_recording_misses(dtype):
 def test_a_view_of_the_bits_is_refused(dtype, other):
     with pytest.raises(rk.CompileError, match=r"cannot be viewed as|is not supported"):
         rk.compile(Call(lambda m, x: x.view(other).clone().real + 1), torch.ones(4, dtype=dtype))
+
+
+def test_a_kernel_with_a_cache_of_halves_follows_its_module(runtime):
+    def step(m, x, at):
+        _through_views(m, x, at)
+        return m.cache.float().sum(1)
+
+    model = Call(step, cache=torch.zeros(2, 256, 8)).bfloat16()
+    actor = rk.compile(model, torch.zeros(2, 1, 8).bfloat16(), torch.tensor([0]))
+    kernel = runtime.launch(actor, blocks=2)
+    for at in (3, 255, 3):
+        inputs = torch.randn(2, 1, 8).bfloat16(), torch.tensor([at])
+        np.testing.assert_allclose(kernel.methods.forward(*inputs), model(*inputs), atol=1e-6)
+    with pytest.raises(rk.HandlerError, match="out of bounds"):
+        kernel.methods.forward(inputs[0], [256])
+    np.testing.assert_array_equal(kernel.snapshot()["cache"], model.cache.float())
