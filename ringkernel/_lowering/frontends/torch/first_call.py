@@ -4,15 +4,19 @@ A first call may set things up: a cache, or a hidden state that starts as None. 
 what a later call would from zeros, and then that is the program. Otherwise both are computed.
 """
 
+import contextlib
 import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from ...._core.errors import HandlerError
 from ... import graph as g
 from ...graph import Node, Program, State, Weight, replaced
+from ...graph.views import under_reshapes
 from .arguments import NUMBERS
+from .bare import bare
 from .rebuilding import excused
 
 STARTED = "<started>"
@@ -59,7 +63,17 @@ def with_first_call(
     late = replaced([*later.outputs.values(), *(s.following for s in states.values())], caches)
     starts = {states[name].node: g.constant(states[name].first) for name in unread}
     flag = {}
-    if not _are_alike(early, replaced(late, starts)):
+    is_alike = _are_alike(early, replaced(late, starts))
+    if not is_alike and any(_is_written_by_index(later.states[name]) for name in unread):
+        # Choosing between the two would copy all of that state in every call, so look harder. The
+        # first call finds all state at its first value, but for what a dict of weights can set.
+        saved = {*first.aliases, *first.aliases.values()}
+        starts |= {s.node: g.constant(s.first) for name, s in states.items() if name not in saved}
+        halves = [first.halves.get(("output", name)) for name in first.outputs]
+        halves += [each.half for each in states.values()]
+        with contextlib.suppress(HandlerError):  # A later call could not start from there.
+            is_alike = _are_alike(*(bare(replaced(side, starts), halves) for side in (early, late)))
+    if not is_alike:
         started = g.placeholder((), g.BOOL)
         flag[STARTED] = State(started, np.array(False), g.constant(True))
         sides = excused(late, g.apply("equal", started, False)), excused(early, started)
@@ -78,6 +92,10 @@ def with_first_call(
         states={name: each._replace(following=node) for (name, each), node in pairs} | flag,
         aliases={name: target for name, target in aliases.items() if name not in weights},
     )
+
+
+def _is_written_by_index(state: State) -> bool:
+    return under_reshapes(state.following).kind == "scatter"
 
 
 def _number(value: Any) -> Any:
