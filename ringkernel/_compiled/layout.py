@@ -110,7 +110,7 @@ class Layout:
         firsts = {
             name: state.first
             for name, state in states.items()
-            if name in program.aliases or any(state.first.tobytes())
+            if name in program.aliases or np.frombuffer(state.first.tobytes(), "u1").any()
         }
         self.packing = Packing(program, firsts)
 

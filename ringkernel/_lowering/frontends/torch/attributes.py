@@ -21,6 +21,7 @@ from .values import Tensor
 _TABLES = ("_parameters", "_buffers", "_modules")
 # What PyTorch keeps for itself, and rebuilds as it likes.
 _BOOKKEEPING = ("_flat_weights", "_flat_weight_refs", "_compiled_call_impl", "_wrapped_call")
+_SHARED = ("torch.fx", "torch.export", "torch.utils._pytree")  # No call changes their objects.
 _SEQUENCES = (list, tuple, collections.deque)
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, enum.Enum)
 _CONTAINERS = (types.SimpleNamespace, collections.UserList, collections.UserDict, queue.Queue)
@@ -218,7 +219,7 @@ def _is_plain_object(value: Any) -> bool:
 def _copied(value: Any, memo: dict[int, Any]) -> Any:
     if type(value) in (dict, collections.OrderedDict) and not value:
         return memo.setdefault(id(value), type(value)())
-    if type(value).__module__.startswith(("torch.fx", "torch.export")) and id(value) not in memo:
+    if type(value).__module__.startswith(_SHARED) and id(value) not in memo:
         return value
     try:
         return copy.deepcopy(value, memo)

@@ -97,6 +97,7 @@ def _checked(
         if program is None:
             raise RefusedError(_about(first.unfollowed))
         recording = later._replace(program=program)
+    del copied  # The comparison makes its own, and a model may take gigabytes.
     if (how := disagreement(recording.program, module, arguments)) is not None:
         unexplained = Problem(
             f"a kernel would not answer as the module does: {how}. Look for state, random numbers"

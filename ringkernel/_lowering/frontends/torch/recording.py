@@ -148,6 +148,10 @@ def record(
         for name in inputs.keys() - numbers.keys()
         if tracer.memory.cell_of(given[name]).is_written and place_of(given[name]) not in returned
     ]
+    # Or cycles would keep the copy's weights, and every tensor of the call, until a collection.
+    tracer.memory.cells.clear()
+    for each in held:
+        del each.cell
     return Recording(program, unfollowed, changed, set_tensors, left)
 
 
