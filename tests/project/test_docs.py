@@ -50,10 +50,9 @@ def test_an_example_in_the_docs_runs_and_its_assertions_hold(backend, name, tmp_
     assert "assert " in EXAMPLES[name]
     if "import torch" in EXAMPLES[name]:
         import_torch()
-    if "import prometheus_client" in EXAMPLES[name]:
-        pytest.importorskip("prometheus_client")
-    if "skl2onnx" in EXAMPLES[name]:
-        pytest.importorskip("skl2onnx")
+    for package in ("prometheus_client", "skl2onnx", "transformers"):
+        if re.search(rf"(import|from) {package}", EXAMPLES[name]):
+            pytest.importorskip(package)
     if "ringkernel.ray" in EXAMPLES[name]:
         import_ray()
     (file := tmp_path / "example.py").write_text(EXAMPLES[name])
