@@ -35,7 +35,9 @@ def main() -> None:
         command.add_argument("--out", type=Path, default=Path("build/bench"), help="for results")
         command.add_argument("--scale", type=float, default=1, help="multiplies every count")
     models = commands.choices["models"]
-    models.add_argument("--only", nargs="+", metavar="NAME", help="of bench/zoo.py, or trees")
+    models.add_argument(
+        "--only", nargs="+", metavar="NAME", help="of bench/zoo.py or decoders.py, or trees"
+    )
     models.add_argument("--no-peers", dest="peers", action="store_false", help="time only ours")
     models.add_argument("--no-warm", dest="warm", action="store_false", help="skip warm starts")
     programs = commands.choices["programs"]

@@ -171,9 +171,26 @@ def run(
     warm: bool = True,
     backend: str = "cuda",
 ) -> dict[str, Any]:
-    names = (*NAMES, trees.NAME)
+    from . import decoders  # It builds on this module.
+
+    names = [*NAMES, *decoders.NAMES, trees.NAME]
     if unknown := sorted(set(only or ()) - set(names)):
         raise SystemExit(f"there is no model {unknown[0]!r}; the names are {' '.join(names)}")
+    small = [name for name in NAMES if name in (only or NAMES)]
+    found = _run_small(scale, out, small, peers, warm, backend) if small else {}
+    found |= decoders.run(scale, out, only or names, peers=peers, backend=backend)
+    if trees.NAME in (only or names):
+        found[trees.NAME] = trees.run(scale, backend, peers=peers)
+    devices = [each.pop("device", None) for each in found.values()]
+    device = next(filter(None, devices), None)
+    print(f"\n{(device or {}).get('name')}")
+    failed = [name for name, each in found.items() if "failure" in each]
+    return {"device": device, **found, "failed": failed}
+
+
+def _run_small(
+    scale: float, out: Path, names: list[str], peers: bool, warm: bool, backend: str
+) -> dict[str, Any]:
     roles = ["own", *["second"] * (peers or warm), *["cpu"] * peers]
     (log := out.resolve() / "models-workers.log").write_text("")
     caches = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
@@ -185,19 +202,11 @@ def run(
                 stack.callback(worker.end)
             return entry
 
-        models = [entry_for(name, roles) for name in NAMES if name in (only or NAMES)]
+        models = [entry_for(name, roles) for name in names]
         _prepare(models, backend, log, peers=peers, warm=warm)
         for entry in models:
             entry.time(2000 * scale)
 
-    results: dict[str, Any] = {"device": None}
-    for entry in models:
-        results["device"] = entry.found.pop("device", None) or results["device"]
-        results[entry.name] = entry.found
-    print(f"\n{(results['device'] or {}).get('name')}")
     _print_summary(models)
     _judge(models, peers=peers, warm=warm)
-    if trees.NAME in (only or names):
-        results[trees.NAME] = trees.run(scale, backend, peers=peers)
-        results["device"] = results[trees.NAME].pop("device", None) or results["device"]
-    return results | {"failed": [name for name in names if "failure" in results.get(name, ())]}
+    return {entry.name: entry.found for entry in models}

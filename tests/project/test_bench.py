@@ -94,6 +94,39 @@ def test_the_trees_benchmark_gives_its_two_verdicts(tmp_path):
     )
 
 
+def test_the_decoders_benchmark_times_right_tokens_and_fails_on_wrong_ones(tmp_path):
+    import_torch()
+    pytest.importorskip("transformers")
+    run_python(
+        f"""if True:
+        import json, pathlib, sys
+        sys.path.insert(0, {str(ROOT)!r})
+        from transformers import GPT2LMHeadModel, LlamaForCausalLM  # Once for all the workers.
+        from bench import decoder_hosts, decoders, models
+
+        def forgetful(self, token, position):
+            return forward(self, token, position * (self.model.config.model_type != "llama"))
+
+        forward, decoder_hosts.Decoder.forward = decoder_hosts.Decoder.forward, forgetful
+        tiny = dict(num_hidden_layers=1, hidden_size=36, vocab_size=99, initializer_range=0.2)
+        decoder_hosts.CONFIGS["smollm2"] |= tiny | dict(intermediate_size=48)
+        decoder_hosts.CONFIGS["gpt2"] |= tiny
+        decoders.PEERS = {{decoders.EAGER: None}}
+        out = pathlib.Path({str(tmp_path)!r})
+        results = models.run(0.1, out, only=["smollm2_128", "gpt2_128"], backend="cpu")
+        (out / "models.json").write_text(json.dumps(results))
+        """,
+        CUDA_VISIBLE_DEVICES="",
+    )
+    results = json.loads((tmp_path / "models.json").read_text())
+    assert results["failed"] == ["smollm2_128"]
+    assert "AssertionError: position" in results["smollm2_128"]["failure"]
+    found = results["gpt2_128"]
+    assert (list(found["rows"]), list(found["absent"])) == (["ringkernel"], ["PyTorch graph"])
+    assert found["same tokens"] > 0.9
+    assert found["bytes read"] == 2 * (12 * 36 * 36 + 15 * 36 + 99 * 36)
+
+
 def test_the_programs_benchmark_outlives_absent_peers(tmp_path):
     import_torch()
     run_python(
