@@ -36,7 +36,10 @@ def main() -> None:
         command.add_argument("--scale", type=float, default=1, help="multiplies every count")
     models = commands.choices["models"]
     models.add_argument(
-        "--only", nargs="+", metavar="NAME", help="of bench/zoo.py or decoders.py, or trees"
+        "--only",
+        nargs="+",
+        metavar="NAME",
+        help="of zoo.py or decoders.py, recurrent or trees",
     )
     models.add_argument("--no-peers", dest="peers", action="store_false", help="time only ours")
     models.add_argument("--no-warm", dest="warm", action="store_false", help="skip warm starts")

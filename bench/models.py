@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import trees
+from . import recurrent, trees
 from .cases import table
 from .model_calls import BATCH, NAMES
 from .model_hosts import PEERS, Host
@@ -173,11 +173,13 @@ def run(
 ) -> dict[str, Any]:
     from . import decoders  # It builds on this module.
 
-    names = [*NAMES, *decoders.NAMES, trees.NAME]
+    names = [*NAMES, recurrent.NAME, *decoders.NAMES, trees.NAME]
     if unknown := sorted(set(only or ()) - set(names)):
         raise SystemExit(f"there is no model {unknown[0]!r}; the names are {' '.join(names)}")
     small = [name for name in NAMES if name in (only or NAMES)]
     found = _run_small(scale, out, small, peers, warm, backend) if small else {}
+    if recurrent.NAME in (only or names):
+        found[recurrent.NAME] = recurrent.run(scale, backend)
     found |= decoders.run(scale, out, only or names, peers=peers, backend=backend)
     if trees.NAME in (only or names):
         found[trees.NAME] = trees.run(scale, backend, peers=peers)

@@ -2,9 +2,7 @@
 
 import functools
 import itertools
-import sys
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,11 +13,10 @@ from .cases import rehoused, table, timed, with_kernel
 from .latency import doubler
 from .targets import verdict
 from .timing import INPUTS, Case, Pause, Samples, time_doubling
-from .workers import Worker, WorkerError
+from .workers import apart
 
 NAME = "trees"
 TREES, DEPTH, FEATURES = 1000, 8, 128
-PATIENCE = 150  # Seconds.
 OURS, PLAIN, PEER = "ringkernel", "a plain call", "ONNX Runtime, one CPU thread"
 
 
@@ -116,21 +113,12 @@ def _measure(scale: float, backend: Any, peers: bool) -> dict[str, Any]:
             **({PEER: functools.partial(time, peer)} if peers else {}),
         }
         found["rows"] = table(cases, 5000 * scale)
-    sys.stdout.flush()
     return found
 
 
 def run(scale: float, backend: str, *, peers: bool) -> dict[str, Any]:
-    """In a process of its own, since this one must stay fit to fork."""
-    sys.stdout.flush()
-    worker = Worker(SimpleNamespace(measure=_measure))
-    try:
-        found: dict[str, Any] = worker.ask("measure", scale, backend, peers, patience=PATIENCE)
-    except WorkerError as error:
-        print(f"{NAME} FAILED: {error}")
-        return {"failure": str(error)}
-    finally:
-        worker.end()
+    if "failure" in (found := apart(NAME, _measure, scale, backend, peers)):
+        return found
     p50 = {name: row["p50"] for name, row in found["rows"].items()}
     verdict(f"{NAME}, times a plain call", p50[OURS] / p50[PLAIN], at_most=2.3)
     if peers:

@@ -2,13 +2,16 @@
 
 import contextlib
 import multiprocessing
+import sys
 import traceback
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 _Item = TypeVar("_Item")
+_PATIENCE = 150  # Seconds.
 
 
 class WorkerError(Exception):
@@ -52,6 +55,25 @@ class Worker:
     def end(self) -> None:
         self._pipe.close()
         self._process.kill()
+
+
+def apart(name: str, measure: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
+    """What it returns in a process of its own, so that this one stays fit to fork, or a failure."""
+
+    def printing() -> dict[str, Any]:
+        found = measure(*arguments)
+        sys.stdout.flush()
+        return found
+
+    sys.stdout.flush()
+    worker = Worker(SimpleNamespace(measure=printing))
+    try:
+        return dict(worker.ask("measure", patience=_PATIENCE))
+    except WorkerError as error:
+        print(f"{name} FAILED: {error}")
+        return {"failure": str(error)}
+    finally:
+        worker.end()
 
 
 def for_each(items: Iterable[_Item], work: Callable[[_Item], object], *, at_once: int) -> None:

@@ -109,8 +109,14 @@ RK_DEVICE u64 threefry(u64 key, u64 counter) {
 
 RK_DEVICE float from_bfloat16(u16 bits) { return bit_cast<float>(u32(bits) << 16); }
 RK_DEVICE u16 to_bfloat16(float x) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  u16 bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+#else
   const u32 bits = bit_cast<u32>(x);
   return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
 }
 #ifdef RINGKERNEL_CPU
 RK_DEVICE float from_float16(u16 bits) { return bit_cast<__half>(bits); }

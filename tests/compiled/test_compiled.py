@@ -13,6 +13,7 @@ import ringkernel as rk
 from ringkernel._compiler.plan import plan_launch
 from ringkernel._core.signature import Signature
 from ringkernel._lowering import graph as g
+from ringkernel._lowering.emit import method
 from ringkernel._lowering.schedule import MAX_STAGES
 
 ACTOR = memory_actor()
@@ -145,6 +146,16 @@ def test_a_model_of_too_many_stages_is_refused_before_any_code_is_compiled():
         y = g.add(x, g.reduce("add", y))
     with pytest.raises(rk.LaunchError, match=f"stages, and the limit is {MAX_STAGES:,}"):
         plan_launch(actor_of(x, y))
+
+
+def test_only_stages_that_do_not_repeat_count_toward_the_limit_on_code(monkeypatch):
+    monkeypatch.setattr(method, "MAX_WRITTEN", 50)
+    y = z = x = g.placeholder((4,), "f4")
+    for n in range(60):
+        y, z = g.add(x, g.reduce("add", y)), g.add(x, g.reduce("add", g.add(z, n)))
+    assert "layer0" in plan_launch(actor_of(x, y)).definition.preamble[0].text
+    with pytest.raises(rk.LaunchError, match="over 50 stages that do not repeat"):
+        plan_launch(actor_of(x, z))
 
 
 def test_a_model_that_is_too_large_for_the_device_is_refused_with_the_numbers(runtime):

@@ -1,4 +1,4 @@
-"""Layers that repeat become a loop, whose weights stream, and caches are written after the reply."""
+"""Layers that repeat become a loop, their weights stream, and their caches are written late."""
 
 import re
 
@@ -15,9 +15,9 @@ from ringkernel._core.halves import to_bits
 from ringkernel._definitions.definition import DeviceLimits
 from ringkernel._lowering import arrays as a
 from ringkernel._lowering import graph as g
-from ringkernel._lowering.emit import level, method, repeats
+from ringkernel._lowering.emit import level, method
 from ringkernel._lowering.passes import forward_rows
-from ringkernel._lowering.schedule import ahead, plan
+from ringkernel._lowering.schedule import ahead, periods, plan
 
 WIDTH, HEADS = 96, 3
 
@@ -92,6 +92,12 @@ def test_code_does_not_grow_with_depth():
     assert deep.count("\n") < 1.1 * shallow.count("\n")
 
 
+def test_layers_that_repeat_are_explained_once():
+    explanation = plan_launch(Compiled(layers(40)), blocks=3).definition.explanation
+    assert re.search(r"to \d+: as \d+ to \d+, 3\d more times", explanation)
+    assert explanation.count("\n") < 60
+
+
 def test_a_cache_is_written_after_the_reply_and_read_only_where_the_mask_holds(runtime):
     program = layers(1, positions=600)
     kernel, state = runtime.launch(Compiled(program)), program.first_state()
@@ -124,7 +130,7 @@ def test_forwarding_a_row_keeps_the_meaning_of_any_scatter(outer, length, width,
 @given(st.lists(st.tuples(st.text("ab", min_size=1, max_size=3), st.integers(1, 5)), max_size=4))
 def test_repeats_lie_apart_and_do_repeat(runs):
     pieces = "".join(turn * turns for turn, turns in runs)
-    found, done = repeats.find_repeats(pieces), 0
+    found, done = periods.find_repeats(pieces), 0
     for first, length, turns in found:
         assert first >= done
         done = first + length * turns

@@ -94,6 +94,24 @@ def test_the_trees_benchmark_gives_its_two_verdicts(tmp_path):
     )
 
 
+def test_the_recurrent_benchmark_gives_a_verdict_and_a_rate(tmp_path):
+    import_torch()
+    run_python(
+        f"""if True:
+        import pathlib, sys
+        sys.path.insert(0, {str(ROOT)!r})
+        from bench import models, recurrent, targets
+
+        recurrent.LIMITS = {{(1, 16): 1.6}}
+        out = pathlib.Path({str(tmp_path)!r})
+        results = models.run(0.005, out, only=["recurrent"], backend="cpu")
+        assert not results["failed"], results
+        assert min(results["recurrent"]["LSTM, 1 layers of 16"]["calls a second"]) > 0
+        assert [target["limit"] for target in targets.judged] == ["at most 1.6"]
+        """
+    )
+
+
 def test_the_decoders_benchmark_times_right_tokens_and_fails_on_wrong_ones(tmp_path):
     import_torch()
     pytest.importorskip("transformers")

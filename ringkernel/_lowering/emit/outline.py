@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from ..schedule.periods import find_repeats
 from .expressions import Lines
-from .repeats import Tables, find_repeats, pattern_of
+from .repeats import Tables, pattern_of
 
 
 @dataclass(eq=False)

@@ -18,7 +18,7 @@ from .state import Homes, Scatters, find_scatters, place_state
 
 __all__ = ["Boundary", "Buffer", "Dispatch", "Graph", "Room", "Schedule", "StateField", "schedule"]
 
-MAX_STAGES = 10_000  # Before those that repeat have become a loop.
+MAX_STAGES = 5000  # Before those that repeat have become a loop.
 _MAX_PREPARING = 32  # Each has a bit of `Local::prepared`.
 
 

@@ -5,10 +5,12 @@ import math
 from collections.abc import Iterator
 
 from . import Schedule
+from .periods import find_repeats
 from .plan import Assignment, Plan
 from .stages import Levels, Loop, Stage
 
 _HOLDS = {"registers": "registers", "table": "shared memory", "nowhere": "device memory"}
+_LONG, _FEW = 32, 4  # Levels, and like stages in one. Past these, it leaves out what repeats.
 _PREPARING = "For the next message, from the state alone"
 _SUMS = {"add": "sum", "multiply": "product"}
 
@@ -46,20 +48,31 @@ def _methods(schedule: Schedule) -> Iterator[str]:
 
 
 def _lines(levels: Levels, plan: Plan, outer: str, done: int = 0) -> Iterator[str]:
-    for number, level in enumerate(levels, done + 1):
-        label = f"{outer}{number}"
-        if isinstance(level, Loop):
+    described = [x if isinstance(x, Loop) else tuple(_level_lines(x, plan)) for x in levels]
+    repeats = find_repeats(described) if len(levels) >= _LONG else []
+    for place, level in enumerate(described):
+        label = f"{outer}{done + place + 1}"
+        if repeat := next((r for r in repeats if r.first + r.length <= place < r.end), None):
+            if place == repeat.first + repeat.length:
+                numbers = repeat.end, repeat.first + 1, place
+                end, first, last = (f"{outer}{done + number}" for number in numbers)
+                yield f"{label:>6}  to {end}: as {first} to {last}, {repeat.turns - 1} more times"
+        elif isinstance(level, Loop):
             how = f"loop of {level.turns} turns" if level.turns else "loop while a condition holds"
             yield f"{label:>6}  {'if a condition holds' if level.is_branch else how}"
             yield from _lines(level.levels, plan, f"{label}.")
-            continue
-        for stage in level:
-            yield f"{label:>6}  {_describe(stage, plan.assignments[stage])}"
-            label = ""
-        if cells := plan.cells_of(level):
-            yield f"{'':6}  exchange of {4 * cells:,} bytes between blocks"
-        if plan.is_fenced(level):
-            yield f"{'':6}  barriers between blocks, before and after"
+        else:
+            yield from (f"{label * (n == 0):>6}  {line}" for n, line in enumerate(level))
+
+
+def _level_lines(level: list[Stage], plan: Plan) -> Iterator[str]:
+    stages = collections.Counter(_describe(stage, plan.assignments[stage]) for stage in level)
+    for line, count in stages.items():
+        yield from [f"{count} of {line}"] if count > _FEW else [line] * count
+    if cells := plan.cells_of(level):
+        yield f"exchange of {4 * cells:,} bytes between blocks"
+    if plan.is_fenced(level):
+        yield "barriers between blocks, before and after"
 
 
 def _describe(stage: Stage, assignment: Assignment) -> str:
