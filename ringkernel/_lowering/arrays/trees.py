@@ -21,8 +21,7 @@ from .shapes import along
 Keep: TypeAlias = Callable[[str, Array], Node]
 
 _GROUP = 32  # Trees whose votes a warp combines, so that blocks have little to exchange.
-# Steps, for one row and for several. More would make too deep an expression for one stage.
-_UNROLLED = 3, 2
+_UNROLLED = 2  # Steps. More would make too deep an expression for one stage.
 _MAX_WASTE = 4  # Entries of a table, for each that is not padding.
 _MAX_VOTES = 1 << 28  # With padding.
 
@@ -127,7 +126,7 @@ class _Walker:
         if not (steps := self._layout.steps):
             return slots
         step = self._stepper()
-        if steps > _UNROLLED[self._x.shape[0] > 1]:
+        if steps > _UNROLLED:
             return g.loop(steps, [slots], lambda _, now: ([step(now[0])], []))[0][0]
         for _ in range(steps):
             slots = step(slots)
@@ -163,7 +162,8 @@ class _Walker:
             if is_packed:
                 codes += [g.apply("right_shift", codes[0], n * bits) for n in range(1, count)]
             first, *second = map(self._holds, codes, _row(thresholds, slots))
-            return _chosen([first, _chosen([first], second)], _from(following, count + 1))
+            ends = [g.where(x, g.constant(2 * n + 1, INT32), 2 * n) for n, x in enumerate(second)]
+            return g.add(following, _chosen([first], ends))
 
         return step
 
@@ -183,12 +183,8 @@ class _Walker:
 
 
 def _row(table: Node, rows: Node) -> list[Node]:
-    columns = table.shape[1]
-    return [g.gather(table, place) for place in _from(g.multiply(rows, columns), columns)]
-
-
-def _from(start: Node, count: int) -> list[Node]:
-    return [start, *(g.add(start, n) for n in range(1, count))]
+    start = g.multiply(rows, table.shape[1])
+    return [g.gather(table, g.add(start, n) if n else start) for n in range(table.shape[1])]
 
 
 def _chosen(path: Sequence[Node], options: Sequence[Node]) -> Node:
