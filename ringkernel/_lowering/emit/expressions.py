@@ -73,7 +73,8 @@ class Lines:
     def named(self, kind: str, expression: str) -> str:
         if (key := f"{kind} {expression}") not in self._names:
             self._names[key] = self.new_name("t")
-            self.add(f"const {kind} {self._names[key]} = {expression};")
+            # Not const: NVRTC tries to evaluate a chain of those by every path through it.
+            self.add(f"{kind} {self._names[key]} = {expression};")
         return self._names[key]
 
     def bounded(self, expression: str, extent: int) -> Index:

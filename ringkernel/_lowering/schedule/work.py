@@ -11,6 +11,7 @@ from .index import Atom, Index
 from .stages import PACK, Stage, Term, terms_at_site, terms_under
 
 FAR = ("device", "state", "mirror", "weights", "constant")  # The homes that are off the chip.
+_SCATTERED = 17  # Elements between two places that are read from data: they share no sector.
 
 
 class Access(NamedTuple):
@@ -95,10 +96,9 @@ def _site(roots: list[Term], axes: tuple[Atom | None, ...]) -> Site:
     def access(term: Term) -> Access:
         def address(moved: Atom | None) -> int:
             def value(atom: Atom) -> Index:
-                return Index(
-                    (),
-                    int(atom == moved or (atom.kind == "value" and moved in atom.source.variables)),
-                )
+                if atom.kind == "value" and moved in atom.source.variables:
+                    return Index((), _SCATTERED if term.detail.home in FAR else 1)
+                return Index((), int(atom == moved))
 
             return int(term.detail.address(term.index.replaced(value)).offset)
 
