@@ -14,6 +14,7 @@
 #define RK_UNROLL
 #define RK_NO_UNROLL
 #define RK_APART inline
+#define RK_INLINE
 #define RK_ENTRY(threads, blocks_together, Parameter, name)                                        \
   static void rk_kernel(const Parameter& name);                                                    \
   extern "C" __attribute__((visibility("default"))) void ringkernel_serve(rk::cpu::Thread* thread, \

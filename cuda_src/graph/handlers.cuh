@@ -19,12 +19,6 @@ constexpr int kNobody = -1;
 // The first cell: an instance, then a method, and these two.
 constexpr u32 kMethodUnit = 1u << 16, kIsResumed = 1u << 30, kMustLoad = 1u << 31;
 
-// In a long graph, addresses that follow from it are worked out where they are used. Otherwise the
-// compiler keeps them all in registers from one message to the next.
-RK_DEVICE int own_thread() {
-  return int((RK_GRAPH_IS_LONG ? settled(u32(threadIdx.x)) : threadIdx.x) % rk_shape::kThreads);
-}
-
 RK_DEVICE void preload(State& first, Shared& shared, Local& local, const rk_team& ctx) {
   if (Graph::kHasWeights && ctx.leader()) shared.weights = *(const u64*)&first;
   __syncthreads();
@@ -110,7 +104,7 @@ RK_DEVICE void assist(State& first, Shared& shared, Local& local, const rk_team&
   Frame f{shared, local, ctx.rk_scratch()};
   const auto take = [&](int, u32 bits) { shared.first_cell = bits; };
   const auto is_over = [&] { return ctx.rk_has_order(); };
-  const auto join_in = [&](auto method) { return join<decltype(method)>(first, f, ctx); };
+  const auto join_in = [&](auto method) RK_INLINE { return join<decltype(method)>(first, f, ctx); };
   for (u32 chosen = 0;;) {
     if (Graph::kSpreadMethods > 1) {
       const Exchange entry{f.scratch, local.message + 1};
@@ -170,7 +164,7 @@ RK_DEVICE void after_reply(State& first, Shared& shared, Local& local, const rk_
   if (!local.pending) return;
   const Frame f{shared, local, ctx.rk_scratch(), (u8*)(&first + local.instance)};
   with_handler(Methods{}, local.pending - 1,
-               [&](auto method) { return finish<decltype(method), true>(f), true; });
+               [&](auto method) RK_INLINE { return finish<decltype(method), true>(f), true; });
   local.pending = 0;
 }
 

@@ -44,11 +44,14 @@ struct Product {
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
  private:
-  static RK_DEVICE float coarse_part(float x) { return bit_cast<float>(bit_cast<u32>(x) & ~0x1fff); }
+  static RK_DEVICE float coarse_part(float x) {
+    return bit_cast<float>(bit_cast<u32>(x) & ~0x1fff);
+  }
   // An infinity has none.
   static RK_DEVICE float fine_part(float x) { return x == coarse_part(x) ? 0 : x - coarse_part(x); }
 
-  static RK_DEVICE void add_eight(Four& sums, const float (&weights)[4], float first, float second) {
+  static RK_DEVICE void add_eight(Four& sums, const float (&weights)[4], float first,
+                                  float second) {
     asm volatile(
         "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
         "{%8, %9}, {%0, %1, %2, %3};"

@@ -52,6 +52,12 @@ RK_DEVICE float from_slot<float>(float slot) {
 RK_DEVICE float paired(u16 low, u16 high = 0) { return bit_cast<float>(low | u32(high) << 16); }
 RK_DEVICE u32 pair_in(float slot) { return settled(bit_cast<u32>(slot)); }
 
+template <int kCount>
+RK_DEVICE void clear(float* slots) {
+  RK_UNROLL
+  for (int n = 0; n < kCount; ++n) slots[n] = 0;
+}
+
 // Asks for an array to be brought to the L2 cache. Each block asks for its share.
 template <u32 kBytes>
 RK_DEVICE void bring_near(const void* array, int thread) {

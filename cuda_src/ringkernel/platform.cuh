@@ -14,6 +14,8 @@
 #define RK_UNROLL _Pragma("unroll")
 #define RK_NO_UNROLL _Pragma("unroll 1")
 #define RK_APART __device__ __noinline__
+// For a lambda. A long one would become a call, and all that it reaches would leave the registers.
+#define RK_INLINE __attribute__((always_inline))
 #define RK_ENTRY(threads, blocks_together, Parameter, name) \
   extern "C" __global__ __launch_bounds__(                  \
       threads, blocks_together) void ringkernel_serve(const __grid_constant__ Parameter name)

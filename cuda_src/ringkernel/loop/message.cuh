@@ -30,7 +30,7 @@ class Message {
   // Ends in a barrier after the last read of the window. False if the handler gave way; otherwise
   // the scratch is clean after the next barrier.
   RK_DEVICE bool handle(const Envelope& envelope, const Surroundings<Actor>& around) {
-    const auto run_it = [&](auto handler) { return run<decltype(handler)>(around); };
+    const auto run_it = [&](auto handler) RK_INLINE { return run<decltype(handler)>(around); };
     if (!address(envelope) || !with_handler(typename Actor::Handlers{}, header_.tag(), run_it)) {
       refuse();
       __syncthreads();

@@ -10,7 +10,7 @@ from ..graph import FLOAT32, FUNCTIONS
 from ..schedule.index import Index, of, total
 from ..schedule.stages import Buffer, Term, terms_at_site
 from ..schedule.tiling import IN_REGISTERS, Choice, Hold, Tiling, table_bytes, table_width
-from ..schedule.work import Site
+from ..schedule.work import Site, bits_of
 from .expressions import Element, Lines
 from .tiles import Setting, Tile
 
@@ -83,16 +83,18 @@ class Holder:
     def _hold_in_pairs(self, values: list[tuple[Term, list[Element]]], slots: Slots) -> None:
         """Neighbours in memory share a slot, which then gets a word just as it was loaded."""
         order = {term: n for n, (term, _) in enumerate(values)}
-        values = sorted(values, key=lambda x: (order[x[0]], _offset_of(x[0].args[0], x[1][0])))
+        values = sorted(values, key=lambda x: (order[x[0]], _offset_of(bits_of(x[0]), x[1][0])))
         for number in range(0, len(values), 2):
             pair, slot = values[number : number + 2], self._slot(slots, number // 2)
             if self._fetches:
-                halves = ", ".join(some[0].value(term.args[0]) for term, some in pair)
+                halves = ", ".join(some[0].value(bits_of(term)) for term, some in pair)
                 self._lines.add(f"{slot} = paired({halves});")
                 continue
             word = self._lines.named("u32", f"pair_in({slot})")
             for (term, some), bits in zip(pair, (word, f"{word} >> 16"), strict=False):
-                value = self._lines.named("float", FUNCTIONS[term.op].cpp.format(f"u16({bits})"))
+                value = self._lines.named("u16", f"u16({bits})")
+                if bits_of(term) is not term:
+                    value = self._lines.named("float", FUNCTIONS[term.op].cpp.format(value))
                 for element in some:
                     element.given[term] = value
 

@@ -1,15 +1,17 @@
 """Writes one level: its stages, and the exchange of their results between blocks."""
 
+import collections
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..schedule.ahead import Ahead
 from ..schedule.index import Index
+from ..schedule.periods import FEWEST_TURNS
 from ..schedule.plan import Assignment, Plan, cells_for, plain_assignment
 from ..schedule.stages import Buffer, Stage, Term
 from ..schedule.tiling import WARP
 from .expressions import Element, Lines
-from .repeats import Tables, grouped
+from .repeats import Tables, pattern_of
 from .stage import is_gathered, write_stage
 from .tiles import Setting
 
@@ -65,21 +67,19 @@ class LevelWriter:
         return written
 
     def _stages(self, lines: Lines, settings: Mapping[Stage, Setting]) -> int:
-        common, texts = self._common, []
+        common, placed = self._common, []
         for stage, setting in settings.items():
             assignment, first_ahead = self._fetched.get(stage, (self._plan.assignments[stage], 0))
             setting = setting._replace(
                 first_register=common.registers,
                 first_table_byte=common.shared_bytes,
                 first_ahead=first_ahead,
-                may_repeat=len(settings) >= _CROWDED,
             )
             write_stage(common.preload, stage, assignment, setting, fetches=["registers", "table"])
-            write_stage(own := Lines(common.constants), stage, assignment, setting)
-            texts.append(own.text())
+            placed.append((stage, assignment, setting))
             common.registers += assignment.registers("registers")
             common.shared_bytes += sum(choice.table_bytes for choice in assignment.choices)
-        return _paste_stages(lines, texts, common.tables)
+        return _write_stages(lines, placed, common.tables)
 
     def _post_for_idle_blocks(
         self, lines: Lines, settings: Mapping[Stage, Setting], count: int
@@ -94,6 +94,8 @@ class LevelWriter:
 
     def _ask_ahead(self, lines: Lines, ahead: Ahead) -> None:
         first = 0
+        if ahead.registers:  # Or a thread that gets no new ones would have to keep the old.
+            lines.add(f"clear<{ahead.registers}>(ahead);")
         for level, assignments in ahead.fetched:
             settings, _ = settings_for(level, self._plan, self._threads, 0)
             for stage, assignment in assignments.items():
@@ -108,25 +110,40 @@ class LevelWriter:
 
 def write_plainly(lines: Lines, stages: Sequence[Stage], threads: int, tables: Tables) -> None:
     """A level that holds nothing, and that every block does all of."""
-    texts = []
-    for stage in stages:
+    placed = [(stage, plain_assignment(stage, threads), Setting(threads)) for stage in stages]
+    _write_stages(lines, placed, tables)
+
+
+def _write_stages(
+    lines: Lines, placed: Sequence[tuple[Stage, Assignment, Setting]], tables: Tables
+) -> int:
+    """Of many, those that are alike become a loop. Returns how many have code of their own."""
+    alike = collections.defaultdict[object, list[tuple[str, int]]](list)
+    for number, (stage, assignment, setting) in enumerate(placed):
+        # What a thread holds is for its own place in that one stage.
+        may_move = len(placed) >= _CROWDED and all(c.hold == "nowhere" for c in assignment.choices)
         own = Lines(lines.constants)
-        write_stage(own, stage, plain_assignment(stage, threads), Setting(threads))
-        texts.append(own.text())
-    _paste_stages(lines, texts, tables)
-
-
-def _paste_stages(lines: Lines, texts: Sequence[str], tables: Tables) -> int:
-    """Returns how many have code of their own."""
-    groups = grouped(texts) if len(texts) >= _CROWDED else [[text] for text in texts]
-    for group in groups:
-        if len(group) == 1:
-            lines.paste(group[0])
+        if may_move:
+            write_stage(own, stage, assignment, setting._replace(first_thread=0))
+        alike[pattern_of(own.text()) or number].append((own.text(), number))
+    written = 0
+    for group in alike.values():
+        if len(group) < FEWEST_TURNS:
+            for _, number in group:
+                write_stage(lines, *placed[number])
+            written += len(group)
             continue
-        lines.add("RK_NO_UNROLL")
-        with lines.block(f"for (int each = 0; each < {len(group)}; ++each)"):
-            lines.paste(tables.for_any_turn(group, "each"))
-    return len(groups)
+        _, assignment, setting = placed[group[0][1]]
+        size = WARP * assignment.tiling.warps  # Each crew of so many threads takes some turns.
+        crews, written = setting.threads // size, written + 1
+        with lines.only_if(f"thread < {crews * size}"):
+            lines.add(f"const int first = u32(thread) / {size}u, own = u32(thread) % {size}u;")
+            lines.add("RK_NO_UNROLL")
+            with lines.block(f"for (int turn = 0; turn < {len(group)}; turn += {crews})"):
+                lines.add("const int each = turn + first, thread = own;")
+                with lines.only_if(f"each < {len(group)}"):
+                    lines.paste(tables.for_any_turn([text for text, _ in group], "each"))
+    return written
 
 
 def settings_for(

@@ -25,6 +25,7 @@ class Cycle:
     turns: int  # Or 0, if it goes on until `test` breaks out of it.
     test: str
     body: "Outline"
+    is_rolled: bool = False
 
 
 Outline: TypeAlias = Sequence[Step | Cycle]
@@ -47,7 +48,10 @@ def rolled(outline: Outline, tables: Tables, names: Iterator[str]) -> Outline:
         for n, step in enumerate(steps[: repeat.length]):
             texts = [each.text for each in steps[n :: repeat.length]]
             body.append(replace(step, text=tables.for_any_turn(texts, name)))
-        parts += [*outline[done : repeat.first], Cycle(name, repeat.turns, "", body)]
+        parts += [
+            *outline[done : repeat.first],
+            Cycle(name, repeat.turns, "", body, is_rolled=True),
+        ]
         done = repeat.end
     return [*parts, *outline[done:]]
 
@@ -77,6 +81,8 @@ def _write(lines: Lines, outline: Outline, points: dict[Step | Cycle, tuple[int,
         with lines.only_if(is_here):
             lines.add("RK_NO_UNROLL")
             with lines.block(f"for ({start}; {rest})"):
+                if part.is_rolled:
+                    lines.add("const int thread = own_thread();")
                 if part.test:
                     with lines.only_if(is_running):
                         lines.paste(part.test)

@@ -1,10 +1,7 @@
 """Makes loops of code that repeats but for its addresses, as that of a model's layers does."""
 
-import collections
 import re
 from collections.abc import Sequence
-
-from ..schedule.periods import FEWEST_TURNS
 
 _MARK = re.compile(r"@(\d+)@")
 
@@ -20,18 +17,6 @@ def unmarked(text: str) -> str:
 
 def pattern_of(text: str) -> str:
     return _MARK.sub("@", text)
-
-
-def grouped(texts: Sequence[str]) -> list[list[str]]:
-    """For pieces that may run in any order: those that are alike, if there are enough of them."""
-    groups = collections.defaultdict[str, list[str]](list)
-    for text in texts:
-        groups[pattern_of(text)].append(text)
-    return [
-        part
-        for group in groups.values()
-        for part in ([group] if len(group) >= FEWEST_TURNS else ([text] for text in group))
-    ]
 
 
 class Tables:

@@ -10,7 +10,6 @@ from ..schedule.plan import Assignment
 from ..schedule.stages import Buffer, Stage, Term
 from ..schedule.tiling import IN_REGISTERS, WARP
 from .expressions import Lines
-from .repeats import marked
 
 _UNROLLED_PASSES = 4  # Of a stage with no sum.
 
@@ -27,7 +26,6 @@ class Setting(NamedTuple):
     first_register: int = 0
     first_table_byte: int = 0
     first_ahead: int = 0
-    may_repeat: bool = False  # A loop may stand for it and others, on other warps.
 
 
 class Tile(NamedTuple):
@@ -62,8 +60,7 @@ def each_tile(
     tiling, threads = assignment.tiling, setting.threads
     items, teams = math.prod(tiling.counts), threads // tiling.lanes
     shift = -setting.first_thread % threads
-    is_shifted = shift or setting.may_repeat
-    thread = f"u32(thread + {marked(shift)}) % {threads}u" if is_shifted else "thread"
+    thread = f"u32(thread + {shift}) % {threads}u" if shift else "thread"
     team, lane = lines.bounded(thread, threads).divided(tiling.lanes)
     together = WARP // tiling.lanes if tiling.lanes > 1 else 1
     reach = -(-items // together) * together

@@ -316,6 +316,7 @@ class _Planner:
             registers -= extra
             for number, choices in enumerate(tiling.choices):
                 limits = max(0, registers), max(0, table - reserve * (number < len(work.loops)))
+                limits = limits if (*work.loops, work.end)[number].is_static else (0, 0)
                 fitting = (
                     c for c in choices if c.registers <= limits[0] and c.table_bytes <= limits[1]
                 )

@@ -31,6 +31,7 @@ class Buffer:
     columns: int = 0  # If so, it is a matrix with that many, and is stored transposed.
     is_kept: bool = False  # From one message to the next.
     is_static: bool = False  # No message changes it.
+    is_steady: bool = False  # No message changes it before its last level.
     array: Any = None  # Of a constant.
     alignment: int = UNIT  # In bytes. It has no more than `at` has.
 
@@ -154,8 +155,7 @@ class Stage:
         return [term for term in terms_under(self.roots()) if term.op == "load"]
 
     def unconditional_loads(self) -> list[Term]:
-        reached = in_order(self.roots(), lambda term: bool(guarded_branch(term)))
-        return [term for term in reached if term.op == "load"]
+        return _unconditional_loads(self.roots())
 
     def reads(self) -> list[Buffer]:
         return [term.detail for term in self.loads()] + (self.writes() if self.is_scatter else [])
@@ -224,8 +224,23 @@ def terms_under(roots: Iterable[Term]) -> list[Term]:
 
 
 def terms_at_site(roots: Iterable[Term]) -> tuple[list[Term], list[Term]]:
-    """What is worked out in one place, outside any further sum: at each message, and once."""
+    """What is worked out in one place, outside any further sum, and what could be in slots.
+
+    Where no weights could be, that is what it reads of steady state, which can be asked for ahead.
+    """
     roots = list(roots)
     worked = in_order(roots, lambda term: term.can_be_held or term.op == "sum")
     used = dict.fromkeys([*roots, *(each for term in worked for each in term.inputs)])
-    return worked, [term for term in used if term.can_be_held]
+    if held := [term for term in used if term.can_be_held]:
+        return worked, held
+    held = [x for x in _unconditional_loads(roots) if x in used and _can_be_asked_for(x)]
+    return [term for term in worked if term not in held], held
+
+
+def _can_be_asked_for(load: Term) -> bool:
+    is_fixed = not load.inputs and all(atom.name[0] in "ik" for atom in load.variables)
+    return load.detail.is_steady and is_fixed and load.dtype.itemsize <= 4
+
+
+def _unconditional_loads(roots: list[Term]) -> list[Term]:
+    return [x for x in in_order(roots, lambda term: bool(guarded_branch(term))) if x.op == "load"]

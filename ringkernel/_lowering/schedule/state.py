@@ -68,6 +68,8 @@ def place_state(boundary: Boundary, scatters: Mapping[str, Scatters], room: int)
         for name, graph in boundary.graphs.items()
         for state in graph.changes.keys() - scatters[name].states()
     }
+    early = {state for each in scatters.values() for state in each.early.values()}
+    forwarded = {state for each in scatters.values() for state in each.late} - early
     alike = collections.defaultdict(list)
     for each in sorted(boundary.states, key=lambda each: each.node.nbytes):
         alike[each.node.shape, each.node.dtype].append(each)
@@ -80,7 +82,8 @@ def place_state(boundary: Boundary, scatters: Mapping[str, Scatters], room: int)
         start = UNIT if boundary.instances == 1 else fields[0].node.dtype.itemsize
         alignment = math.gcd(start, *(each.buffer.at for each in fields))
         for node, given, first in fields:
-            buffer = replace(given, alignment=alignment)
+            is_steady = node in forwarded and not fits
+            buffer = replace(given, alignment=alignment, is_steady=is_steady)
             if boundary.has_reset:
                 homes.reset.append(copying(first, node.shape, [replace(buffer)]))
             homes.buffers[node] = [buffer]

@@ -36,6 +36,7 @@ class Site(NamedTuple):
     held: tuple[tuple[bool, ...], ...]  # What each value that can be held depends on.
     streamed: tuple[Access, ...]  # The loads that those are made from.
     holds_halves: bool  # All that can be held has two bytes, so a slot has room for two.
+    is_static: bool  # Or else those values are good for one message only.
 
 
 class Work(NamedTuple):
@@ -63,6 +64,10 @@ def work_of(stage: Stage) -> Work:
     turns = stage.serial.extent if stage.serial else 0
     shape = tuple(axis.extent for axis in stage.axes)
     return Work(shape, turns, tuple(loops), end, _matrix_axes(stage))
+
+
+def bits_of(term: Term) -> Term:
+    return term.args[0] if term.op in WIDENING else term
 
 
 def factors_of(total: Term) -> tuple[Term, Term] | None:
@@ -126,7 +131,8 @@ def _site(roots: list[Term], axes: tuple[Atom | None, ...]) -> Site:
         loads=tuple(access(term) for term in worked if term.op == "load"),
         held=tuple(map(depends, held)),
         streamed=tuple(access(term) for term in terms_under(held) if term.op == "load"),
-        holds_halves=bool(held) and all(term.op in WIDENING for term in held),
+        holds_halves=bool(held) and all(bits_of(term).dtype == UINT16 for term in held),
+        is_static=all(term.is_static for term in held),
     )
 
 
