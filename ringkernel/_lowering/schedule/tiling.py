@@ -26,6 +26,7 @@ _MULTIPLY, _MULTIPLY_CHAIN, _SPLIT = 16, 70, 12  # A `Product::add`, and splitti
 _MAX_SUMS = 64  # That a thread has going at once.
 _SHUFFLE, _LOAD, _FAR_LOAD, _PASS = 26, 30, 500, 25
 _FAR_BYTES_A_CYCLE = 40
+_LONG_ROW, _SHORT_RUNS = 2048, 1.5  # Such rows stream more slowly unless a whole warp reads each.
 
 
 class Segment(NamedTuple):
@@ -266,6 +267,8 @@ def _estimate(
         wait = _FAR_LOAD * -(-far_loads // 16) / (1 + (warps > 4))
         streaming = cycles(far_loads + held.widening, far_waves, wait)
         time = overlapped(streaming, held.table_bytes / _FAR_BYTES_A_CYCLE)
+        if lanes < WARP and site.length >= _LONG_ROW:
+            time *= _SHORT_RUNS
         return (*found, Choice("nowhere", time, far_bytes=held.table_bytes))
 
     finishing = min(lanes, size)
