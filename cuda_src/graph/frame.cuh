@@ -6,10 +6,10 @@
 
 namespace rk::graph {
 
-// In a long graph, addresses that follow from it are worked out where they are used. Otherwise the
-// compiler keeps them all in registers from one message, or layer, to the next.
-RK_DEVICE int own_thread() {
-  return int((RK_GRAPH_IS_LONG ? settled(u32(threadIdx.x)) : threadIdx.x) % rk_shape::kThreads);
+// With time to spare, addresses that follow from it are worked out where they are used. Otherwise
+// the compiler keeps them all in registers from one message, or layer, to the next.
+RK_DEVICE int own_thread(bool has_time = RK_GRAPH_IS_LONG) {
+  return int((has_time ? settled(u32(threadIdx.x)) : threadIdx.x) % rk_shape::kThreads);
 }
 
 struct Frame {

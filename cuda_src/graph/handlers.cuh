@@ -45,19 +45,19 @@ RK_DEVICE void load_state(const Frame& f) {
   // Pairs with the fence in `call`, which hands on what block 0 has written.
   if (Method::kIsSpread) fence_device();
   __syncthreads();
-  Graph::load_state(f, own_thread());
+  Graph::load_state(f, own_thread(true));
   // Block 0 may change the state before the next exchange, and by then all must have loaded it.
   if (Method::kIsSpread && Method::kWritesStateEarly) meeting.meet();
   if constexpr (Method::kPreparedBit != 0) {
     __syncthreads();
-    Method::template prepare<kLeads>(f, own_thread());
+    Method::template prepare<kLeads>(f, own_thread(true));
   }
 }
 
 // It needs a barrier before it and one after it.
 template <class Method, bool kLeads>
 RK_DEVICE void finish(const Frame& f) {
-  if constexpr (Method::kWorksAfterReply) Method::template finish<kLeads>(f, own_thread());
+  if constexpr (Method::kWorksAfterReply) Method::template finish<kLeads>(f, own_thread(true));
 }
 
 // False if it has given way.

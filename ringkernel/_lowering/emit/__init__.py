@@ -71,7 +71,7 @@ def write(schedule: Schedule, has_weights: bool) -> Written:
     )
     defines = {
         "RK_GRAPH_IS_LONG": int(
-            sum(len(method.levels + method.after) for method in methods) > _LONG
+            sum(len(method.levels) for method in methods) > _LONG
         ),
         "RK_GRAPH_VALUES_AT": values_at,
     }

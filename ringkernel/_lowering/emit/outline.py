@@ -82,7 +82,7 @@ def _write(lines: Lines, outline: Outline, points: dict[Step | Cycle, tuple[int,
             lines.add("RK_NO_UNROLL")
             with lines.block(f"for ({start}; {rest})"):
                 if part.is_rolled:
-                    lines.add("const int thread = own_thread();")
+                    lines.add("const int thread = own_thread(true);")
                 if part.test:
                     with lines.only_if(is_running):
                         lines.paste(part.test)
