@@ -15,7 +15,7 @@ from ringkernel._core.halves import to_bits
 from ringkernel._definitions.definition import DeviceLimits
 from ringkernel._lowering import arrays as a
 from ringkernel._lowering import graph as g
-from ringkernel._lowering.emit import level, method
+from ringkernel._lowering.emit import level, method, repeats
 from ringkernel._lowering.passes import forward_rows
 from ringkernel._lowering.schedule import ahead, periods, plan
 
@@ -59,7 +59,7 @@ def _few_layers_are_deep(monkeypatch):
     monkeypatch.setattr(plan, "_DEEP", 10)
     monkeypatch.setattr(method, "_DEEP", 10)
     monkeypatch.setattr(level, "_CROWDED", 3)
-    monkeypatch.setattr(ahead, "_MIN_CACHED", 0)
+    monkeypatch.setattr(ahead, "_MIN_STREAMED", 0)
 
 
 @pytest.mark.usefixtures("_few_layers_are_deep")
@@ -90,6 +90,15 @@ def test_a_loop_of_layers_agrees_with_the_evaluator(
 def test_code_does_not_grow_with_depth():
     shallow, deep = (code_for(layers(depth, positions=100), blocks=16) for depth in (20, 60))
     assert deep.count("\n") < 1.1 * shallow.count("\n")
+
+
+def test_tables_of_addresses_leave_constant_memory_before_it_is_full():
+    def space(turns):
+        tables = repeats.Tables()
+        tables.for_any_turn([repeats.marked(n * n) for n in range(turns)], "step")
+        return tables.declarations()[0].split()[0]
+
+    assert (space(30), space(17_000)) == ("__constant__", "__device__")
 
 
 def test_layers_that_repeat_are_explained_once():

@@ -70,9 +70,7 @@ def write(schedule: Schedule, has_weights: bool) -> Written:
         spread=", ".join(spread),
     )
     defines = {
-        "RK_GRAPH_IS_LONG": int(
-            sum(len(method.levels) for method in methods) > _LONG
-        ),
+        "RK_GRAPH_IS_LONG": int(sum(len(method.levels) for method in methods) > _LONG),
         "RK_GRAPH_VALUES_AT": values_at,
     }
     scratch_bytes = saved_at + gives_way * blocks * saved_bytes

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 _MARK = re.compile(r"@(\d+)@")
+_MAX_CONSTANTS = 4096  # Constant memory has 64 KiB.
 
 
 def marked(number: int) -> str:
@@ -37,8 +38,10 @@ class Tables:
         return f"{_type_for(column)}({first} + {step} * {stride}ll)" if stride else marked(first)
 
     def declarations(self) -> list[str]:
+        fits = sum(map(len, self._names)) <= _MAX_CONSTANTS
+        space = "__constant__" if fits else "__device__ const"
         return [
-            f"__constant__ {_type_for(column)} {name}[] = {{{','.join(map(str, column))}}};"
+            f"{space} {_type_for(column)} {name}[] = {{{','.join(map(str, column))}}};"
             for column, name in self._names.items()
         ]
 

@@ -12,7 +12,7 @@ from .plan import Assignment, Plan
 from .stages import Buffer, Levels, Loop, Stage
 
 _MAX_CACHED = 12 << 20  # Bytes for a leg. An RTX 4060's cache has room for two such.
-_MIN_CACHED = 1 << 20  # If a message streams less than this, the cache keeps it in any case.
+_MIN_STREAMED = 1 << 20  # In a message. For less, the registers are better left to the compiler.
 
 
 class Ahead(NamedTuple):
@@ -31,11 +31,11 @@ def look_ahead(levels: Levels, plan: Plan, *, has_registers: bool) -> dict[int, 
     """By the id of the level."""
     found = dict[int, Ahead]()
     streamed = plan.blocks * sum(c.far_bytes for x in plan.assignments.values() for c in x.choices)
-    for legs in _runs_of_legs(levels, plan):
+    for legs in _runs_of_legs(levels, plan) if streamed >= _MIN_STREAMED else ():
         for n, (leg, following) in enumerate(itertools.pairwise(legs)):
             fetched = _fetched(following, plan, plan.spare_registers * has_registers)
-            later = legs[n + 2 : n + 3] if streamed >= _MIN_CACHED else []
-            found[id(leg[-1])] = Ahead(fetched, [b for x in later for b in _cached(x, plan)])
+            cached = _cached(legs[n + 2], plan) if n + 2 < len(legs) else []
+            found[id(leg[-1])] = Ahead(fetched, cached)
     return found
 
 
