@@ -30,20 +30,16 @@ struct Exchange {
   RK_DEVICE bool gather(Take take, IsOver is_over) const {
     constexpr u32 kThreads = rk_shape::kThreads, kEach = (kCells + kThreads - 1) / kThreads;
     constexpr u32 kRounds = (kEach + 15) / 16, kAtOnce = (kEach + kRounds - 1) / kRounds;
-    // Every poll delays the stores that it waits for. So a warp with no cell stays away, and where
-    // there are very many polls, a cell that has come is not read again.
-    constexpr bool kIsWide = kEach > 1 && kCells * rk_shape::kBlocks >= 1u << 16;
+    // Every poll delays the stores that it waits for, so a warp with no cell stays away.
     if (kCells < kThreads && threadIdx.x >= round_up(kCells, kWarp)) return true;
     RK_NO_UNROLL
     for (u32 first = 0; first < kCells; first += kAtOnce * kThreads) {
       u64 found[kAtOnce];
       for (u32 polls = 1;; ++polls, relax()) {
         RK_UNROLL
-        for (u32 k = 0; k < kAtOnce; ++k) {
-          if (kIsWide && polls > 1 && stamp_of(found[k]) == stamp) continue;
+        for (u32 k = 0; k < kAtOnce; ++k)
           found[k] =
               load_relaxed_device(cells + least(first + k * kThreads + threadIdx.x, kCells - 1));
-        }
         // In flight with the cells, so that it delays no message. A handover waits for this answer.
         const bool gives_up = polls % 2 == 0 && is_over();
         bool has_all = true;
