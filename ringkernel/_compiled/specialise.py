@@ -59,7 +59,7 @@ def specialise(
         *((name, "u4") for name in ("message", "exchange", "pending", "prepared")),
         *((name, "i4") for name in ("instance", "followers_instance")),
     ]
-    handlers, plans = dict(definition.handlers), [m.plan for m in scheduled.methods.values()]
+    handlers, methods = dict(definition.handlers), scheduled.methods.values()
     for name, method in scheduled.methods.items():
         handlers[name] = handlers[name]._described(handlers[name]._signature, (*method.problems,))
     return replace(
@@ -71,9 +71,9 @@ def specialise(
         threads=threads,
         blocks=scheduled.blocks,
         preload=Code(_PRELOAD),
-        assist=Code(_ASSIST) if any(plan.is_spread for plan in plans) else None,
+        assist=Code(_ASSIST) if any(m.plan.is_spread for m in methods) else None,
         after_reply=Code(_AFTER_REPLY) if written.works_after_reply else None,
-        has_batches=not written.gives_way and all(plan.cycles < _LONG_MESSAGE for plan in plans),
+        has_batches=not written.gives_way and all(m.cycles < _LONG_MESSAGE for m in methods),
         scratch_bytes=round_up(written.scratch_bytes, _SCRATCH_UNIT),
         facts=(("the set of weights, which `update` replaces,", digest),),
         explanation=explain(scheduled),

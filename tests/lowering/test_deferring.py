@@ -1,5 +1,7 @@
 """Work after the reply, and work that is prepared for the next message, change no answer."""
 
+from typing import Annotated
+
 import numpy as np
 import pytest
 from graphs import program_of
@@ -7,6 +9,7 @@ from test_random_graphs import assert_agrees, assert_same, launched
 
 import ringkernel as rk
 from ringkernel._compiled import Compiled, CompiledObject
+from ringkernel._compiler.plan import plan_launch
 from ringkernel._lowering import arrays as a
 from ringkernel._lowering import graph as g
 from ringkernel._lowering.emit import method
@@ -133,3 +136,57 @@ def test_a_check_that_only_the_state_needs_still_fails_its_own_message(runtime):
     with pytest.raises(rk.HandlerError, match="out of bounds"):
         kernel.call("forward", 5)
     assert kernel.snapshot()["counts"].tolist() == [0, 0, 0, 1, 0]
+
+
+class Scorer:
+    def __init__(self):
+        self.h, self.w = np.linspace(-1, 2, 16), np.linspace(3, 1, 16)
+        self.score = rk.Emit("f8")
+
+    def step(self, x: Annotated[np.ndarray, ("f8", 16)]):
+        self.score(self.w @ self.h)
+        while np.abs(x).max() > 1:  # So it gives way, and prepares before it emits.
+            x = x / 2
+        self.h = x + 0.5 * self.h
+
+
+def test_what_is_emitted_is_of_this_message_and_not_prepared_for_the_next(runtime):
+    kernel, scorer = runtime.launch(rk.compile(Scorer())), Scorer()
+    for x in 3 * np.random.default_rng(0).standard_normal((3, 16)):
+        kernel.methods.step(x)
+        scorer.step(x)
+        assert kernel.receive(timeout=10)[1] == pytest.approx(scorer.score.values[-1])
+
+
+class Gated:
+    def __init__(self):
+        self.spread, self.x = 2 * np.eye(12), np.ones(12)
+
+    def step(self, z: Annotated[np.ndarray, ("f8", 12)], is_good: bool):
+        if is_good:
+            gain = np.linalg.inv(self.spread + np.outer(z, z))
+            self.x = self.x + gain @ z
+            self.spread = self.spread + gain @ gain.T
+        return self.x
+
+
+def test_a_side_that_can_be_skipped_may_serve_both_the_reply_and_the_state(runtime):
+    kernel, gated = runtime.launch(rk.compile(Gated())), Gated()
+    assert "if a condition holds" in kernel.explain()
+    for n, z in enumerate(np.random.default_rng(0).standard_normal((4, 12))):
+        np.testing.assert_allclose(kernel.methods.step(z, n != 1), gated.step(z, n != 1))
+    np.testing.assert_allclose(kernel.snapshot()["spread"], gated.spread)
+
+
+def test_long_work_gives_way_though_no_reply_needs_it():
+    x, old = g.placeholder((64,), "f4"), g.placeholder((64,), "f4")
+
+    def gives_way(turns, replies):
+        (new,), _ = g.loop(turns, [old], lambda _, z: ([g.add(x, g.reduce("add", z[0]))], []))
+        states = {"h": g.State(old, np.zeros(64, "f4"), new)}
+        program = program_of({"x": x}, [new] * replies, (), states)
+        return "pauses<" in plan_launch(Compiled(program)).definition.preamble[0].text
+
+    late, early = ([gives_way(2**n, replies) for n in range(10, 15)] for replies in (0, 1))
+    assert late == early == sorted(early)
+    assert {*early} == {False, True}

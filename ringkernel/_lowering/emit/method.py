@@ -28,7 +28,7 @@ class MethodWriter:
         self._level = LevelWriter(schedule.threads, method.plan, common)
         self._step_names = (f"layer{n}" for n in itertools.count())
         loops = list(loops_in(levels))
-        self._gives_way = method.plan.cycles > LONG_MESSAGE or any(
+        self._gives_way = method.cycles > LONG_MESSAGE or any(
             loop.condition and not loop.is_branch for loop in loops
         )
         self._stages = [stage for stage, _ in stages_in(levels)]

@@ -13,7 +13,7 @@ from .fuse import Fused, fuse
 from .levels import arrange, assert_in_order
 from .memory import Memory, Run, place_buffers
 from .plan import Plan, Room, choose
-from .stages import MESSAGE, PRELOAD, Buffer, Levels, Stage, stages_in
+from .stages import MESSAGE, PRELOAD, Buffer, Levels, Stage, levels_in, stages_in
 from .state import Homes, Scatters, find_scatters, place_state
 
 __all__ = ["Boundary", "Buffer", "Dispatch", "Graph", "Room", "Schedule", "StateField", "schedule"]
@@ -37,6 +37,12 @@ class Method(NamedTuple):
     @property
     def all_levels(self) -> Levels:
         return [*self.levels, *self.after, *self.prepare]
+
+    @property
+    def cycles(self) -> float:
+        """Of all its work. The plan's own figure makes light of what follows the reply."""
+        levels = levels_in(self.all_levels)
+        return sum(turns * self.plan.cycles_of(level) for level, turns in levels)
 
 
 class Schedule(NamedTuple):
@@ -74,7 +80,7 @@ def schedule(boundary: Boundary, room: Room, blocks: int | None) -> Schedule:
         steady = {homes.buffers[x][0] for x in own if x not in scatters[name].early.values()}
         tasks, outputs = fused[name].tasks, [buffer for _, buffer in graph.outputs]
         prepared, static_room = take_prepared(
-            tasks, steady if number < _MAX_PREPARING else (), static_room
+            tasks, steady if number < _MAX_PREPARING else (), outputs, static_room
         )
         before, after = split_at_reply([*arrange(tasks, MESSAGE), *fused[name].commit], outputs)
         parts[name] = before, after, arrange(prepared, MESSAGE)

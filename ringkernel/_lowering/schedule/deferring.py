@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Sequence
 
 from .index import flat
-from .stages import MESSAGE, Buffer, Levels, Loop, Stage, Store, Term, terms_under
+from .stages import MESSAGE, Buffer, Levels, Loop, Stage, Store, Term, loops_in, terms_under
 from .terms import Terms, replace_terms
 
 _SHORT_SUM = 8  # Terms. Loading it would save little.
@@ -17,7 +17,7 @@ _MAX_TERMS = 1 << 24  # Preparing for the first message of a lease cannot give w
 
 
 def take_prepared(
-    tasks: list[Stage | Loop], states: Collection[Buffer], room: int
+    tasks: list[Stage | Loop], states: Collection[Buffer], outputs: Collection[Buffer], room: int
 ) -> tuple[list[Stage], int]:
     """Moves the sums over those states out of the tasks, into stages that fill kept buffers.
 
@@ -46,6 +46,8 @@ def take_prepared(
             bool(sums or ready.intersection(stage.reads()).difference(states))
             and is_ready(stage.roots())
             and all(b.home == "shared" and writers[b] == 1 for b in stage.writes())
+            # What is emitted may be read once the next message has been prepared.
+            and not any(buffer in outputs for buffer in stage.writes())
         )
         part = stage if goes_whole else _stage_of(stage, list(sums))
         size = sum(buffer.nbytes for buffer in set(part.writes()))
@@ -74,6 +76,9 @@ def _stage_of(stage: Stage, sums: Sequence[Term]) -> Stage:
 def split_at_reply(levels: Levels, outputs: Collection[Buffer]) -> tuple[Levels, Levels]:
     """What the outputs and the checks need, and the rest."""
     needed, overwritten = set(outputs), set[Buffer]()
+    # A loop on a condition may never end, and then there must be no reply. And where its results
+    # lie depends on its last turn, which is not known after the reply.
+    on_a_condition = {b for loop in loops_in(levels) if not loop.turns for b in loop.writes()}
     before: Levels = []
     after: Levels = []
 
@@ -82,8 +87,7 @@ def split_at_reply(levels: Levels, outputs: Collection[Buffer]) -> tuple[Levels,
         return (
             any(buffer in needed or buffer.home == "failure" for buffer in writes)
             or any(buffer in overwritten or buffer.home == "request" for buffer in reads)
-            # It may never end, and then there must be no reply.
-            or (isinstance(task, Loop) and not task.turns and not task.is_branch)
+            or not on_a_condition.isdisjoint([*reads, *writes])
         )
 
     for level in reversed(levels):
