@@ -179,17 +179,9 @@ class DecoderHost(Host):
     def check(self) -> dict[str, Any]:
         kernel = self._kernel
         assert kernel
-
-        def with_the_device(work: Callable[..., Any], *arguments: Any) -> Any:
-            kernel.activate()
-            try:
-                return work(*arguments)
-            finally:
-                kernel.deactivate()
-
-        same = with_the_device(self._text.fill, kernel.methods.forward)
-        case = with_the_device(self._text.case_for, kernel.methods.forward)
-        self._cases["ringkernel"] = functools.partial(with_the_device, case)
+        same = self._with_the_device(self._text.fill, kernel.methods.forward)
+        case = self._with_the_device(self._text.case_for, kernel.methods.forward)
+        self._cases["ringkernel"] = functools.partial(self._with_the_device, case)
         found = {"same tokens": same, "bytes read": bytes_read(self._model)}
         return found | {"blocks": kernel.blocks, "explain": kernel.explain()}
 

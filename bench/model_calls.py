@@ -75,14 +75,14 @@ class Calls:
             answer = contender.call(*arguments)
             pairs.append((arguments, as_bytes(answer)))
             self.check(step, answer)
-        return functools.partial(measure, contender, pairs, as_bytes, _refuse)
+        return functools.partial(measure, contender, pairs, as_bytes, refuse)
 
 
 def _joined(arrays: Any) -> bytes:
     return b"".join(map(np.ndarray.tobytes, arrays))
 
 
-def _refuse(step: int, _: Any) -> None:
+def refuse(step: int, _: Any) -> None:
     raise AssertionError(f"call {step} got other bytes than it did before")
 
 

@@ -64,17 +64,17 @@ class Host:
         assert self._kernel
         self.calls.check(0, self._first)
         kernel, methods = self._kernel, self._kernel.methods
-
-        def with_the_device(work: Callable[..., Any], *arguments: Any) -> Any:
-            kernel.activate()
-            try:
-                return work(*arguments)
-            finally:
-                kernel.deactivate()
-
-        case = with_the_device(self.calls.case_for, Contender(methods.forward, methods.reset))
-        self._cases["ringkernel"] = lambda count: with_the_device(case, count)
+        case = self._with_the_device(self.calls.case_for, Contender(methods.forward, methods.reset))
+        self._cases["ringkernel"] = lambda count: self._with_the_device(case, count)
         return {"blocks": kernel.blocks, "threads": kernel.threads, "explain": kernel.explain()}
+
+    def _with_the_device(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        assert self._kernel
+        self._kernel.activate()
+        try:
+            return work(*arguments)
+        finally:
+            self._kernel.deactivate()
 
     @property
     def calls(self) -> Calls:

@@ -14,7 +14,7 @@ import ringkernel as rk
 
 from .cases import rehoused, table, with_kernel
 from .latency import doubler
-from .model_calls import STEPS, Contender, measure
+from .model_calls import STEPS, Contender, measure, refuse
 from .targets import verdict
 from .timing import Case, Pause, Samples, time_doubling
 from .workers import apart
@@ -40,10 +40,6 @@ def _label(layers: int, units: int) -> str:
     return f"LSTM, {layers} layers of {units}"
 
 
-def _refuse(step: int, _: Any) -> None:
-    raise AssertionError(f"step {step} got other bytes than it did before")
-
-
 def _case(runtime: rk.Runtime, layers: int, units: int, found: dict[str, Any]) -> Case:
     torch.manual_seed(0)
     # Its weights lose nothing as float16, so it can be held to the error of float32.
@@ -62,11 +58,11 @@ def _case(runtime: rk.Runtime, layers: int, units: int, found: dict[str, Any]) -
             reset()
             for step, ((x,), expected) in enumerate(pairs):
                 if forward(x).tobytes() != expected:
-                    _refuse(step, None)
+                    refuse(step, None)
         seconds = time.perf_counter() - began
         found.setdefault("calls a second", []).append(rounds * STEPS / seconds)
         found.update(blocks=kernel.blocks, plan=kernel.explain())
-        return measure(Contender(forward, reset), pairs, np.ndarray.tobytes, _refuse, count)
+        return measure(Contender(forward, reset), pairs, np.ndarray.tobytes, refuse, count)
 
     return rehoused(runtime, with_kernel(runtime, actor, paced))
 
