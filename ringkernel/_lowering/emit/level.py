@@ -16,7 +16,7 @@ from .stage import is_gathered, write_stage
 from .tiles import Setting
 
 _CROWDED = 12  # Stages of a level. From so many on, those that are alike become a loop.
-_MEET = "Graph::next_exchange(f).meet();"
+MEET = "Graph::next_exchange(f).meet();"
 
 
 @dataclass
@@ -48,7 +48,7 @@ class LevelWriter:
         settings, count = settings_for(level, plan, self._threads, 0)
         with lines.block():
             if plan.is_fenced(level):
-                lines.add(_MEET)
+                lines.add(MEET)
             if count:
                 lines.add("const Exchange cells = Graph::next_exchange(f);")
             written = self._stages(lines, settings)
@@ -63,7 +63,7 @@ class LevelWriter:
                     write_taking(lines, settings)
                 self._common.row_cells = max(self._common.row_cells, count)
             if plan.is_fenced(level):
-                lines.add(_MEET)
+                lines.add(MEET)
         return written
 
     def _stages(self, lines: Lines, settings: Mapping[Stage, Setting]) -> int:

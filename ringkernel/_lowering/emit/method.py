@@ -10,7 +10,7 @@ from ..schedule.index import total
 from ..schedule.plan import plain_assignment, writes_for_all
 from ..schedule.stages import Levels, Loop, loops_in, stages_in
 from .expressions import Element, Lines
-from .level import Common, LevelWriter, settings_for, write_taking
+from .level import MEET, Common, LevelWriter, settings_for, write_taking
 from .outline import Cycle, Outline, Step, cycles_in, rolled, write_outline
 from .stage import write_stage
 
@@ -114,7 +114,7 @@ class MethodWriter:
         write_outline(run, before, BETWEEN_LOOKS if self._gives_way else None)
         write_outline(prepare, prepared, None)
         if self._ends_together:
-            (finish if self.works_after_reply else run).add("Graph::next_exchange(f).meet();")
+            (finish if self.works_after_reply else run).add(MEET)
         return len(list(cycles_in(before)))
 
     def _outline(self, levels: Levels, then: Levels, in_loop: bool = False) -> Outline:

@@ -256,14 +256,19 @@ def _estimate(
         for is_paired in (False, True)[: 1 + site.holds_halves]:
             held = _held(site, parts, own, counts, most, is_paired)
             found += [
-                Choice("registers", cycles(held.widening, 0, 0), passes * held.registers),
+                Choice(
+                    "registers",
+                    cycles(held.widening, 0, 0),
+                    registers=passes * held.registers,
+                    is_paired=is_paired,
+                ),
                 Choice(
                     "table",
                     cycles(held.widening + held.loads, held.waves, _LOAD / 3),
                     table_bytes=held.table_bytes,
+                    is_paired=is_paired,
                 ),
             ]
-            found[-2:] = (choice._replace(is_paired=is_paired) for choice in found[-2:])
         wait = _FAR_LOAD * -(-far_loads // 16) / (1 + (warps > 4))
         streaming = cycles(far_loads + held.widening, far_waves, wait)
         time = overlapped(streaming, held.table_bytes / _FAR_BYTES_A_CYCLE)
