@@ -57,6 +57,7 @@ PEERS: dict[str, dict[str, bool] | None] = {
     f"{COMPILED} in a graph": {},
     f"{COMPILED}, tuned, in a graph": {"coordinate_descent_tuning": True},
 }
+WHOLE_GPU = "every multiprocessor, ringkernel"  # By default, a model may leave half of them free.
 TIMED = 8  # The cache's last positions, which are written again and again with the same tokens.
 NEAR = 8  # Times the error that bfloat16 gives the module's own logits.
 COPIED = 1 << 30  # Bytes, which is far more than the GPU's caches hold.
@@ -162,13 +163,13 @@ class DecoderHost(Host):
         torch.cuda.empty_cache()
         return described
 
-    def first_answer(self) -> dict[str, Any]:
+    def first_answer(self, blocks: int | None = None) -> dict[str, Any]:
         """Then it leaves the device, until it has a turn."""
         module, first = Decoder(self._model.cpu(), self._positions).eval(), self._text.inputs[0]
         began = time.perf_counter()
         actor = rk.compile(module, *first)
         compiled = time.perf_counter()
-        kernel = self._runtime.launch(actor)
+        kernel = self._runtime.launch(actor, blocks=blocks)
         token = kernel.methods.forward(*first)
         ended = time.perf_counter()
         kernel.deactivate()
@@ -177,15 +178,22 @@ class DecoderHost(Host):
         return {"seconds": ended - began, "in rk.compile": compiled - began}
 
     def check(self) -> dict[str, Any]:
-        kernel = self._kernel
-        assert kernel
-        same = self._with_the_device(self._text.fill, kernel.methods.forward)
-        case = self._with_the_device(self._text.case_for, kernel.methods.forward)
-        self._cases["ringkernel"] = functools.partial(self._with_the_device, case)
-        found = {"same tokens": same, "bytes read": bytes_read(self._model)}
-        return found | {"blocks": kernel.blocks, "explain": kernel.explain()}
+        assert self._kernel
+        found = {"same tokens": self._add_own("ringkernel"), "bytes read": bytes_read(self._model)}
+        return found | {"blocks": self._kernel.blocks, "explain": self._kernel.explain()}
+
+    def _add_own(self, name: str) -> Any:
+        assert self._kernel
+        same = self._with_the_device(self._text.fill, self._kernel.methods.forward)
+        case = self._with_the_device(self._text.case_for, self._kernel.methods.forward)
+        self._cases[name] = functools.partial(self._with_the_device, case)
+        return same
 
     def add_peer(self, peer: str) -> list[str]:
+        if peer == WHOLE_GPU:
+            self.first_answer(self._runtime._backend.limits.grid_blocks)
+            self._add_own(peer)
+            return [peer]
         run = Decoder(self._model, self._positions).eval()
         if (options := PEERS[peer]) is not None:
             run = torch.compile(run, dynamic=False, options=options)

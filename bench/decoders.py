@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from .decoder_hosts import COMPILED, CONFIGS, EAGER, PEERS, DecoderHost
+from .decoder_hosts import COMPILED, CONFIGS, EAGER, PEERS, WHOLE_GPU, DecoderHost
 from .models import CORES, Entry
 from .targets import verdict
 from .workers import for_each
@@ -22,6 +22,7 @@ from .workers import for_each
 POSITIONS = (128, 2048)
 CASES = {f"{name}_{count}": (name, count) for name in CONFIGS for count in POSITIONS}
 NAMES = [*CONFIGS, *CASES]  # A model's name stands for all of its cases.
+OTHERS = [WHOLE_GPU, *PEERS]
 TO_PREPARE = 420  # Seconds. `torch.compile` takes minutes for 30 layers.
 
 
@@ -52,7 +53,7 @@ def _prepare(entries: list[Entry], backend: str, log: Path) -> None:
     stage("Decoders and their texts", each(begin))
     stage("First tokens, cold", each(Entry.first_answer, "own", "cold"))
     stage("Checks", each(Entry.check), at_once=1)  # Each wants the whole GPU.
-    peers = [peer for peer in reversed(PEERS) if peer in entries[0].workers]
+    peers = [peer for peer in reversed(OTHERS) if peer in entries[0].workers]
     if peers:
         stage("Peers", [job for peer in peers for job in each(add_peer, peer)])
 
@@ -67,11 +68,13 @@ def _speed_up(entry: Entry) -> float:
 
 
 def _print_summary(entries: list[Entry], bandwidth: float) -> None:
-    columns = ("blocks", "ours, µs", "graph", "compile", "speed-up", "GB/s", "of copy", "cold, s")
+    columns = ["blocks", "ours, µs", "whole GPU", "graph", "compile", "speed-up"]
+    columns += ["GB/s", "of copy", "cold, s"]
     print(f"\n{'':20}", *(f"{column:>9}" for column in columns))
     for entry in entries:
-        figures = [entry.best(), entry.best((EAGER,)), entry.best((COMPILED,)), _speed_up(entry)]
-        figures += [_read_rate(entry), _read_rate(entry) / bandwidth, entry.seconds("cold")]
+        figures = [entry.best(), *(entry.best((name,)) for name in (WHOLE_GPU, EAGER, COMPILED))]
+        figures += [_speed_up(entry), _read_rate(entry), _read_rate(entry) / bandwidth]
+        figures.append(entry.seconds("cold"))
         cells = (f"{'-':>9}" if math.isnan(value) else f"{value:9.2f}" for value in figures)
         print(f"{entry.name:20} {entry.found.get('blocks', '-'):>9}", *cells)
     print(f"A copy reads and writes {bandwidth:,.0f} GB/s\n")
@@ -106,7 +109,7 @@ def run(
     (log := out.resolve() / "decoders-workers.log").write_text("")
     caches, bandwidth = tempfile.TemporaryDirectory(ignore_cleanup_errors=True), math.nan
     with caches as folder, contextlib.ExitStack() as stack:
-        entries, roles = list[Entry](), ["own", *(PEERS if peers else ())]
+        entries, roles = list[Entry](), ["own", *(OTHERS if peers else ())]
         for name in chosen:
             host = DecoderHost(*CASES[name], Path(folder, name))
             entries.append(_Entry(name, host, roles))

@@ -129,7 +129,7 @@ def test_the_decoders_benchmark_times_right_tokens_and_fails_on_wrong_ones(tmp_p
         tiny = dict(num_hidden_layers=1, hidden_size=36, vocab_size=99, initializer_range=0.2)
         decoder_hosts.CONFIGS["smollm2"] |= tiny | dict(intermediate_size=48)
         decoder_hosts.CONFIGS["gpt2"] |= tiny
-        decoders.PEERS = {{decoders.EAGER: None}}
+        decoders.OTHERS = [decoders.WHOLE_GPU, decoders.EAGER]
         out = pathlib.Path({str(tmp_path)!r})
         results = models.run(0.1, out, only=["smollm2_128", "gpt2_128"], backend="cpu")
         (out / "models.json").write_text(json.dumps(results))
@@ -140,7 +140,8 @@ def test_the_decoders_benchmark_times_right_tokens_and_fails_on_wrong_ones(tmp_p
     assert results["failed"] == ["smollm2_128"]
     assert "AssertionError: position" in results["smollm2_128"]["failure"]
     found = results["gpt2_128"]
-    assert (list(found["rows"]), list(found["absent"])) == (["ringkernel"], ["PyTorch graph"])
+    assert list(found["rows"]) == ["every multiprocessor, ringkernel", "ringkernel"]
+    assert list(found["absent"]) == ["PyTorch graph"]
     assert found["same tokens"] > 0.9
     assert found["bytes read"] == 2 * (12 * 36 * 36 + 15 * 36 + 99 * 36)
 
