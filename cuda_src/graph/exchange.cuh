@@ -32,7 +32,8 @@ struct Exchange {
     constexpr u32 kRounds = (kEach + 15) / 16, kAtOnce = (kEach + kRounds - 1) / kRounds;
     // Every poll delays the stores that it waits for, so a warp with no cell stays away.
     if (kCells < kThreads && threadIdx.x >= round_up(kCells, kWarp)) return true;
-    RK_NO_UNROLL
+    constexpr int kUnrolled = kRounds == 2 ? 2 : 1;  // Then `take` has few branches left.
+    RK_UNROLL_BY(kUnrolled)
     for (u32 first = 0; first < kCells; first += kAtOnce * kThreads) {
       u64 found[kAtOnce];
       for (u32 polls = 1;; ++polls, relax()) {
@@ -59,6 +60,10 @@ struct Exchange {
 
   template <u32 kCells, class Take>
   RK_DEVICE void gather(Take take) const {
+    if constexpr (kCells >= 4096) {  // Polls of so many would hold up the blocks that still work.
+      const u64* one = cells + threadIdx.x / kWarp * kWarp * (kCells / rk_shape::kThreads);
+      while (stamp_of(load_relaxed_device(one)) != stamp) relax();
+    }
     gather<kCells>(take, [] { return false; });
   }
 
@@ -74,6 +79,13 @@ struct Exchange {
     __syncthreads();
   }
 };
+
+// Between posting and polling. When many blocks poll too soon, that costs more than this wait.
+RK_DEVICE void wait_since(u32 posted_at, u32 wait) {
+#ifndef RINGKERNEL_CPU
+  while (cycles() - posted_at < wait) relax();
+#endif
+}
 
 // Stores what a cell had, which for eight bytes is one half.
 template <class T>

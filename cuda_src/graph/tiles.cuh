@@ -28,6 +28,28 @@ RK_DEVICE Pack<T, kCount> load(const T* from, bool is_needed) {
   if (is_needed) pack = load<kCount>(from);
   return pack;
 }
+
+// Left to itself, ptxas gives masked loads the same registers, so that each waits for the last.
+RK_DEVICE void keep_loads_above() {
+#ifndef RINGKERNEL_CPU
+  __syncwarp(__activemask());
+#endif
+}
+
+// For weights, which do not change while a kernel runs. They take no room in the L1 cache.
+template <int kCount, class T>
+RK_DEVICE Pack<T, kCount> stream(const T* from) {
+#ifndef RINGKERNEL_CPU
+  if constexpr (sizeof(Pack<T, kCount>) == 16) {
+    Pack<u32, 4> words;
+    asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+                 : "l"(from));
+    return bit_cast<Pack<T, kCount>>(words);
+  }
+#endif
+  return load<kCount>(from);
+}
 template <class T>
 RK_DEVICE void store(T* to, T a, T b, T c, T d) {
   *(Pack<T, 4>*)to = {{a, b, c, d}};
@@ -58,15 +80,20 @@ RK_DEVICE void clear(float* slots) {
   for (int n = 0; n < kCount; ++n) slots[n] = 0;
 }
 
-// Asks for an array to be brought to the L2 cache. Each block asks for its share.
-template <u32 kBytes>
+// Asks for `kEnd - kFirst` bytes of an array to be brought to the L2 cache: each block for the same
+// part of its own share. Calls with different numbers start on different warps, from the last.
+template <u64 kBytes, u64 kFirst, u64 kEnd, u32 kNumber>
 RK_DEVICE void bring_near(const void* array, int thread) {
 #ifndef RINGKERNEL_CPU
-  constexpr u32 kLine = 128, kAll = rk_shape::kBlocks * rk_shape::kThreads * kLine;
+  constexpr u32 kLine = 128, kThreads = rk_shape::kThreads, kAll = rk_shape::kBlocks * kLine;
+  constexpr u32 kLines = (kBytes + kLine - 1) / kLine, kShare = (kBytes + kAll - 1) / kAll;
+  constexpr u32 kFrom = (kFirst + kAll - 1) / kAll, kTo = (kEnd + kAll - 1) / kAll;
+  const u32 own = kThreads - 1 - (thread + kNumber * kWarp) % kThreads;
   RK_UNROLL
-  for (u32 first = 0; first < kBytes; first += kAll) {
-    const u32 at = first + (blockIdx.x * rk_shape::kThreads + thread) * kLine;
-    if (at < kBytes) asm volatile("prefetch.global.L2 [%0];" ::"l"((const u8*)array + at));
+  for (u32 first = kFrom; first < kTo; first += kThreads) {
+    const u32 line = blockIdx.x * kShare + first + own;
+    if (first + own < kTo && line < kLines)
+      asm volatile("prefetch.global.L2 [%0];" ::"l"((const u8*)array + u64(line) * kLine));
   }
 #endif
 }

@@ -9,6 +9,8 @@ import pytest
 from helpers import ROOT, import_torch
 
 import ringkernel as rk
+from ringkernel._compiler.plan import plan_launch
+from ringkernel._definitions.definition import DeviceLimits
 from ringkernel._lowering.graph.views import under_reshapes
 
 torch = import_torch()
@@ -68,10 +70,10 @@ def is_scattered_into(actor):
 class Logits(torch.nn.Module):
     """Its first call allocates the cache."""
 
-    def __init__(self, model):
+    def __init__(self, model, positions=POSITIONS):
         super().__init__()
         self.model = model
-        self.cache = transformers.StaticCache(model.config, max_cache_len=POSITIONS)
+        self.cache = transformers.StaticCache(model.config, max_cache_len=positions)
 
     def forward(self, token):
         return self.model(token.view(1, 1), past_key_values=self.cache).logits[0, 0]
@@ -96,6 +98,13 @@ def test_a_kernel_generates_as_transformers_does_until_its_cache_is_full(runtime
         with pytest.raises(rk.HandlerError, match=f"out of bounds for a length of {POSITIONS}"):
             methods.forward(1)
         methods.reset()
+
+
+def test_a_layer_has_five_exchanges_even_if_half_a_head_is_as_wide_as_there_are_heads():
+    sizes = {"hidden_size": 512, "intermediate_size": 1024, "num_attention_heads": 16}
+    actor = rk.compile(Logits(model_of("llama", **sizes), positions=128), torch.tensor(0))
+    plan = plan_launch(actor, blocks=16, limits=DeviceLimits(128, 227 << 10))
+    assert plan.definition.preamble[0].text.count("cells.gather<") <= 2 * 5 + 1
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -60,6 +60,7 @@ def _few_layers_are_deep(monkeypatch):
     monkeypatch.setattr(method, "_DEEP", 10)
     monkeypatch.setattr(level, "_CROWDED", 3)
     monkeypatch.setattr(ahead, "_MIN_STREAMED", 0)
+    monkeypatch.setattr(ahead, "_OWN_CACHE", 0)
 
 
 @pytest.mark.usefixtures("_few_layers_are_deep")
@@ -87,9 +88,25 @@ def test_a_loop_of_layers_agrees_with_the_evaluator(
         assert_agrees(kernel, program)
 
 
-def test_code_does_not_grow_with_depth():
+@pytest.mark.parametrize("at_once", [1 << 20, 36_000, 10_000])  # A matrix has 36,864 bytes.
+def test_code_does_not_grow_with_depth(monkeypatch, at_once):
+    monkeypatch.setattr(ahead, "_AT_ONCE", at_once)
     shallow, deep = (code_for(layers(depth, positions=100), blocks=16) for depth in (20, 60))
     assert deep.count("\n") < 1.1 * shallow.count("\n")
+
+
+def test_each_part_of_a_matrix_is_asked_for_once_and_in_order(monkeypatch):
+    monkeypatch.setattr(ahead, "_AT_ONCE", 10_000)
+    monkeypatch.setattr(ahead, "_MIN_STREAMED", 0)
+    monkeypatch.setattr(plan, "_DEEP", 0)
+    monkeypatch.setattr(method, "_DEEP", 1000)
+    asked = r"bring_near<36864, (\d+), (\d+), \d+>\(\(f.in_weights<float>\((\d+)\)"
+    reached = {}
+    for first, end, at in re.findall(asked, code_for(layers(5), blocks=8)):
+        assert int(first) == reached.get(at, 0) < int(end) <= int(first) + 10_000
+        reached[at] = int(end)
+    assert len(reached) >= 9
+    assert max(reached.values()) > 10_000
 
 
 def test_tables_of_addresses_leave_constant_memory_before_it_is_full():

@@ -104,7 +104,9 @@ class Lines:
         varying = f" + {self.number(Index(address.terms))}" * bool(address.terms)
         return f"({base}{varying} + {address.offset})"
 
-    def load(self, buffer: Buffer, index: Index, guard: str | None = None) -> str:
+    def load(
+        self, buffer: Buffer, index: Index, guard: str | None = None, *, streams: bool = False
+    ) -> str:
         """Unless the `guard` holds, it reads nothing and gives zero."""
         address, kind = buffer.address(index), cpp_type(buffer.dtype)
         width = pack_width(buffer, address)
@@ -114,7 +116,8 @@ class Lines:
         pointer = self.pointer(buffer, address.plus(-within))
         is_in_pairs = buffer.dtype == UINT16 and width > 1
         how = f"<{width // 2}>((const u32*){pointer}" if is_in_pairs else f"<{width}>({pointer}"
-        pack = self.named("auto", f"load{how}{f', {guard}' if guard else ''})")
+        verb = "stream" if streams and buffer.home == "weights" else "load"
+        pack = self.named("auto", f"{verb}{how}{f', {guard}' if guard else ''})")
         if is_in_pairs:
             return f"u16({pack}.at[{within // 2}]{' >> 16' * (within % 2)})"
         return f"{pack}.at[{within}]"
@@ -132,8 +135,9 @@ def pack_width(buffer: Buffer, address: Index) -> int:
 class Element:
     """Terms at one place. `given` has those that are in a variable already."""
 
-    def __init__(self, lines: Lines, place: dict[Atom, Index]) -> None:
-        self._lines, self.place = lines, place
+    def __init__(self, lines: Lines, place: dict[Atom, Index], *, streams: bool = False) -> None:
+        """With `streams`, the weights that it reads will not be read again soon."""
+        self._lines, self.place, self._streams = lines, place, streams
         self.given: dict[Term, str] = {}
 
     def index(self, index: Index) -> Index:
@@ -158,12 +162,12 @@ class Element:
         if term.op == "literal":
             return literal(term.detail, term.dtype)
         if term.op == "load":
-            return self._lines.load(term.detail, self.index(term.index))
+            return self._lines.load(term.detail, self.index(term.index), streams=self._streams)
         if term.op == "index":
             return self._lines.named("int", self._lines.number(self.index(term.index)))
         if branch := guarded_branch(term):
             guard = self.value(term.args[0])
-            parts = guard, self._guarded(branch, guard), self.value(term.args[2])
+            parts = guard, self.guarded(branch, guard), self.value(term.args[2])
             expression = FUNCTIONS["where"].cpp.format(*parts)
         elif term.op == "add":
             other, last = sorted(term.args, key=lambda each: each.op == "multiply")
@@ -172,11 +176,11 @@ class Element:
             expression = FUNCTIONS[term.op].cpp.format(*map(self.value, term.args))
         return self._lines.named(cpp_type(term.dtype), expression)
 
-    def _guarded(self, term: Term, guard: str) -> str:
+    def guarded(self, term: Term, guard: str) -> str:
         """Some value of its type if the guard does not hold, with no read of the state."""
         if term in self.given or not term.picks_from_state:
             return self.value(term)
         if term.op == "load":
             return self._lines.load(term.detail, self.index(term.index), guard)
-        parts = [self._guarded(each, guard) for each in term.args]
+        parts = [self.guarded(each, guard) for each in term.args]
         return self._lines.named(cpp_type(term.dtype), FUNCTIONS[term.op].cpp.format(*parts))

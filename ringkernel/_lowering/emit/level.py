@@ -4,10 +4,10 @@ import collections
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..schedule.ahead import Ahead
+from ..schedule.ahead import Ahead, outruns_the_cache
 from ..schedule.index import Index
 from ..schedule.periods import FEWEST_TURNS
-from ..schedule.plan import Assignment, Plan, cells_for, plain_assignment
+from ..schedule.plan import Assignment, Plan, cells_for, first_poll, plain_assignment
 from ..schedule.stages import Buffer, Stage, Term
 from ..schedule.tiling import WARP
 from .expressions import Element, Lines
@@ -39,6 +39,7 @@ class LevelWriter:
 
     def __init__(self, threads: int, plan: Plan, common: Common) -> None:
         self._threads, self._plan, self._common = threads, plan, common
+        self._streams = outruns_the_cache(plan)
         # Stages whose weights have been asked for, each with the first of its registers.
         self._fetched: dict[Stage, tuple[Assignment, int]] = {}
 
@@ -56,7 +57,12 @@ class LevelWriter:
                 count = self._post_for_idle_blocks(lines, settings, count)
                 if followers_leave and not plan.is_fenced(level):
                     lines.add("if (!kLeads) return;")
+            wait = first_poll(plan.blocks, fetches=bool(ahead.registers)) if count else 0
+            if wait:
+                lines.add("const u32 posted_at = cycles();")
             self._ask_ahead(lines, ahead)
+            if wait:
+                lines.add(f"wait_since(posted_at, {wait});")
             if count:
                 head = f"cells.gather<{count}>([&](const int cell, const u32 bits)"
                 with lines.block(head, ");"):
@@ -71,6 +77,7 @@ class LevelWriter:
         for stage, setting in settings.items():
             assignment, first_ahead = self._fetched.get(stage, (self._plan.assignments[stage], 0))
             setting = setting._replace(
+                streams=self._streams,
                 first_register=common.registers,
                 first_table_byte=common.shared_bytes,
                 first_ahead=first_ahead,
@@ -99,13 +106,13 @@ class LevelWriter:
         for level, assignments in ahead.fetched:
             settings, _ = settings_for(level, self._plan, self._threads, 0)
             for stage, assignment in assignments.items():
-                setting = settings[stage]._replace(first_ahead=first)
+                setting = settings[stage]._replace(streams=self._streams, first_ahead=first)
                 write_stage(lines, stage, assignment, setting, fetches=["ahead"])
                 self._fetched[stage] = assignment, first
                 first += assignment.registers("ahead")
-        for buffer in ahead.cached:
-            size = buffer.size * buffer.dtype.itemsize
-            lines.add(f"bring_near<{size}>({lines.pointer(buffer, Index())}, thread);")
+        for number, (buffer, start, end) in enumerate(ahead.cached):
+            how = f"{buffer.size * buffer.dtype.itemsize}, {start}, {end}, {number}"
+            lines.add(f"bring_near<{how}>({lines.pointer(buffer, Index())}, thread);")
 
 
 def write_plainly(lines: Lines, stages: Sequence[Stage], threads: int, tables: Tables) -> None:

@@ -7,15 +7,16 @@ from collections.abc import Collection, Iterator, Mapping
 
 from ..._core.types import cpp_type
 from ..graph import FUNCTIONS, identity_of
+from ..schedule.ahead import reads_once
 from ..schedule.index import Atom, Index, flat, total
 from ..schedule.plan import Assignment, cells_for
-from ..schedule.stages import PACK, Stage, Store, Term
-from ..schedule.tiling import GROUPS, IN_REGISTERS, Choice, Hold, Segment, segments, slots
+from ..schedule.stages import PACK, Stage, Store, Term, masked_loads
+from ..schedule.tiling import GROUPS, IN_REGISTERS, Choice, Hold, Segment, folded, segments, slots
 from ..schedule.work import Site, factors_of, lanes_axis
 from .expressions import Element, Lines, literal, pack_width
 from .holding import Among, Holder, Slots
 from .repeats import marked
-from .tiles import Setting, Tile, each_tile
+from .tiles import Setting, Tile, below, each_tile
 
 _UNROLLED = 256  # Operations in a loop's body, at the most.
 _FAR_LOADS = 16  # That a thread should have in flight.
@@ -91,14 +92,20 @@ class _Writer:
         running = [] if self._fetches else terms
         names = {term: [self._start_sum(term) for _ in range(ways)] for term in running}
 
+        masked = masked_loads(running)
+        streams = self._setting.streams and reads_once(site, self._tiling, choice)
         for part in segments(site, self._lanes, False):
             with self._each_step(summed, site, choice, part) as (places, held):
                 elements = {
-                    (v, n): Element(lines, self._tile.place(Index((), n)) | place)
+                    (v, n): Element(lines, self._tile.place(Index((), n)) | place, streams=streams)
                     for v, place in enumerate(places)
                     for n in range(size)
                 }
                 self._holder.hold([term.args[0] for term in terms], list(elements.values()), held)
+                if masked:
+                    for element, (mask, load) in itertools.product(elements.values(), masked):
+                        element.guarded(load, element.value(mask))
+                    lines.add("keep_loads_above();")
                 for ((v, n), element), term in itertools.product(elements.items(), running):
                     into = f"{names[term][v % ways]}[{n}]"
                     lines.add(f"{into} = {element.combined(term.detail[0], into, term.args[0])};")
@@ -148,7 +155,7 @@ class _Writer:
 
     def _start_sum(self, term: Term) -> str:
         name, first = self._lines.new_name("s"), identity_of(term.detail[0], term.dtype)
-        firsts = ", ".join([literal(first, term.dtype)] * self._tile.size)
+        firsts = ", ".join([literal(first, term.dtype)] * folded(self._tile.size, self._lanes))
         self._lines.add(f"{cpp_type(term.dtype)} {name}[] = {{{firsts}}};")
         return name
 
@@ -192,11 +199,14 @@ class _Writer:
 
     def finish(self, sums: Mapping[Term, str], site: Site, choice: Choice) -> None:
         lines, tile, serial = self._lines, self._tile, self._stage.serial
+        size = folded(tile.size, self._lanes)
         for term, name in sums.items() if self._lanes > 1 and not self._tiling.matrix_axes else ():
+            if size > tile.size:
+                lines.add(f"{name}[{tile.size}] = {name}[{tile.size - 1}];")
             combine = f"[](auto a, auto b) {{ return {_combined(term.detail[0], 'a', 'b')}; }}"
             lines.add(f"fold<{self._lanes}>({name}, {lines.number(tile.lane)}, {combine});")
-        sharing = min(self._lanes, tile.size)
-        lane, each = tile.lane.divided(sharing)[1], tile.size // sharing
+        sharing = min(self._lanes, size)
+        lane, each = tile.lane.divided(sharing)[1], size // sharing
         number = slots(site, (*tile.shape, 1), each)
         held = self._holder.take(site, choice, number, Among(lane, sharing), Among(Index(), 1))
         if self._stage.is_recurrence:
@@ -218,6 +228,10 @@ class _Writer:
     def _own_elements(self, lane: Index, sharing: int) -> Iterator[tuple[dict[Atom, Index], str]]:
         """Those that this lane finishes, each with the subscript of its sums."""
         tile, axes = self._tile, self._tiling.matrix_axes
+        if sharing > tile.size:
+            element = below(self._lines, self._lines.number(lane), tile.size, sharing)
+            yield tile.place(element), "[0]"
+            return
         if not axes:
             for n in range(tile.size // sharing):
                 yield tile.place(lane.plus(n * sharing)), f"[{n}]"

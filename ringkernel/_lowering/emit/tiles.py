@@ -23,6 +23,7 @@ class Setting(NamedTuple):
     cells: Mapping[Term, int] = {}  # The first cell of each value that is posted.
     private: frozenset[Buffer] = frozenset()
     keeps_posted: bool = False  # It also stores what it posts.
+    streams: bool = False  # The block reads more weights than its own cache could keep.
     first_register: int = 0
     first_table_byte: int = 0
     first_ahead: int = 0
@@ -71,7 +72,7 @@ def each_tile(
         item = total([(pass_, teams), (team, 1)])
         with lines.only_if(f"{lines.number(item)} < {reach}" if reach % teams else None):
             if items % teams:
-                item = _below(lines, lines.number(item), items, reach)
+                item = below(lines, lines.number(item), items, reach)
             local = item.coordinates(tiling.counts)
             tiles, is_own = list(local), None
             if (axis := assignment.axis) is not None:
@@ -79,12 +80,12 @@ def each_tile(
                 number = lines.named(
                     "int", f"int(blockIdx.x) * {each} + {lines.number(local[axis])}"
                 )
-                tiles[axis] = _below(lines, number, count, each * setting.blocks)
+                tiles[axis] = below(lines, number, count, each * setting.blocks)
                 is_own = f"{number} < {count}" if each * setting.blocks > count else None
             corners = (total([pair]) for pair in zip(tiles, tiling.tile, strict=True))
             corner = dict(zip(stage.axes, corners, strict=True))
             yield Tile(pass_, lane, local, corner, tiling.tile, is_own)
 
 
-def _below(lines: Lines, number: str, limit: int, reach: int) -> Index:
+def below(lines: Lines, number: str, limit: int, reach: int) -> Index:
     return lines.bounded(f"least({number}, {limit - 1})" if reach > limit else number, limit)

@@ -130,6 +130,8 @@ def _with_homes(
         name: graph.rewritten(lambda roots: improve(roots, boundary.weights))
         for name, graph in boundary.graphs.items()
     }
-    far = {node for node, buffers in placed(graphs)[1].buffers.items() if len(buffers) == 1}
+    scatters, homes = placed(graphs)
+    if not (far := {node for node, buffers in homes.buffers.items() if len(buffers) == 1}):
+        return graphs, scatters, homes
     graphs = {name: forwarded(graph, far) for name, graph in graphs.items()}
     return graphs, *placed(graphs)

@@ -1,18 +1,29 @@
 """Asks for weights that stream from device memory before their input has arrived.
 
 The levels from one exchange to the next are a *leg*. While a block waits for an exchange, the next
-leg's weights come to its registers, and those of the leg after that to the GPU's L2 cache.
+leg's weights come to its registers, and some more of the next two legs' to the GPU's L2 cache.
 """
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .plan import Assignment, Plan
 from .stages import Buffer, Levels, Loop, Stage
+from .tiling import Choice, Tiling
+from .work import Site
 
-_MAX_CACHED = 12 << 20  # Bytes for a leg. An RTX 4060's cache has room for two such.
+_AT_ONCE = 3 << 20  # Bytes of a leg, for the L2 cache. More would delay the exchange.
+_BETWEEN = 12 << 20  # So many more bytes leave those in the cache, even on an RTX 4060.
+_OWN_CACHE = 256 << 10  # A multiprocessor's, at the most.
 _MIN_STREAMED = 1 << 20  # In a message. For less, the registers are better left to the compiler.
+
+
+class Part(NamedTuple):
+    """So many bytes of an array, which are spread evenly over the blocks' shares of it."""
+
+    buffer: Buffer
+    first: int
+    end: int
 
 
 class Ahead(NamedTuple):
@@ -20,7 +31,7 @@ class Ahead(NamedTuple):
 
     # Levels, with a new assignment for each stage of theirs that gets registers.
     fetched: Sequence[tuple[list[Stage], dict[Stage, Assignment]]] = ()
-    cached: Sequence[Buffer] = ()
+    cached: Sequence[Part] = ()
 
     @property
     def registers(self) -> int:
@@ -30,13 +41,39 @@ class Ahead(NamedTuple):
 def look_ahead(levels: Levels, plan: Plan, *, has_registers: bool) -> dict[int, Ahead]:
     """By the id of the level."""
     found = dict[int, Ahead]()
-    streamed = plan.blocks * sum(c.far_bytes for x in plan.assignments.values() for c in x.choices)
-    for legs in _runs_of_legs(levels, plan) if streamed >= _MIN_STREAMED else ():
-        for n, (leg, following) in enumerate(itertools.pairwise(legs)):
-            fetched = _fetched(following, plan, plan.spare_registers * has_registers)
-            cached = _cached(legs[n + 2], plan) if n + 2 < len(legs) else []
-            found[id(leg[-1])] = Ahead(fetched, cached)
+    if plan.blocks * _far_bytes(plan) < _MIN_STREAMED:
+        return found
+    for legs in filter(None, _runs_of_legs(levels, plan)):
+        arrays, asked = [[*dict.fromkeys(_read_whole(leg, plan))] for leg in legs] + [[]], 0
+        for n, leg in enumerate(legs):
+            if n == 0 and len(leg) == 1:
+                continue  # No level comes before its exchange.
+            cached = _parts(arrays[n], asked, asked + _AT_ONCE)
+            # This does not depend on earlier legs, so that like layers get like code.
+            asked = _AT_ONCE * (sum(buffer.nbytes for buffer in arrays[n]) <= _BETWEEN)
+            cached += _parts(arrays[n + 1], 0, asked)
+            fetched = _fetched(leg, plan, plan.spare_registers * has_registers) if n else []
+            found[id(legs[n - 1][-1] if n else leg[0])] = Ahead(fetched, cached)
     return found
+
+
+def outruns_the_cache(plan: Plan) -> bool:
+    return _far_bytes(plan) > _OWN_CACHE
+
+
+def reads_once(site: Site, tiling: Tiling, choice: Choice) -> bool:
+    """Whether a message reads each sector of the sum's weights by a single instruction."""
+    return (
+        choice.hold in ("nowhere", "ahead")
+        and tiling.lanes >= 4
+        and all(load.strides[-1] == 1 for load in site.streamed)
+        and all(on[a] or n == 1 for on in site.held for a, n in enumerate(tiling.counts))
+    )
+
+
+def _far_bytes(plan: Plan) -> int:
+    """That one block reads in a message."""
+    return sum(choice.far_bytes for each in plan.assignments.values() for choice in each.choices)
 
 
 def _runs_of_legs(levels: Levels, plan: Plan) -> Iterator[list[list[list[Stage]]]]:
@@ -72,16 +109,20 @@ def _fetched(
     return found
 
 
-def _cached(leg: list[list[Stage]], plan: Plan) -> list[Buffer]:
+def _parts(arrays: list[Buffer], first: int, end: int) -> list[Part]:
+    """Those bytes of a leg, in which each array has its share."""
+    whole = sum(buffer.nbytes for buffer in arrays)
+    parts = (Part(x, *(x.nbytes * min(n, whole) // whole for n in (first, end))) for x in arrays)
+    return [part for part in parts if part.first < part.end]
+
+
+def _read_whole(leg: list[list[Stage]], plan: Plan) -> Iterator[Buffer]:
     """The arrays that it reads all of, and that no message changes before its reply."""
-    found, room = dict[Buffer, None](), _MAX_CACHED
     for stage in (stage for level in leg for stage in level):
         is_streaming = any(choice.far_bytes for choice in plan.assignments[stage].choices)
         for load in stage.unconditional_loads():
             buffer, (low, high) = load.detail, load.index.bounds()
             is_far = buffer.home == "state" or (buffer.home == "weights" and is_streaming)
             is_picked = any(atom.kind == "value" for atom in load.index.leaves())
-            is_read = is_far and not is_picked and 4 * (high + 1 - low) >= buffer.size
-            if is_read and buffer not in found and buffer.nbytes <= room:
-                found[buffer], room = None, room - buffer.nbytes
-    return list(found)
+            if is_far and not is_picked and 4 * (high + 1 - low) >= buffer.size:
+                yield buffer

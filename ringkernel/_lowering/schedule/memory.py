@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .stages import Buffer, Levels, Loop, Stage, stages_in
+from .stages import PACK, Buffer, Levels, Loop, Stage, stages_in
+from .work import read_beside_halves
 
 # Many blocks will share out a stage of so many terms. If it has so many elements, it costs less to
 # wait for each other than to give all of them to every block.
@@ -37,6 +38,7 @@ def place_buffers(runs: Sequence[Run], others: Sequence[Stage], room: int) -> Me
         if stage.size >= _LONG_RESULT and stage.size * terms >= _MANY_BLOCKS:
             for buffer in (x for x in stage.writes() if x.home == "shared" and not x.is_kept):
                 buffer.home, buffer.row = "device", 0
+    _add_gaps(runs)
     spans = {buffer: span for buffer, span in spans.items() if buffer.home in ("shared", "device")}
     # What is kept has been chosen to fit.
     by_size = sorted(spans, key=lambda buffer: (not buffer.is_kept, -buffer.nbytes))
@@ -50,6 +52,16 @@ def place_buffers(runs: Sequence[Run], others: Sequence[Stage], room: int) -> Me
             buffer.at = _first_gap(buffer, device, spans)
             device.append(buffer)
     return Memory(*(max((b.at + b.nbytes for b in some), default=0) for some in (shared, device)))
+
+
+def _add_gaps(runs: Sequence[Run]) -> None:
+    """A lane that takes eight halves reads eight floats for them, in two loads. With no gaps, each
+    of those would use only half of the banks."""
+    outputs = {buffer for run in runs for buffer in run.outputs}
+    for stage in (stage for run in runs for stage, _ in stages_in(run.levels)):
+        for buffer in read_beside_halves(stage):
+            if buffer.home == "shared" and not buffer.is_kept and buffer not in outputs:
+                buffer.row = 8 * PACK
 
 
 def _note_spans(levels: Levels, now: int, spans: dict[Buffer, tuple[int, int]]) -> int:

@@ -17,6 +17,7 @@ _Way: TypeAlias = tuple[Doer, int | None, int]
 
 EXCHANGE, BARRIER = 1000, 40  # The first is for 8 blocks.
 _GRID_BARRIER, _SPILL = 2500, 20
+_MANY_POLLING = 32  # Blocks.
 _CELLS_A_CYCLE, _CELLS_A_CYCLE_IN_A_BLOCK = 300, 3
 _DEVICE_BYTES_A_CYCLE = 2000
 # Of a register and of a kilobyte of table, in cycles. What one stage takes is lost to the others.
@@ -117,6 +118,11 @@ def cells_for(value: Term) -> int:
     return max(1, value.dtype.itemsize // 4)
 
 
+def first_poll(blocks: int, *, fetches: bool) -> int:
+    """How many cycles after its post a block begins to poll. Fetching weights delays the posts."""
+    return 9 * blocks // 2 + 450 * fetches if blocks >= _MANY_POLLING else 0
+
+
 def _posted(stage: Stage, private: frozenset[Buffer]) -> list[Term]:
     sent = (
         s for s in stage.stores if s.buffer.home in ("shared", "reply") and s.buffer not in private
@@ -215,15 +221,26 @@ class _Planner:
         return None
 
     def on(self, blocks: int, rows: int | None, is_eager: bool = False) -> Plan:
-        """With `is_eager`, every stage that is not small is shared out, whatever that costs.
-
-        Stages choose in turn, so prices rise until the first ones leave room for the last.
-        """
+        """With `is_eager`, every stage that is not small is shared out, whatever that costs."""
         ways, by_rows = dict[Stage, list[_Way]](), set[Buffer]()
         for stage in self._in_order:
             keeps_to = rows if not self._is_for_every_block(stage, by_rows) else None
             ways[stage] = self._ways(stage, blocks, keeps_to, is_eager)
             by_rows.update(stage.writes() if keeps_to in self._works[stage].shape else ())
+        plan = self._cheapest(blocks, ways)
+        # These are light, and keeping to their rows has not saved them an exchange.
+        needless = {
+            stage: self._ways(stage, blocks, None, is_eager)
+            for stage, work in self._works.items()
+            if rows in work.shape and not work.loops and plan.posted(stage)
+            if plan.private.isdisjoint(stage.reads())
+        }
+        if not needless:
+            return plan
+        return min(plan, self._cheapest(blocks, ways | needless), key=lambda plan: plan.cycles)
+
+    def _cheapest(self, blocks: int, ways: Mapping[Stage, list[_Way]]) -> Plan:
+        """Stages choose in turn, so prices rise until the first ones leave room for the last."""
         plans = []
         for prices in _PRICES:
             plan, registers = self._at(prices, blocks, ways)

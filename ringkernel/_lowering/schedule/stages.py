@@ -105,6 +105,20 @@ def guarded_branch(term: Term) -> Term | None:
     return term.args[1] if is_masked and term.args[1].picks_from_state else None
 
 
+def masked_loads(roots: Iterable[Term]) -> list[tuple[Term, Term]]:
+    """Each such read of the state that is in no other, after its mask."""
+    roots = list(roots)
+    outside = in_order(roots, lambda term: bool(guarded_branch(term)))
+    reached = dict.fromkeys([*roots, *(each for term in outside for each in term.inputs)])
+    return [
+        (term.args[0], each)
+        for term in reached
+        if (branch := guarded_branch(term))
+        for each in in_order([branch], lambda x: not x.picks_from_state)
+        if each.op == "load"
+    ]
+
+
 class Store(NamedTuple):
     value: Term
     buffer: Buffer

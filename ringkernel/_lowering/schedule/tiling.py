@@ -79,13 +79,19 @@ def segments(site: Site, lanes: int, on_tensor_cores: bool) -> list[Segment]:
     chunks, rest = divmod(site.length, width)
     steps, partial = divmod(chunks, lanes)
     found = [Segment(0, width, steps, lanes)] * bool(steps)
-    found += [Segment(steps * lanes * width, width, 1, partial)] * bool(partial)
+    split = 2 if width > PACK and 2 * partial <= lanes else 1
+    found += [Segment(steps * lanes * width, width // split, 1, partial * split)] * bool(partial)
     tail = (
         Segment(chunks * width, 1, 1, rest)
         if rest <= lanes
         else Segment(chunks * width, rest, 1, 1)
     )
     return found + [tail] * bool(rest)
+
+
+def folded(size: int, lanes: int) -> int:
+    """How many elements the lanes of a team share out. Three are four, with the last one twice."""
+    return 4 if size == 3 and lanes > 1 else size
 
 
 def slots(site: Site, extents: tuple[int, ...], most: int = 1 << 30) -> int:
@@ -190,9 +196,8 @@ def _lane_counts(
 ) -> list[int]:
     size, items = math.prod(tile), math.prod(counts)
     longest = max((site.length for site in work.loops), default=1)
-    possible = [
-        n for n in (1, 2, 4, 8, 16, 32) if n == 1 or (n <= longest and size & (size - 1) == 0)
-    ]
+    fewest = 4 if size == 3 else 2 if size & (size - 1) == 0 else math.inf
+    possible = [n for n in (1, 2, 4, 8, 16, 32) if n == 1 or fewest <= n <= longest]
     filling = [n for n in possible if n * items <= threads][-3:] or [1]
     if size > 1 and filling[-1] * items * 8 <= threads:
         return []
@@ -208,7 +213,7 @@ def _estimate(
     counts: tuple[int, ...],
     matrix_axes: tuple[int, int] | None = None,
 ) -> Tiling:
-    size, needed = math.prod(tile), math.prod(counts) * lanes
+    size, needed = folded(math.prod(tile), lanes), math.prod(counts) * lanes
     passes, warps = -(-needed // threads), min(threads // WARP, -(-needed // WARP))
     turns, all_warps = max(1, work.turns), -(-needed // WARP)
     crowd = all_warps / 4 if all_warps > 4 else 1  # Warps for each scheduler, in all passes.

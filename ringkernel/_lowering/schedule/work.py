@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..graph import FUNCTIONS, UINT16
 from ..graph.halves import WIDENING
 from .index import Atom, Index
-from .stages import PACK, Stage, Term, terms_at_site, terms_under
+from .stages import PACK, Buffer, Stage, Term, terms_at_site, terms_under
 
 FAR = ("device", "state", "mirror", "weights", "constant")  # The homes that are off the chip.
 _SCATTERED = 17  # Elements between two places that are read from data: they share no sector.
@@ -77,6 +77,17 @@ def factors_of(total: Term) -> tuple[Term, Term] | None:
         return None
     other, weight = sorted(each.args, key=lambda term: term.can_be_held)
     return (weight, other) if weight.op in WIDENING and weight.can_be_held else None
+
+
+def read_beside_halves(stage: Stage) -> Iterator[Buffer]:
+    """The vectors that it multiplies by weights that are halves."""
+    for summed, sums in stage.sums().items():
+        others = (factors[1] for factors in map(factors_of, sums) if factors)
+        for term in terms_under(others):
+            is_vector = term.op == "load" and term.variables.isdisjoint(stage.axes)
+            is_in_order = (lanes_axis(summed), 1) in term.index.terms
+            if is_vector and is_in_order and term.dtype.itemsize == 4:
+                yield term.detail
 
 
 def _matrix_axes(stage: Stage) -> tuple[tuple[int, int], ...]:
