@@ -50,6 +50,8 @@ def converted(model, x):
         return onnxmltools.convert_xgboost(model, initial_types=types)
     if isinstance(model, lightgbm.LGBMModel):
         return onnxmltools.convert_lightgbm(model, initial_types=types)
+    if type(model).__name__.startswith("Hist"):
+        pytest.importorskip("onnx", "1.24")  # Before it, protobuf 7 refuses skl2onnx's booleans.
     return skl2onnx.to_onnx(model, x[:1])
 
 
