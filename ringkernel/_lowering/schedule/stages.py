@@ -1,7 +1,7 @@
 """What a graph is cut into: buffers, and stages that fill them from expressions."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -105,11 +105,9 @@ def guarded_branch(term: Term) -> Term | None:
     return term.args[1] if is_masked and term.args[1].picks_from_state else None
 
 
-def masked_loads(roots: Iterable[Term]) -> list[tuple[Term, Term]]:
+def masked_loads(roots: list[Term]) -> list[tuple[Term, Term]]:
     """Each such read of the state that is in no other, after its mask."""
-    roots = list(roots)
-    outside = in_order(roots, lambda term: bool(guarded_branch(term)))
-    reached = dict.fromkeys([*roots, *(each for term in outside for each in term.inputs)])
+    _, reached = _walk(roots, lambda term: bool(guarded_branch(term)))
     return [
         (term.args[0], each)
         for term in reached
@@ -243,12 +241,19 @@ def terms_at_site(roots: Iterable[Term]) -> tuple[list[Term], list[Term]]:
     Where no weights could be, that is what it reads of steady state, which can be asked for ahead.
     """
     roots = list(roots)
-    worked = in_order(roots, lambda term: term.can_be_held or term.op == "sum")
-    used = dict.fromkeys([*roots, *(each for term in worked for each in term.inputs)])
+    worked, used = _walk(roots, lambda term: term.can_be_held or term.op == "sum")
     if held := [term for term in used if term.can_be_held]:
         return worked, held
     held = [x for x in _unconditional_loads(roots) if x in used and _can_be_asked_for(x)]
     return [term for term in worked if term not in held], held
+
+
+def _walk(
+    roots: list[Term], stops_at: Callable[[Term], bool]
+) -> tuple[list[Term], dict[Term, None]]:
+    """The terms before it stops, and all that it reaches, which includes those that stop it."""
+    passed = in_order(roots, stops_at)
+    return passed, dict.fromkeys([*roots, *(each for term in passed for each in term.inputs)])
 
 
 def _can_be_asked_for(load: Term) -> bool:
