@@ -25,4 +25,4 @@ else()
 endif()
 
 install(TARGETS _native DESTINATION ringkernel)
-install(DIRECTORY cuda_src ptx DESTINATION ringkernel)
+install(DIRECTORY cuda_src docs ptx DESTINATION ringkernel)

@@ -1,4 +1,4 @@
-// rk::ops, for bodies of block or grid scope. docs/ops.md has the terms.
+// rk::ops, for bodies of block or grid scope. docs/reference/ops.md has the terms.
 //
 // Every thread of the scope calls an op with the same arguments, and it ends in a barrier.
 #pragma once

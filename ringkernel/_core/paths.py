@@ -1,4 +1,4 @@
-"""Where the device code is: inside the package when installed, beside it in a checkout."""
+"""Where the device code and the manual are: in the package, or beside it in a checkout."""
 
 import functools
 from pathlib import Path
@@ -14,3 +14,8 @@ PTX = _ROOT / "ptx"
 @functools.cache
 def template(name: str) -> Template:
     return Template((CUDA_SRC / name).read_text(encoding="utf-8"))
+
+
+def page(name: str) -> Path:
+    """Of the manual's reference, for an error to cite."""
+    return _ROOT / "docs" / "reference" / f"{name}.md"

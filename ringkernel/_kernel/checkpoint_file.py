@@ -1,4 +1,4 @@
-"""A checkpoint as a file. docs/recovery.md has the format, which every later release must read."""
+"""A checkpoint as a file, which every later release must read. See docs/internals/formats.md."""
 
 import atexit
 import contextlib

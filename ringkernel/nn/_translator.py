@@ -12,6 +12,7 @@ import torch.fx
 
 from .._core.code import RefusalError, require
 from .._core.errors import CompileError, MessageError
+from .._core.paths import page
 from . import _graph
 from ._graph import Input, Value, Weight, as_floats
 from ._torch_layers import ARITHMETIC, FUNCTIONS, MODULES, POINTWISE, QUERIES, RECURRENT, VIEWS
@@ -107,7 +108,7 @@ class Translator:
         inputs = [self._symbols[each] for each in node.all_input_nodes if each in self._symbols]
         is_layer = type(module) in MODULES or (module is None and _base(name) in FUNCTIONS)
         is_known = is_layer or _base(name) in ARITHMETIC or name in VIEWS or name in QUERIES
-        require(is_known or not inputs, "docs/inference.md lists the layers that are")
+        require(is_known or not inputs, f"{page('networks')} lists the layers that are")
         require(
             not any(isinstance(each, Hidden) for each in inputs),
             "it uses hidden state, which can only be passed to a recurrent layer or returned",

@@ -1,4 +1,4 @@
-"""Kernels on several machines, with Ray. docs/cluster.md is the manual."""
+"""Kernels on several machines, with Ray. docs/reference/cluster.md is the manual."""
 
 import importlib.util as _util
 

@@ -13,7 +13,7 @@ from ringkernel._definitions.definition import DeviceLimits
 
 ops = rk.ops
 bench = bench_fixture(ops.gemm, ops.attention, ops.flash_attention, ops.flash_attention_backward)
-# As docs/ops.md has it, for sizes up to 64 and up to 128.
+# As docs/reference/ops.md has it, for sizes up to 64 and up to 128.
 BACKWARD_KIB = {"float16": (46, 86), "float32": (86, 166)}
 seeds, dtypes = st.integers(0, 99), st.sampled_from(["f4", "f2"])
 sides = st.one_of(st.integers(0, 20), st.sampled_from([64, 65, 72, 136]))

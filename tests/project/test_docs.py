@@ -9,7 +9,7 @@ from ray_helpers import import_ray
 import ringkernel as rk
 from ringkernel._cli import main
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FENCED = re.compile(r"^```(.*)\n((?:.*\n)*?)```$", re.MULTILINE)
 RUN, ONLY_READ = {"python", "sh"}, {"diagram", "output"}
 
@@ -28,8 +28,12 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
 EXAMPLES = {
-    f"{page.name}-{number}": code
+    f"{name_of(page)}-{number}": code
     for page in PAGES
     for number, code in enumerate(blocks(page, "python"))
 }
@@ -42,7 +46,7 @@ COMMANDS = {
 }
 OWN_COMMANDS = {command for command in COMMANDS if command.startswith("ringkernel ")}
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=name_of)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -99,23 +103,23 @@ def test_the_files_that_a_page_names_exist(page):
 
 def test_the_readme_names_every_page_and_every_extra_for_users():
     readme = prose(ROOT / "README.md")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [name for name in map(name_of, PAGES[1:]) if f"({name})" not in readme] == []
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"].keys() - {"bench", "lint", "test"}
     assert [extra for extra in sorted(extras) if f"`{extra}`" not in readme] == []
 
 
 @pytest.mark.parametrize(
-    ("library", "page"), [("nn", "inference"), ("ops", "ops"), ("blas", "ops")]
+    ("library", "page"), [("nn", "networks"), ("ops", "ops"), ("blas", "ops")]
 )
 def test_a_library_exports_only_what_its_page_has(library, page):
-    module, text = getattr(rk, library), (ROOT / "docs" / f"{page}.md").read_text()
+    module, text = getattr(rk, library), (ROOT / "docs" / "reference" / f"{page}.md").read_text()
     assert [name for name in module.__all__ if not re.search(rf"[`.]{name}[`(]", text)] == []
     assert sorted(name for name in vars(module) if name[0] != "_") == sorted(module.__all__)
 
 
 def test_every_exported_name_is_in_the_reference():
-    reference = (ROOT / "docs" / "python.md").read_text()
+    reference = (ROOT / "docs" / "reference" / "python.md").read_text()
     assert [name for name in rk.__all__ if name not in reference] == []
     public = {name for name in vars(rk) if not name.startswith("_")}
     assert public - {"prometheus", "ray"} == set(rk.__all__)  # Those two are imported by name.

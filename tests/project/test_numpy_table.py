@@ -1,4 +1,4 @@
-"""`PYTHONPATH=tests python tests/project/test_numpy_table.py` writes docs/numpy-functions.md."""
+"""`PYTHONPATH=tests python tests/project/test_numpy_table.py` writes its page afresh."""
 
 import collections
 
@@ -9,7 +9,7 @@ from helpers import ROOT
 from ringkernel._lowering.frontends.numpy.rules.picked import PICKED_RULES
 from ringkernel._lowering.frontends.numpy.traced.table import RULES, name_of
 
-PAGE = ROOT / "docs" / "numpy-functions.md"
+PAGE = ROOT / "docs" / "reference" / "numpy-functions.md"
 HEAD = """# NumPy's functions
 
 What the methods of a class given to `rk.compile` can call on run-time values, beside Python's

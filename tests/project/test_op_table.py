@@ -1,4 +1,4 @@
-"""`PYTHONPATH=tests python tests/project/test_op_table.py` writes docs/model-ops.md afresh."""
+"""`PYTHONPATH=tests python tests/project/test_op_table.py` writes its page afresh."""
 
 import importlib
 import itertools
@@ -6,7 +6,7 @@ import itertools
 import pytest
 from helpers import ROOT, import_torch
 
-PAGE = ROOT / "docs" / "model-ops.md"
+PAGE = ROOT / "docs" / "reference" / "model-ops.md"
 HEAD = """# Ops of models
 
 What [`rk.compile`](models.md) takes. These tables are generated from the code.
@@ -16,7 +16,7 @@ SECTIONS = {
     "PyTorch": "These ATen ops have rules of their own. All views work too, as do the in-place and "
     "`out=` forms of these, and every\nop that PyTorch decomposes into them.",
     "ONNX": "From opset 7 on. A model's own functions work too. "
-    "[Those of ONNX-ML](trees.md) are among these.",
+    "[Those of ONNX-ML](../guides/trees.md) are among these.",
 }
 
 

@@ -1,4 +1,4 @@
-"""Translates a Python function to a body in CUDA C++. docs/python-handlers.md has the subset."""
+"""Translates a function to CUDA C++. docs/reference/python-handlers.md has the subset."""
 
 from .functions import Setting, translate
 from .source import read_function

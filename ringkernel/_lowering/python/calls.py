@@ -15,6 +15,7 @@ import numpy as np
 
 from ..._core.code import RefusalError, require
 from ..._core.cpp_names import OPERATIONS
+from ..._core.paths import page
 from ..._core.types import SCALARS, DType, cpp_type, vector_of
 from ..._core.uses import Uses
 from . import numbers, places
@@ -38,7 +39,7 @@ from .values import (
 
 MAX_ARRAY_BYTES = 16 << 10
 WRITE_IT_OUT = (
-    "write a loop or a helper function, or see docs/python-handlers.md for those that are"
+    f"write a loop or a helper function, or see {page('python-handlers')} for those that are"
 )
 
 _REDUCTIONS = ("reduce", "all_reduce", "block_reduce")

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.code import RefusalError
+from ..._core.paths import page
 from ..._core.types import DType, cpp_type
 from .values import BOOL, FLOAT, HALF, INT, SINGLE, UNKNOWN, Expr, convert, derived, join, number
 
@@ -72,7 +73,7 @@ def apply(name: str, *operands: Expr, by_python: bool) -> Expr:
     elif not (pattern := _CODE.get(kind, {}).get(name, "")):
         raise RefusalError(
             f"{_spelled(name, by_python)} of {inputs[0]} is not supported; "
-            "docs/python-handlers.md lists what is"
+            f"{page('python-handlers')} lists what is"
         )
     code = pattern.format(*codes)
     if result.itemsize < 4 and name not in COMPARISONS:  # C++ would have widened it.

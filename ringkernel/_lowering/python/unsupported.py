@@ -42,4 +42,4 @@ def unsupported(node: ast.AST) -> RefusalError:
     for advice, spellings in _INSTEAD.items():
         if spelled := spellings.get(type(node)):
             return RefusalError(f"{spelled} is not supported; {advice}")
-    return RefusalError("this is not supported; docs/python-handlers.md lists what is")
+    return RefusalError("this is not supported; docs/reference/python-handlers.md lists what is")

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from ....._core.code import RefusalError
+from ....._core.paths import page
 
 Rule: TypeAlias = Callable[..., Any]
 F = TypeVar("F", bound=Rule)
@@ -83,7 +84,7 @@ def call(function: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | No
         if isinstance(each, Overriding):
             return each.answer(function, args, kwargs)
     if not has_rule(function):
-        remedy = REMEDIES.get(name_of(function), "docs/numpy-functions.md lists those that can")
+        remedy = REMEDIES.get(name_of(function), f"{page('numpy-functions')} lists those that can")
         raise RefusalError(f"{name_of(function)} cannot be compiled: {remedy}")
     bound(function, RULES[function], args, kwargs)
     return RULES[function](*args, **kwargs)
