@@ -3,6 +3,7 @@
 import ast
 
 from ..._core.code import RefusalError
+from ..._core.paths import page
 
 _INSTEAD: dict[str, dict[type, str]] = {
     "fill an np.zeros array in a loop": {
@@ -42,4 +43,4 @@ def unsupported(node: ast.AST) -> RefusalError:
     for advice, spellings in _INSTEAD.items():
         if spelled := spellings.get(type(node)):
             return RefusalError(f"{spelled} is not supported; {advice}")
-    return RefusalError("this is not supported; docs/reference/python-handlers.md lists what is")
+    return RefusalError(f"this is not supported; {page('python-handlers')} lists what is")
