@@ -2,6 +2,7 @@
 
 `compile` makes an actor of a NumPy class's object, a PyTorch module or an ONNX file, and `Actor`
 makes one by hand. `Runtime.launch` gives its `Kernel`, whose `methods` send messages to it.
+`Actor.save` writes an actor to one file, and `load` reads it.
 """
 
 import pkgutil as _pkgutil
@@ -15,6 +16,7 @@ from ._compiled import Compiled, CompiledObject, Conversion, compile
 from ._compiler.nvrtc import compile_ptx
 from ._core.effects import Emit, Outlet
 from ._core.errors import (
+    ActorFileError,
     BackendUnavailableError,
     CheckpointError,
     CompileError,
@@ -41,6 +43,7 @@ from ._kernel.kernel import Instance, Kernel
 from ._kernel.serving import Client, Server, connect
 from ._kernel.status import Status
 from ._kernel.timers import Periodic
+from ._loading import load
 from ._runtime.links import DeadLetter
 from ._runtime.profile import Profile, Timer
 from ._runtime.runtime import Runtime
@@ -52,6 +55,7 @@ __version__ = "0.1.0"
 __all__ = [
     "RING_KERNEL_PTX_TEMPLATE",
     "Actor",
+    "ActorFileError",
     "BackendUnavailableError",
     "Buffer",
     "CheckpointError",
@@ -94,6 +98,7 @@ __all__ = [
     "connect",
     "cuda_device_count",
     "is_cuda_available",
+    "load",
     "nn",
     "ops",
 ]

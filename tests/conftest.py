@@ -1,13 +1,17 @@
 import functools
+import inspect
 import os
 import re
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 from helpers import ROOT
 from hypothesis import HealthCheck, settings
 
 import ringkernel as rk
+from ringkernel._compiled import schedules
 from ringkernel._device.backend import Backend
 from ringkernel._device.select import select_backend
 
@@ -75,6 +79,14 @@ def _relaunch_after_allocating(request, monkeypatch):
     monkeypatch.setattr(Backend, "allocate", allocate_and_relaunch)
 
 
+@pytest.fixture(autouse=True)
+def _schedule_afresh(request, monkeypatch):
+    """The cache's key cannot know of a test that patches the scheduler or watches it."""
+    may_patch = "monkeypatch" in inspect.signature(request.function).parameters
+    if may_patch or request.path.parent.name == "lowering":
+        monkeypatch.setattr(schedules, "remembered", lambda key, build: build())
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not rk.is_cuda_available():
         pytest.skip("needs a GPU")
@@ -100,3 +112,9 @@ def runtime(backend):
 def launch(runtime, mode):
     """Launches on every backend, in every mode."""
     return functools.partial(runtime.launch, mode=mode)
+
+
+@pytest.fixture
+def socket_path():
+    with tempfile.TemporaryDirectory() as folder:  # It must be short.
+        yield Path(folder, "socket")

@@ -3,21 +3,22 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from .._core.signature import Interface
-from .._core.types import describe
+from .._core.types import describe_or_none
 from .._definitions.actor import Actor
 from .._definitions.definition import Definition, Target
 from .._kernel.methods import Functions
 from .._lowering.graph import Methods, Program
+from .._lowering.graph.validate import validate
 from .attributes import Attributes, ObjectLayout
 from .conversion import Conversion
 from .halves import shown, stored
 from .layout import Layout
 from .messages import field_names
 from .specialise import RESUME, handler_for, handlers_for, specialise
-from .stored import from_data, methods_from_data, methods_to_data, to_data
+from .stored import from_data, methods_from_data, methods_to_data, to_data, without_folders
 from .weights import ProgramWeights, replaceable
 
 
@@ -27,6 +28,8 @@ class Compiled(Actor[Interface]):
 
     `kernel.update` takes a dict with all of the weights, by the names in `weights`.
     """
+
+    _KIND: ClassVar[str] = "model"
 
     def __init__(self, program: Program, conversion: Conversion | None = None) -> None:
         layout = Layout(program)
@@ -77,6 +80,14 @@ class Compiled(Actor[Interface]):
         layout = vars(self)["_layout"]
         return specialise(self._definition, layout.boundary(), target, layout.packing.digest)
 
+    def _to_file(self) -> dict[str, Any]:
+        return without_folders(Compiled.__getstate__(self))
+
+    @classmethod
+    def _from_file(cls, data: dict[str, Any]) -> "Compiled[Any]":
+        validate([program := from_data(data)])
+        return cls(program, Conversion(**report) if (report := data["conversion"]) else None)
+
     def __getstate__(self) -> dict[str, Any]:
         return to_data(self._program) | {"conversion": self.conversion and asdict(self.conversion)}
 
@@ -85,8 +96,7 @@ class Compiled(Actor[Interface]):
         Compiled.__init__(self, program, Conversion(**report) if report else None)
 
     def __repr__(self) -> str:
-        types = self.handlers["forward"]._dtypes()
-        request, reply = ("None" if dtype is None else describe(dtype) for dtype in types)
+        request, reply = map(describe_or_none, self.handlers["forward"]._dtypes())
         count = sum(map(math.prod, self.weights.values()))
         converted = f"; {self.conversion}" if self.conversion else ""
         return f"<Compiled {request} -> {reply} with {count:,} weights{converted}>"
@@ -95,6 +105,8 @@ class Compiled(Actor[Interface]):
 @dataclass(frozen=True, init=False, repr=False)
 class CompiledObject(Actor[Interface]):
     """An actor with a handler for each public method of an object, and its attributes as state."""
+
+    _KIND: ClassVar[str] = "object"
 
     def __init__(self, methods: Methods) -> None:
         layout = ObjectLayout(methods)
@@ -121,6 +133,14 @@ class CompiledObject(Actor[Interface]):
         specialised = specialise(definition, boundary, target, layout.packing.digest)
         fixed = ("what was fixed when it was compiled", definition.state_format.layout)
         return replace(specialised, facts=(*specialised.facts, fixed))
+
+    def _to_file(self) -> dict[str, Any]:
+        return without_folders(CompiledObject.__getstate__(self))
+
+    @classmethod
+    def _from_file(cls, data: dict[str, Any]) -> "CompiledObject[Any]":
+        validate((methods := methods_from_data(data)).programs.values())
+        return cls(methods)
 
     def __getstate__(self) -> dict[str, Any]:
         return methods_to_data(vars(self)["_layout"].methods)

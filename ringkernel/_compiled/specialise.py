@@ -6,11 +6,11 @@ from typing import Any
 
 from .._core.code import Code
 from .._core.types import resolve, round_up
+from .._core.uses import Uses
 from .._definitions.definition import Definition, Target
 from .._definitions.handler import Handler
-from .._lowering.emit import write
-from .._lowering.schedule import Boundary, Room, schedule
-from .._lowering.schedule.explain import explain
+from .._lowering.schedule import Boundary, Room
+from .schedules import scheduled
 
 THREADS = 256
 RESUME = "rk::graph::resume(local, ctx);"
@@ -45,9 +45,8 @@ def specialise(
     threads, limits = target.threads or THREADS, target.limits
     shared_bytes = max(0, limits.shared_bytes - _STATIC_BYTES - _outbox_bytes(definition))
     room = Room(threads, shared_bytes, limits.grid_blocks, limits.has_tensor_cores)
-    scheduled = schedule(boundary._replace(instances=target.instances), room, target.blocks)
-    homes = {buffer.home for buffer in boundary.weights.values()}
-    written = write(scheduled, has_weights=boundary.has_reset or "weights" in homes)
+    schedule = scheduled(boundary._replace(instances=target.instances), room, target.blocks)
+    written = schedule.written
     shared = [
         ("values", "f4", written.shared_bytes // 4 or 4),
         ("weights", "u8"),
@@ -59,24 +58,24 @@ def specialise(
         *((name, "u4") for name in ("message", "exchange", "pending", "prepared")),
         *((name, "i4") for name in ("instance", "followers_instance")),
     ]
-    handlers, methods = dict(definition.handlers), scheduled.methods.values()
-    for name, method in scheduled.methods.items():
-        handlers[name] = handlers[name]._described(handlers[name]._signature, (*method.problems,))
+    handlers = dict(definition.handlers)
+    for name, problems in schedule.problems.items():
+        handlers[name] = handlers[name]._described(handlers[name]._signature, tuple(problems))
     return replace(
         definition,
         handlers=tuple(handlers.items()),
-        preamble=(Code(written.code),),
+        preamble=(Code(written.code, uses=Uses(schedule.uses)),),
         shared=resolve(shared, "shared"),
         local=resolve(local, "local"),
         threads=threads,
-        blocks=scheduled.blocks,
+        blocks=schedule.blocks,
         preload=Code(_PRELOAD),
-        assist=Code(_ASSIST) if any(m.plan.is_spread for m in methods) else None,
+        assist=Code(_ASSIST) if schedule.is_spread else None,
         after_reply=Code(_AFTER_REPLY) if written.works_after_reply else None,
-        has_batches=not written.gives_way and all(m.cycles < _LONG_MESSAGE for m in methods),
+        has_batches=not written.gives_way and schedule.cycles < _LONG_MESSAGE,
         scratch_bytes=round_up(written.scratch_bytes, _SCRATCH_UNIT),
         facts=(("the set of weights, which `update` replaces,", digest),),
-        explanation=explain(scheduled),
+        explanation=schedule.explanation,
     ).with_defines(written.defines)
 
 

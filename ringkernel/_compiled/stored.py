@@ -1,5 +1,6 @@
-"""Programs as plain data, which is how they are pickled. Every later release must read them."""
+"""Programs as plain data, for pickles and files. Every later release must read them."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,9 @@ from .._lowering.graph.halves import halves_in
 from .._lowering.graph.loops import new_loop_number, renumbered
 
 FORMAT = 2  # It added floats of two bytes. Programs that have none are written as 1.
+
+# A node's `where` ends in a file and a line. That of an ONNX node has the node's name before them.
+_FOLDER = re.compile(r"""^(\S+ \([\w ]+ (?:'.*?'|".*?"), )?.*[/\\](?=[^/\\]*:\d+\)?$)""")
 
 
 def to_data(program: g.Program) -> dict[str, Any]:
@@ -37,6 +41,12 @@ def methods_from_data(data: dict[str, Any]) -> g.Methods:
     nodes = _nodes_from_data(data)
     programs = {name: _program_from_data(each, nodes) for name, each in data["programs"].items()}
     return g.Methods(programs, data["emits"], data["sends"], data["fixed"], data["choices"])
+
+
+def without_folders(data: dict[str, Any]) -> dict[str, Any]:
+    """Lines are then named by their file's own name."""
+    short = {where: _FOLDER.sub(r"\1", where) for where in {node[-1] for node in data["nodes"]}}
+    return data | {"nodes": [[*rest, short[where]] for *rest, where in data["nodes"]]}
 
 
 def _format_of(programs: Iterable[g.Program]) -> int:

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from .._core import progress
 from .._core.includes import find_headers
 from .._core.options import has_flag, include_dirs
 from .generate import Unit
@@ -30,6 +31,19 @@ def cached(
     `toolchain` is the compiler and its flags, and `own_folders` are where that finds our headers.
     """
     key = _key(unit, toolchain, own_folders)
+
+    def compile_it() -> bytes:
+        with progress.step("compiling device code"):
+            return build()
+
+    # A header that was edited during the build must not be filed under its old contents.
+    return remembered(key, compile_it, lambda: key == _key(unit, toolchain, own_folders))
+
+
+def remembered(
+    key: str | None, build: Callable[[], bytes], is_current: Callable[[], bool] = lambda: True
+) -> bytes:
+    """`key` is a SHA-256 in hexadecimal, or None for what is not to be kept."""
     if key is None:
         return build()
     path = cache_dir() / f"{key}.bin"
@@ -38,8 +52,7 @@ def cached(
         if entry[:_DIGEST_BYTES] == _seal(key, entry[_DIGEST_BYTES:]):
             return entry[_DIGEST_BYTES:]
     binary = build()
-    # A header that was edited during the build must not be filed under its old contents.
-    if key == _key(unit, toolchain, own_folders):
+    if is_current():
         with contextlib.suppress(OSError):
             _store(path, _seal(key, binary) + binary)
     return binary

@@ -2,11 +2,12 @@
 
 import re
 
-# An apostrophe after a digit is part of a number.
+# An apostrophe after a digit is part of a number. The look ahead only makes the search quicker.
 _NOT_CODE = re.compile(
+    r"""(?=[/R"'])(?:"""
     r"(?P<comment>//(?:\\\r?\n|[^\n])*|/\*.*?\*/)"
     r'|R"(\w*)\(.*?\)\2"|"(?:\\.|[^"\\\n])*"'
-    r"|(?<![\da-fA-F])'(?:\\.|[^'\\\n])*'",
+    r"|(?<![\da-fA-F])'(?:\\.|[^'\\\n])*')",
     re.DOTALL,
 )
 _MACRO = re.compile(r"#\s*define\s+(\w+)((?:\\\r?\n|.)*)")

@@ -69,5 +69,9 @@ class CheckpointError(RingKernelError):
     """A checkpoint is damaged, is of a later format, or does not fit the actor."""
 
 
+class ActorFileError(RingKernelError):
+    """An actor cannot be saved, or its file is damaged or is of a later format."""
+
+
 class BackendUnavailableError(RingKernelError):
     """The backend, or the compiler that it needs, is missing or broken."""

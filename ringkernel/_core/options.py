@@ -25,6 +25,16 @@ def meaningful(options: Sequence[str]) -> list[tuple[str, str]]:
     ]
 
 
+def without_include_dirs(options: Sequence[str]) -> list[str]:
+    kept, rest = [], iter(options)
+    for option in rest:
+        if not (found := re.fullmatch(rf"(?:{_SPELLINGS['-I']})[= ]?(.*)", option)):
+            kept.append(option)
+        elif not found[1]:
+            next(rest, "")
+    return kept
+
+
 def has_flag(options: Sequence[str], wanted: str) -> bool:
     return any(flag == wanted for flag, _ in meaningful(options))
 

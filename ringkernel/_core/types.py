@@ -181,6 +181,11 @@ def describe(dtype: DType) -> str:
     return dtype.name
 
 
+def describe_or_none(dtype: DType | None) -> str:
+    """C programs have this text built in, so it must stay."""
+    return "None" if dtype is None else describe(dtype)
+
+
 def resolve(spec: Any, what: str, advice: str = HOW_TO_WRITE) -> DType:
     """The native, aligned dtype for `spec`. Errors name it `what`; `advice` is for a non-type."""
     return _Resolver(what, advice).resolve(spec, 0)

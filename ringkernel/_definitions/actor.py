@@ -1,12 +1,14 @@
 """Actor: what a kernel is made from. It is immutable and picklable."""
 
 import abc
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FunctionType, MappingProxyType
-from typing import Any, Generic
+from typing import Any, ClassVar, Generic
 
+from .._core import actor_file
 from .._core.code import Code, Linkable, Source, read_code, read_linkables, several
 from .._core.cpp_names import BODY_NAMES, by_name, check_cpp_name, check_identifier
 from .._core.errors import MessageError
@@ -20,6 +22,7 @@ from .._core.types import (
 )
 from .._lowering.python import Setting, translate
 from .._native import WIRE
+from . import saved
 from .definition import Definition, Target
 from .handler import Body, Handler, PublicType, message_type, named, read_body, refuse_tensors
 
@@ -61,6 +64,7 @@ class Actor(Generic[Interface]):
     """
 
     _definition: Definition
+    _KIND: ClassVar[str] = "actor"  # Which class reads its file.
 
     def __init__(
         self,
@@ -115,6 +119,22 @@ class Actor(Generic[Interface]):
     def _specialise(self, target: Target) -> Definition:
         """What a launch or a reload compiles. Override it if the code depends on the target."""
         return self._definition
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it to one file, which `rk.load` reads in any later release and on any card.
+
+        The path keeps its old contents until it has all of the new. An actor that includes the
+        user's own headers is refused.
+        """
+        actor_file.write(path, {"kind": self._KIND, "actor": self._to_file()})
+
+    def _to_file(self) -> dict[str, Any]:
+        """Plain data, with no path and none of the library's own code."""
+        return saved.to_data(self._definition)
+
+    @classmethod
+    def _from_file(cls, data: dict[str, Any]) -> "Actor[Any]":
+        return cls(**saved.arguments_in(data))
 
     def __getstate__(self) -> dict[str, Any]:
         stored = {key: getattr(self._definition, key.lstrip("_")) for key in _STORED}

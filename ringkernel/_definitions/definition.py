@@ -138,7 +138,7 @@ class Definition:
         for flag, value in meaningful(self.options):
             lines += [f'#include "{value}"'] * (flag == "-include")
             lines += [f"#define {value.replace('=', ' ', 1)}"] * (flag == "-D")
-        common = Code("\n".join([*lines, *(code.text for code in self.preamble)]))
+        common = Code("\n".join([*lines, *(x.text for x in self.preamble if x.uses is None)]))
         folders = (*self.folders(), *include_dirs(self.options), Path())
         bodies = self.pieces()[len(self.preamble) :]
         context = "\n".join(code.text for code in (common, *bodies))
@@ -148,6 +148,8 @@ class Definition:
             else Scan(code.uses, Uses.NOTHING)
             for code in (common, *bodies)
         }
+        told = _union(code.uses for code in self.preamble if code.uses is not None)
+        scans[common] = scans[common]._replace(uses=scans[common].uses | told)
         in_reach = _union([scans[common].uses, *(found.in_macros for found in scans.values())])
         in_reach |= Uses.BARRIER if self.link else Uses.NOTHING
 

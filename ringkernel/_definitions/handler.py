@@ -17,7 +17,7 @@ from .._core.types import (
     DType,
     Tensor,
     Vector,
-    describe,
+    describe_or_none,
     public,
     resolve,
     tensors_in,
@@ -199,5 +199,5 @@ class Handler:
         return bool(tensors_in(self._request)) or self._writes_arrays()
 
     def __repr__(self) -> str:
-        request, reply = (None if t is None else describe(t) for t in (self._request, self._reply))
+        request, reply = map(describe_or_none, (self._request, self._reply))
         return f"<Handler {request} -> {reply}, {self.scope} scope>"

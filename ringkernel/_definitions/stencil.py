@@ -4,7 +4,9 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from .._core.code import Code, Source, read_code, several
 from .._core.convert import to_array
@@ -15,6 +17,7 @@ from .._core.types import UNIT, DType, Tensor, cpp_type, fields_of, round_up, sc
 from .actor import LibraryActor, state_type
 from .definition import Definition, Target
 from .handler import Handler
+from .saved import code_of, refuse_own_files
 
 MAX_RADIUS = 4
 EDGES = ("fixed", "periodic", "reflecting")
@@ -58,6 +61,7 @@ class Stencil(LibraryActor):
     _update: Code
     _fields: tuple[tuple[str, DType], ...]  # What `state` adds.
     _helpers: tuple[Code, ...]  # The `preamble`.
+    _KIND: ClassVar[str] = "stencil"
 
     def __init__(
         self,
@@ -124,6 +128,24 @@ class Stencil(LibraryActor):
             "_fields": _fields_of(stored.state)[3:],
             "_helpers": tuple(helpers),
         }
+
+    def _to_file(self) -> dict[str, Any]:
+        refuse_own_files(self._definition, [*self._helpers, self._update])
+        edge = self._edge_bits.to_bytes(self.dtype.itemsize, "little")
+        return {
+            "update": self._update.text,
+            "shape": self.shape,
+            "dtype": self.dtype,
+            "edges": self.edges,
+            "edge_value": np.frombuffer(edge, self.dtype)[0],
+            "state": list(self._fields),
+            "preamble": [code.text for code in self._helpers],
+        }
+
+    @classmethod
+    def _from_file(cls, data: dict[str, Any]) -> "Stencil":
+        data["preamble"] = [code_of(text) for text in data["preamble"]]
+        return cls(**data)
 
     def _may_be_tiled(self) -> bool:
         return len(self.shape) == 2 and math.prod(self.shape) <= _MAX_TILED_CELLS

@@ -1,14 +1,12 @@
 """A checkpoint as a file, which every later release must read. See docs/internals/formats.md."""
 
-import atexit
-import contextlib
 import errno
+import functools
 import hashlib
 import io
 import itertools
 import json
 import os
-import secrets
 import struct
 import threading
 import weakref
@@ -18,6 +16,7 @@ from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .._core.atomic import replace_file
 from .._core.convert import Array
 from .._core.errors import CheckpointError
 
@@ -32,7 +31,6 @@ _READ_BYTES = 16 << 20
 _serials = itertools.count()
 _lock = threading.RLock()
 _latest: "weakref.WeakValueDictionary[Path, _Latest]" = weakref.WeakValueDictionary()
-_drafts: set[Path] = set()
 
 
 class Stretch(NamedTuple):
@@ -86,38 +84,17 @@ class Destination:
             return _write(checkpoint, file)
         if self._path.exists() and not self._path.is_file():
             raise CheckpointError(f"a checkpoint would replace {file}, which is not a plain file")
-        try:
-            return self._replace(checkpoint)
-        except OSError as error:
-            raise type(error)(error.errno, error.strerror, os.fspath(file)) from None
+        return replace_file(
+            self._path,
+            functools.partial(_write, checkpoint),
+            functools.partial(self._commit, checkpoint),
+        )
 
-    def _replace(self, checkpoint: Checkpoint) -> None:
-        """The path has its old contents until it has all of the new, even if the power fails."""
-        path, latest = self._path, self._latest
-        _drafts.add(draft := path.with_name(f".ringkernel-{secrets.token_hex(8)}.tmp"))
-        try:
-            with draft.open("xb") as out:
-                if path.exists():
-                    draft.chmod(path.stat().st_mode)
-                _write(checkpoint, out)
-                os.fsync(out.fileno())
-            with latest.lock:
-                if checkpoint.serial >= latest.serial:
-                    draft.replace(path)
-                    latest.serial = checkpoint.serial
-        finally:
-            _remove(draft)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-
-
-def _remove(draft: Path) -> None:
-    with contextlib.suppress(OSError):
-        draft.unlink()
-    _drafts.discard(draft)
+    def _commit(self, checkpoint: Checkpoint, draft: Path, path: Path) -> None:
+        with self._latest.lock:
+            if checkpoint.serial >= self._latest.serial:
+                draft.replace(path)
+                self._latest.serial = checkpoint.serial
 
 
 def _write(checkpoint: Checkpoint, out: BinaryIO) -> None:
@@ -199,18 +176,10 @@ def _parse(description: Any, data: Array, name: str) -> Checkpoint:
     return Checkpoint(*facts, state.reshape(shape), stretches, name)
 
 
-@atexit.register
-def _remove_drafts() -> None:
-    """Those of daemon threads, which end with the process."""
-    for draft in list(_drafts):
-        _remove(draft)
-
-
 def _forget_in_child() -> None:
     global _lock
     _lock = threading.RLock()
     _latest.clear()
-    _drafts.clear()
 
 
 os.register_at_fork(after_in_child=_forget_in_child)

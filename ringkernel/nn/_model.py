@@ -61,6 +61,33 @@ class Model:
     vector_floats: int  # The weights that are vectors come first.
     floats: bytes
 
+    def to_data(self) -> dict[str, Any]:
+        """For an actor's file. A layer names its weights by their numbers among the places."""
+        numbers = {place: number for number, place in enumerate(self.places)}
+        return {
+            "layers": [
+                layer._asdict() | {"weights": {role: numbers[x] for role, x in layer.weights}}
+                for layer in self.layers
+            ],
+            "rows": self.rows,
+            "places": [place._asdict() for place in self.places],
+            "vector_floats": self.vector_floats,
+            "floats": np.frombuffer(self.floats, FLOAT32),
+        }
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "Model":
+        places, floats = tuple(Place(**place) for place in data["places"]), data["floats"].tobytes()
+        if not all(0 <= x.at < x.at + x.size <= len(floats) // FLOAT32.itemsize for x in places):
+            raise ValueError("a weight lies outside the array of weights")
+        layers = tuple(
+            Layer(**x | {"weights": tuple((role, places[n]) for role, n in x["weights"].items())})
+            for x in data["layers"]
+        )
+        if not all(0 < x.width <= max(layers[0].width, len(floats)) for x in layers):
+            raise ValueError("a layer is wider than its weights")
+        return cls(layers, data["rows"], places, data["vector_floats"], floats)
+
     def hidden(self) -> list[tuple[str, int, int]]:
         """The name of each field of hidden state, its layer, and its place among that one's."""
         recurrent = [(index, layer) for index, layer in enumerate(self.layers) if layer.hidden]

@@ -4,12 +4,13 @@ import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from .._compiled.specialise import RESUME, handlers_for, specialise
 from .._core.types import Tensor
 from .._definitions.actor import LibraryActor
 from .._definitions.definition import Definition, Target
+from .._lowering.schedule import Boundary
 from ._graph import Value
 from ._lower import lower
 from ._model import Model, flatten
@@ -29,6 +30,7 @@ class Network(LibraryActor):
     _model: Model
     _shapes: tuple[tuple[int, ...], tuple[int, ...]]  # Of the request and of the reply.
     _ignored: frozenset[str]  # Names that a dict of weights may also have.
+    _KIND: ClassVar[str] = "network"
 
     def __init__(self, output: Value) -> None:
         if not isinstance(output, Value):
@@ -64,17 +66,33 @@ class Network(LibraryActor):
         kept = {name: value for name, value in attributes.items() if name not in _ONCE_PICKLED}
         return kept | {"_shapes": shapes}
 
+    def _to_file(self) -> dict[str, Any]:
+        shapes = dict(zip(("request", "reply"), self._shapes, strict=True))
+        return self._model.to_data() | shapes | {"ignored": sorted(self._ignored)}
+
+    @classmethod
+    def _from_file(cls, data: dict[str, Any]) -> "Network":
+        request, reply, network = data["request"], data["reply"], cls.__new__(cls)
+        network._set_up(Model.from_data(data), request, reply, frozenset(data["ignored"]))
+        graph = network._boundary().graphs["forward"]
+        sizes = [node.size for node in (*graph.inputs, graph.outputs[0][0])]
+        if sizes != [math.prod(request), math.prod(reply)]:
+            raise ValueError("its layers do not fit its request and its reply")
+        return network
+
     @property
     def weights(self) -> Mapping[str, tuple[int, ...]]:
         """The shape of each weight that can be replaced, by its name."""
         return self._model.shapes()
 
-    def _specialise(self, target: Target) -> Definition:
+    def _boundary(self) -> Boundary:
         model, answers = self._model, math.prod(self._shapes[1])
         assert self.state is not None
-        boundary = lower(model, self.state, answers > model.layers[-1].width)
-        digest = hashlib.sha256(repr(model.places).encode() + model.floats).hexdigest()
-        return specialise(self._definition, boundary, target, digest[:16])
+        return lower(model, self.state, answers > model.layers[-1].width)
+
+    def _specialise(self, target: Target) -> Definition:
+        (digest := hashlib.sha256(repr(self._model.places).encode())).update(self._model.floats)
+        return specialise(self._definition, self._boundary(), target, digest.hexdigest()[:16])
 
     def __repr__(self) -> str:
         count, shapes = sum(map(math.prod, self.weights.values())), map(list, self._shapes)

@@ -32,8 +32,8 @@ def launch(
     """Run an Op, or a list of them in order, and return when they have finished.
 
     The result is an array with that of each `sum` or `max` that has no `out`. Large products
-    go to cuBLAS, if it is installed, where that is faster; `cublas` makes that always or never. A
-    timeout does not stop a launch.
+    go to cuBLAS, if it is installed, where that is faster. With `cublas=True` all large products
+    do, and with False none. A timeout does not stop a launch.
     """
     if not isinstance(runtime, Runtime):
         raise TypeError(f"launch takes a Runtime first, not {type(runtime).__name__}")

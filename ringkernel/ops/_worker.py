@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from .._core.errors import LaunchError, MessageError
 from .._core.paths import CUDA_SRC
@@ -82,6 +82,7 @@ class Worker(LibraryActor):
     """
 
     _ops: frozenset[str]
+    _KIND: ClassVar[str] = "worker"
 
     def __init__(self, *functions: Callable[..., Op]) -> None:
         known = frozenset(routine.op for routine in ROUTINES)
@@ -97,6 +98,16 @@ class Worker(LibraryActor):
 
     def _upgrade(self, attributes: dict[str, Any], stored: Definition) -> dict[str, Any]:
         return attributes
+
+    def _to_file(self) -> dict[str, Any]:
+        return {"ops": sorted(self._ops)}
+
+    @classmethod
+    def _from_file(cls, data: dict[str, Any]) -> "Worker":
+        if not set() < (ops := frozenset(data["ops"])) <= {routine.op for routine in ROUTINES}:
+            raise ValueError(f"a worker has no ops {sorted(ops)}")
+        (worker := cls.__new__(cls)).__setstate__({"_ops": ops})
+        return worker
 
     def _specialise(self, target: Target) -> Definition:
         if target.threads not in (None, THREADS):

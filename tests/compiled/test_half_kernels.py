@@ -134,8 +134,10 @@ def test_only_a_pickle_with_halves_has_the_format_that_older_releases_refuse():
     assert stream_actor(torch.float32).__getstate__()["format"] == 1
 
 
-def test_a_stored_pickle_and_its_checkpoint_open(runtime):
-    actor = pickle.loads((STORED / "halves-2.pickle").read_bytes())
+@pytest.mark.parametrize("name", ["halves-2.pickle", "halves-1.rk"])
+def test_a_stored_actor_and_its_checkpoint_open(runtime, name):
+    file = STORED / name
+    actor = rk.load(file) if file.suffix == ".rk" else pickle.loads(file.read_bytes())
     kernel = runtime.launch(actor, restore=STORED / "halves-2.checkpoint")
     reference = Reference(torch.bfloat16)
     reference(torch.ones(8))

@@ -1,6 +1,6 @@
 // What translated Python calls, where C++'s own operators give other results than NumPy's.
 //
-// A pickled actor holds its translation, so every name that a translation has used must stay.
+// Pickles and actor files hold translations, so every name that one has used must stay.
 #pragma once
 
 #include "../platform.cuh"
