@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
+DIST ?= dist
 # The extra for the driver's CUDA version. Without a driver either will do.
 CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: 12'),cu12,cu13)
 
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed-$(CUDA)
-NATIVE := $(shell find ringkernel/_native_src cuda_src/ringkernel/wire -type f) cuda_src/cpu/abi.h cuda_src/ops/steps.h
+NATIVE := $(shell find client ringkernel/_native_src cuda_src/ringkernel/wire -type f) cuda_src/cpu/abi.h cuda_src/ops/steps.h
 # More workers than this only take turns on a GPU.
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=14 --dist=worksteal
 in = $(patsubst %,tests/$(1)/test_%.py,$(2))
@@ -21,13 +22,21 @@ RESTARTS := a_restart
 PEERS := cupy-cuda$(CUDA:cu%=%)x 'jax[cuda$(CUDA:cu%=%)]'
 SANITIZER := compute-sanitizer --error-exitcode 1 --show-backtrace device
 
-.PHONY: demo test quick bench lint sanitize sanitize-thread sanitize-address compute-sanitizer
+.PHONY: demo test wheel quick bench lint sanitize sanitize-thread sanitize-address compute-sanitizer
 
 demo: $(INSTALLED)
 	$(BIN)/python examples/digits.py
 
 test: $(INSTALLED)
 	$(PYTEST) $(TESTS)
+
+# A manylinux wheel in dist/, for the Python in PYTHON. It is built from the sdist.
+wheel:
+	rm -rf build/wheel
+	$(PYTHON) -m venv build/wheel
+	build/wheel/bin/python -m pip install --quiet auditwheel build patchelf
+	build/wheel/bin/python -m build --outdir build/wheel/plain . >build/wheel/log
+	PATH="$$PWD/build/wheel/bin:$$PATH" auditwheel repair --wheel-dir $(DIST) build/wheel/plain/*.whl
 
 # The definitions, the messages and a kernel's life, on the CPU backend.
 quick: $(INSTALLED)

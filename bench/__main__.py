@@ -20,7 +20,7 @@ BENCHMARKS = {
     "ops": "each op on small and large inputs, against PyTorch",
     "neighbours": "what kernels cost PyTorch, CuPy and JAX, and the pauses that those cause them",
     "deadlines": "calls and a timer at 10 kHz while PyTorch fills the GPU, against a CUDA graph",
-    "processes": "calls to an isolated kernel and from clients, and the time that a restart takes",
+    "processes": "calls to an isolated kernel and from Python and C clients, restarts and rk.load",
     "cluster": "calls and map through Ray on the CPU backend, against a bare Ray actor",
     "soak": "100 million checked messages under disturbance, and 10,000 launches",
 }

@@ -1,12 +1,13 @@
-"""Calls to an isolated kernel and from other processes, and how long a restart takes."""
+"""Calls to an isolated kernel and from other processes, and how long a restart and a load take."""
 
 import contextlib
+import ctypes
 import functools
 import multiprocessing
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from multiprocessing.pool import Pool
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,14 @@ from typing import Any
 import numpy as np
 
 import ringkernel as rk
+from ringkernel._cli.prefix import CLIENT
 
+from . import loading
 from .cases import rehoused, table, with_kernel
 from .floors import WITH_CELLS
 from .latency import BRIEF, doubler
 from .targets import verdict
-from .timing import INPUTS, Samples, time_doubling
+from .timing import INPUTS, Case, Samples, time_doubling
 
 FLOATS = 16
 CLIENTS = (1, 2, 4, 8)
@@ -33,6 +36,23 @@ def round_trips(kernel: rk.Kernel | rk.Client, count: int) -> Samples:
 def round_trips_of_a_client(path: str, count: int) -> Samples:
     with rk.connect(path) as client:
         return round_trips(client, count)
+
+
+@functools.cache
+def _in_c() -> ctypes.CDLL:
+    source, library = Path(__file__).resolve().with_name("client.c"), CLIENT / "lib"
+    flags = [f"-I{CLIENT / 'include'}", f"-L{library}", f"-Wl,-rpath,{library}", "-lringkernel"]
+    with tempfile.TemporaryDirectory() as scratch:
+        built = f"{scratch}/client.so"
+        subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, *flags, "-o", built], check=True)
+        return ctypes.CDLL(built)
+
+
+def round_trips_in_c(path: str, count: int) -> Samples:
+    pauses, samples = BRIEF.draw(count), np.empty(count, np.int64)
+    if _in_c().measure(path.encode(), count, pauses.ctypes, samples.ctypes):
+        raise AssertionError("the C client failed, or got a wrong answer")
+    return samples
 
 
 def calls_between(path: str, start: float, end: float) -> int:
@@ -56,19 +76,23 @@ def served(kernel: rk.Kernel) -> Iterator[str]:
 
 
 def latency(runtime: rk.Runtime, workers: Pool, scale: float) -> dict[str, Any]:
-    def from_a_client(kernel: rk.Kernel, count: int) -> Samples:
-        with served(kernel) as path:
-            return workers.apply(round_trips_of_a_client, (path, count))
+    def from_a_client(measure: Callable[[str, int], Samples]) -> Case:
+        def turn(kernel: rk.Kernel, count: int) -> Samples:
+            with served(kernel) as path:
+                return workers.apply(measure, (path, count))
+
+        return rehoused(runtime, with_kernel(runtime, actor, turn))
 
     actor = doubler(FLOATS)
     with rk.Runtime(isolation="process") as isolated:
         cases = {
             "in process": rehoused(runtime, with_kernel(runtime, actor, round_trips)),
             "isolated": rehoused(isolated, with_kernel(isolated, actor, round_trips)),
-            "from a client": rehoused(runtime, with_kernel(runtime, actor, from_a_client)),
+            "from a client": from_a_client(round_trips_of_a_client),
+            "from the C client": from_a_client(round_trips_in_c),
         }
         rows = table(cases, 200_000 * scale, rounds=20)
-    for name in ("isolated", "from a client"):
+    for name in list(cases)[1:]:
         verdict(
             f"{name}, over in process", rows[name]["p50"] / rows["in process"]["p50"], at_most=1.15
         )
@@ -127,7 +151,7 @@ def recovery(faults: int) -> list[float]:
 
 
 def run(scale: float, out: Path) -> dict[str, Any]:
-    recovered = recovery(int(4 * scale) + 1)
+    loads, recovered = loading.measure(), recovery(int(4 * scale) + 1)
     with (
         rk.Runtime() as runtime,
         multiprocessing.get_context("spawn").Pool(max(CLIENTS)) as workers,
@@ -135,6 +159,7 @@ def run(scale: float, out: Path) -> dict[str, Any]:
         print((device := runtime._backend.describe())["name"])
         return {
             "device": device,
+            "loading": loads,
             "recovery": recovered,
             "latency": latency(runtime, workers, scale),
             "between cores": between_cores(),

@@ -9,6 +9,7 @@ import numpy as np
 # From the headers that the host shares with device code: constants and offsets, and whole structs.
 WIRE: dict[str, int]
 LAYOUTS: dict[str, np.dtype[Any]]
+WIRE_ID: str  # A client and its server must have the same.
 
 def flash_workspace(row_bytes: int, is_backward: bool, /) -> tuple[int, int]:
     """The least that will do, and the most that is of use."""

@@ -15,6 +15,9 @@ from .._core.errors import RingKernelError
 from .._device.cuda import driver
 from .._device.cuda.properties import query_device
 from .._runtime.runtime import Runtime
+from . import options
+
+add_arguments = options.add_device
 
 
 def _or_why_not(find: Callable[[], str]) -> str:

@@ -1,39 +1,114 @@
-"""Time round trips to a kernel, and show their percentiles and a histogram."""
+"""Time round trips to an actor's file or to an echo, and show their percentiles and a histogram."""
 
 import argparse
+import functools
+import json
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.errors import RingKernelError
+from .._core import progress
+from .._core.convert import to_array
+from .._core.errors import HandlerError, RingKernelError
 from .._core.paths import CUDA_SRC
+from .._core.types import is_plain
 from .._definitions.actor import Actor
 from .._definitions.handler import Handler
+from .._kernel.arguments import unknown_handler
+from .._kernel.codec import unpack
+from .._kernel.kernel import Kernel
+from .._loading import load
 from .._runtime.runtime import Runtime
+from . import options
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "p99.9": 99.9, "max": 100}
+_SIZE = 64
 _WARM_UP = 100
 _BINS = 12
 _BAR = 40
 _SPIN_NS = 2_000_000  # A sleep may be this late.
 
 
-def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    payload = ("u1", arguments.size)
-    body = CUDA_SRC / "builtins" / "ping.cu"
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_file(parser, is_optional=True)
+    options.add_device(parser)
+    options.add_blocks(parser)
+    parser.add_argument("--mode", choices=["auto", "persistent", "event"], default="auto")
+    parser.add_argument("--count", type=options.positive, default=10_000, help="round trips")
+    parser.add_argument(
+        "--rate", type=_rate, help="round trips a second, each timed from when it is due"
+    )
+    parser.add_argument(
+        "--size", type=options.positive, default=_SIZE, help="with no file: bytes each way"
+    )
+    parser.add_argument("--handler", help="with a file: which to call; by default its first")
+    parser.add_argument(
+        "--request", type=json.loads, metavar="JSON", help="with a file: by default, zeroes"
+    )
+
+
+def _rate(text: str) -> float:
+    if not 1e-3 <= float(text) <= 1e9:
+        raise argparse.ArgumentTypeError(f"must be from 0.001 to 1e9 a second, not {text!r}")
+    return float(text)
+
+
+class _Subject(NamedTuple):
+    actor: Actor[Any]
+    ping: Callable[[Kernel[Any], int], None]  # Takes the number of the round trip.
+    facts: dict[str, Any]
+
+
+def _echo(arguments: argparse.Namespace) -> _Subject:
+    if arguments.handler or arguments.request is not None:
+        raise ValueError("--handler and --request need an actor's file")
+    payload, body = ("u1", size := arguments.size), CUDA_SRC / "builtins" / "ping.cu"
     actor = Actor({"ping": Handler(body, request=payload, reply=payload, scope="block")})
-    random = np.random.default_rng(0)
-    requests = [(x, x.tobytes()) for x in random.integers(0, 256, (7, arguments.size), "u1")]
+    requests = [
+        (x, x.tobytes()) for x in np.random.default_rng(0).integers(0, 256, (7, size), "u1")
+    ]
+
+    def ping(kernel: Kernel[Any], index: int) -> None:
+        request, expected = requests[index % len(requests)]
+        if kernel.call("ping", request).tobytes() != expected:
+            raise RingKernelError(f"ping {index} came back changed")
+
+    return _Subject(actor, ping, {"size": size})
+
+
+def _of_file(arguments: argparse.Namespace) -> _Subject:
+    if arguments.size != _SIZE:
+        raise ValueError("--size is for a ping with no file: a handler's types fix its size")
+    actor, file = load(arguments.file), arguments.file
+    name = arguments.handler or next(iter(actor.handlers))
+    if name not in actor.handlers:
+        raise unknown_handler(str(file), name, actor.handlers)
+    if (handler := actor.handlers[name])._refers_to_arrays():
+        raise ValueError(f"{name!r} takes arrays on the device: choose another with --handler")
+    request, dtype = arguments.request, handler._request
+    if dtype is not None and request is None:
+        request = unpack(dtype, memoryview(bytes(dtype.itemsize)), cut=False)[0]
+    elif dtype is not None and is_plain(dtype):  # Converting it would be timed too.
+        request = to_array(dtype, request, "--request")[()]
+
+    def ping(kernel: Kernel[Any], index: int) -> None:
+        try:
+            kernel.call(name, request)
+        except HandlerError as error:
+            error.add_note(f"That was request {index:,}. --request gives another than zeroes.")
+            raise
+
+    return _Subject(actor, ping, {"file": str(file), "handler": name})
+
+
+def run(arguments: argparse.Namespace) -> dict[str, Any]:
+    subject = _of_file(arguments) if arguments.file else _echo(arguments)
     with Runtime(arguments.backend, device=arguments.device) as runtime:
-        kernel = runtime.launch(actor, mode=arguments.mode)
-
-        def ping(index: int) -> None:
-            request, expected = requests[index % len(requests)]
-            if kernel.call("ping", request).tobytes() != expected:
-                raise RingKernelError(f"ping {index} came back changed")
-
+        with progress.step("starting the kernel"):
+            kernel = runtime.launch(subject.actor, mode=arguments.mode, blocks=arguments.blocks)
+        ping = functools.partial(subject.ping, kernel)
         _after_pauses(ping, _WARM_UP)
         if arguments.rate:
             samples = _at_a_rate(ping, arguments.count, arguments.rate)
@@ -49,7 +124,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         "device": device,
         "mode": status.mode,
         "handover": status.handover,
-        "size": arguments.size,
+        **subject.facts,
         "count": arguments.count,
         "rate": arguments.rate,
         "longest_away_us": round(status.longest_away * 1e6, 2),
@@ -91,9 +166,10 @@ def _at_a_rate(ping: Callable[[int], None], count: int, rate: float) -> list[int
 def describe(report: dict[str, Any]) -> str:
     tallest = max(row["count"] for row in report["histogram"])
     rate = f", {report['rate']:,g} a second" if report["rate"] else ""
+    what = repr(report["handler"]) if "file" in report else f"{report['size']:,} bytes"
     return "\n".join(
         [
-            f"{report['count']:,} round trips of {report['size']:,} bytes to {report['device']}, "
+            f"{report['count']:,} round trips of {what} to {report['device']}, "
             f"{report['mode']} mode{rate}, in microseconds",
             "  ".join(f"{name} {value:.2f}" for name, value in report["microseconds"].items()),
             f"handover {report['handover']}, away for {report['longest_away_us']:.2f} at the most",

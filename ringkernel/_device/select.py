@@ -45,7 +45,8 @@ def select_backend(name: str | None, device: int) -> Backend:
             raise BackendUnavailableError(f"the CUDA backend has no GPU: {reason}")
         warnings.warn(
             f"ringkernel found no GPU ({reason}), so kernels run on the CPU backend, which is for "
-            "development and not for speed; choose it with Runtime(backend='cpu') to silence this",
+            "development and not for speed; choose it with Runtime(backend='cpu') to silence this, "
+            "or set RINGKERNEL_BACKEND=cpu",
             RuntimeWarning,
             stacklevel=4,
         )

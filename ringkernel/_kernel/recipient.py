@@ -25,7 +25,10 @@ _MISTAKES = {
     WIRE["kMissent"]: "it sent more than its `sends` allows, from a block other than the first, or "
     "to an instance that is not there",
 }
-_DAMAGED = "the message was damaged; has a handler written astray?"
+
+
+def mistake(verdict: int) -> str:
+    return _MISTAKES.get(verdict, "the message was damaged; has a handler written astray?")
 
 
 class Recipient(abc.ABC):
@@ -94,7 +97,7 @@ class Recipient(abc.ABC):
         if verdict == WIRE["kFailed"]:
             return self.handler_error(handler, code)
         if verdict != WIRE["kUnhandled"]:
-            return HandlerError(f"{about}: {_MISTAKES.get(verdict, _DAMAGED)}")
+            return HandlerError(f"{about}: {mistake(verdict)}")
         if fault := self.fault():
             return DeviceFaultError(f"{about}: no reply, because {fault}")
         return KernelTerminatedError(f"{about}: the kernel was terminated before it replied")

@@ -226,6 +226,8 @@ void Ring::settle(u32 verdict, int code, const void* payload, u32 bytes) {
   const Claim claim = claim_of(tail_.sequence);
   Ticket* const ticket = claim.ticket;
   if (ticket && verdict == wire::kOk) {
+    if (ticket->may_be_shorter)
+      ticket->destination_bytes = std::min(bytes, ticket->destination_bytes);
     if (!ticket->destination) {
       ticket->payload.assign(payload, bytes);
     } else if (bytes == round_up(ticket->destination_bytes, 4)) {

@@ -47,7 +47,8 @@ struct Ticket {
   u64 sequence = 0;
   void* destination = nullptr;  // Room for a reply of exactly `destination_bytes`, or null.
   u32 destination_bytes = 0;
-  Payload payload;  // The reply, if there is no destination.
+  bool may_be_shorter = false;  // If so, `destination_bytes` becomes the reply's own size.
+  Payload payload;              // The reply, if there is no destination.
 
   bool done() const { return verdict.load(std::memory_order_acquire) != kPending; }
 };

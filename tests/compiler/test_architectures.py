@@ -69,7 +69,7 @@ class Sensor:
 ACTORS = {
     "echo": BUILT_IN["echo"][0],
     "vector_add": BUILT_IN["vector_add"][0],
-    "digits": runpy.run_path(ROOT / "examples" / "digits.py")["network"],
+    "digits": runpy.run_path(ROOT / "examples" / "digits_in_cuda.py")["network"],
     "counter": counter,
     "cached": cached,
     "toolbox": toolbox,

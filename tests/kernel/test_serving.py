@@ -10,9 +10,7 @@ import stat
 import struct
 import subprocess
 import sys
-import tempfile
 from http.client import HTTPConnection
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,9 +41,8 @@ service = rk.Actor(
 
 
 @pytest.fixture
-def path():
-    with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
-        yield Path(folder, "socket")
+def path(socket_path):
+    return socket_path
 
 
 def test_a_client_has_the_kernels_calls(launch, path, caplog):

@@ -69,8 +69,9 @@ def test_bad_arguments_get_a_message_and_no_traceback(capsys):
         main(["ping", "--count", "0"])
 
 
-def test_the_digits_demo_agrees_with_scikit_learn(backend):
-    demo = str(ROOT / "examples" / "digits.py")
+@pytest.mark.parametrize("name", ["digits.py", "digits_in_cuda.py"])
+def test_the_digits_demo_agrees_with_scikit_learn(backend, name):
+    demo = str(ROOT / "examples" / name)
     printed = run_python(f"import runpy; runpy.run_path({demo!r}, run_name='__main__')", backend)
     assert "1,797 of 1,797" in printed
     assert f"on the {backend} backend" in printed

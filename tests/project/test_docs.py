@@ -57,6 +57,8 @@ def test_an_example_in_the_docs_runs_and_its_assertions_hold(backend, name, tmp_
     for package in ("prometheus_client", "skl2onnx", "transformers"):
         if re.search(rf"(import|from) {package}", EXAMPLES[name]):
             pytest.importorskip(package)
+    if "torch.onnx" in EXAMPLES[name]:
+        pytest.importorskip("onnxscript")
     if "ringkernel.ray" in EXAMPLES[name]:
         import_ray()
     (file := tmp_path / "example.py").write_text(EXAMPLES[name])
@@ -109,9 +111,7 @@ def test_the_readme_names_every_page_and_every_extra_for_users():
     assert [extra for extra in sorted(extras) if f"`{extra}`" not in readme] == []
 
 
-@pytest.mark.parametrize(
-    ("library", "page"), [("nn", "networks"), ("ops", "ops"), ("blas", "ops")]
-)
+@pytest.mark.parametrize(("library", "page"), [("nn", "networks"), ("ops", "ops"), ("blas", "ops")])
 def test_a_library_exports_only_what_its_page_has(library, page):
     module, text = getattr(rk, library), (ROOT / "docs" / "reference" / f"{page}.md").read_text()
     assert [name for name in module.__all__ if not re.search(rf"[`.]{name}[`(]", text)] == []

@@ -5,6 +5,7 @@ from helpers import ROOT
 RUN_BY = {
     "complete.py": "test_the_completion_example_prints_what_transformers_generates",
     "digits.py": "test_the_digits_demo_agrees_with_scikit_learn",
+    "digits_in_cuda.py": "test_the_digits_demo_agrees_with_scikit_learn",
     "pagerank.py": "test_the_pagerank_example_runs",
     "pipeline.py": "test_the_pipeline_example_equals_scipy",
     "pole.py": "test_the_pole_example_keeps_the_pole_up",

@@ -1,7 +1,6 @@
 """Client: a kernel of another process. It has a ring of its own, and needs no GPU or driver."""
 
 import contextlib
-import json
 import os
 import socket
 from collections.abc import Mapping
@@ -27,7 +26,8 @@ from ..._native import WIRE
 from ..endpoint import AllInstances, OneInstance
 from ..map.mapper import Mapper
 from ..recipient import DRAIN_PATIENCE, Recipient
-from .handshake import GREETING, PROTOCOL, new_socket, plan_for, socket_path, user_of
+from .handshake import GREETING, PROTOCOL, from_bytes, new_socket, plan_for, socket_path, user_of
+from .offer import is_of_this_release
 
 
 class _Connection(Recipient):
@@ -44,7 +44,7 @@ class _Connection(Recipient):
         return list(self.handshake["sites"])
 
     def handler_error(self, handler: int, code: int) -> HandlerError:
-        is_a_check = self.handshake.get("checked") and int(code) in CHECK_CODES
+        is_a_check = self.handshake["checked"] and int(code) in CHECK_CODES
         if is_a_check and not explain_check(code, self.check_locations()):
             return HandlerError(
                 f"{self.about(handler)}: an index is out of bounds in code that was reloaded after "
@@ -147,7 +147,7 @@ def connect(path: str | os.PathLike[str], *, timeout: float | None = 10) -> Clie
             if user_of(end) != os.geteuid():
                 raise PermissionError(None, "its server is another user's")
             end.settimeout(None if timeout is None else max(1, deadline.remaining(1e6)))
-            greeting, files, _, _ = socket.recv_fds(end, 256, 2)
+            greeting, files, _, _ = socket.recv_fds(end, 256, 3)
             end.setblocking(True)
         except TimeoutError:
             raise KernelTimeoutError(f"no server answered at {name} within {timeout:g} s") from None
@@ -155,16 +155,21 @@ def connect(path: str | os.PathLike[str], *, timeout: float | None = 10) -> Clie
             raise LaunchError(f"cannot connect to {name}: {error.strerror}") from None
         for file in files:
             stack.callback(os.close, file)
-        if greeting != GREETING or len(files) != 2:
+        if greeting != GREETING or not files:
             reason = greeting.partition(GREETING)[2].decode(errors="replace")
             raise LaunchError(f"cannot connect to {name}: {reason or 'no kernel is served there'}")
-        handshake = json.loads(os.pread(files[0], os.fstat(files[0]).st_size, 0))
         if (
-            handshake["protocol"] != PROTOCOL
+            len(files) < 3
+            or not is_of_this_release(_contents(files[2]))
+            or (handshake := from_bytes(_contents(files[0])))["protocol"] != PROTOCOL
             or handshake["geometry"] != plan_for(handshake).geometry.hex()
         ):
             raise LaunchError(f"cannot connect to {name}: it is served by another release")
         return Client(_Connection(name, handshake, files[1], end))
+
+
+def _contents(file: int) -> bytes:
+    return os.pread(file, os.fstat(file).st_size, 0)
 
 
 def _try_to_connect(end: socket.socket, path: str) -> bool:

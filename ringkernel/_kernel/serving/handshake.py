@@ -1,8 +1,8 @@
 """What a server tells a client that connects, as JSON. Both lay the client's ring out from it.
 
 The socket keeps messages whole. The server speaks first: a line of text, which is empty unless it
-is a refusal, with two files that hold the handshake and the client's region. From then on the
-socket is the client's stream, as in remote_stream.cpp.
+is a refusal, with three files: the handshake, the client's region, and the offer of offer.py. From
+then on the socket is the client's stream, as in remote_stream.cpp.
 """
 
 import dataclasses
@@ -12,18 +12,16 @@ import struct
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from ..._compiler.plan import Plan, plan_launch
 from ..._core.errors import LaunchError, MessageError
-from ..._core.signature import Signature, Tree
-from ..._core.types import DType, Vector, fields_of, resolve, vector_of
+from ..._core.signature import Signature
+from ..._core.spelling import from_json, to_json
 from ..._definitions.actor import Actor
 from ..._definitions.handler import Handler
 from ..arguments import unknown_handler
 from ..lifecycle import Lifecycle
 
-PROTOCOL = 1
+PROTOCOL = 2
 GREETING = b"ringkernel\n"
 _MAX_PATH_BYTES = 107
 # A server keeps the replies that a client has not made room for, so this bounds its memory too.
@@ -71,13 +69,11 @@ def handshake_for(life: Lifecycle, chosen: Iterable[str] | None) -> dict[str, An
         "protocol": PROTOCOL,
         "name": life.name,
         "instances": life.plan.instances,
-        "handlers": {
-            n: [_spelled(handlers[n]._request), _spelled(handlers[n]._reply)] for n in names
-        },
+        "handlers": {n: [handlers[n]._request, handlers[n]._reply] for n in names},
         "withheld": withheld,
         "checked": life.plan.checked,
-        "signatures": {n: _spelled_signature(handlers[n]._signature) for n in names},
-    }
+        "signatures": {n: handlers[n]._signature for n in names},
+    } | news_of(life)
 
 
 def news_of(life: Lifecycle) -> dict[str, Any]:
@@ -88,11 +84,10 @@ def news_of(life: Lifecycle) -> dict[str, Any]:
 
 def plan_for(handshake: dict[str, Any]) -> Plan:
     """That of a kernel which has the served handlers' types, and no code."""
-    # The servers of earlier releases give neither.
-    signatures, problems = handshake.get("signatures", {}), handshake.get("problems", {})
+    signatures, problems = handshake["signatures"], handshake["problems"]
     handlers = {
-        name: Handler("", request=_type(request), reply=_type(reply))._described(
-            _signature(signatures.get(name)), problems.get(name, ())
+        name: Handler("", request=request, reply=reply)._described(
+            signatures[name] and Signature(*signatures[name]), problems[name]
         )
         for name, (request, reply) in handshake["handlers"].items()
     }
@@ -103,58 +98,9 @@ def plan_for(handshake: dict[str, Any]) -> Plan:
     return dataclasses.replace(plan, runners={})  # A batch is sent as addresses.
 
 
-def _spelled(dtype: DType | None) -> Any:
-    if dtype is None:
-        return None
-    if vector := vector_of(dtype):
-        return {"vector": _spelled(vector.dtype), "max_length": vector.max_length}
-    if dtype.shape:
-        return {"array": _spelled(dtype.base), "shape": dtype.shape}
-    if dtype.names:
-        return [[name, _spelled(field)] for name, field, _ in fields_of(dtype)]
-    return dtype.name
+def to_bytes(handshake: dict[str, Any]) -> bytes:
+    return to_json(handshake, lambda data: data.tobytes().hex())
 
 
-def _type(spelled: Any) -> Any:
-    if isinstance(spelled, list):
-        return [(name, _type(field)) for name, field in spelled]
-    if not isinstance(spelled, dict):
-        return spelled
-    if "vector" in spelled:
-        return Vector(_type(spelled["vector"]), spelled["max_length"])
-    return _type(spelled["array"]), tuple(spelled["shape"])
-
-
-def _spelled_signature(signature: Signature | None) -> Any:
-    return signature and _spelled_tree(signature)
-
-
-def _signature(spelled: Any) -> Signature | None:
-    return Signature(*_tree(spelled)) if spelled else None
-
-
-def _spelled_tree(tree: Tree) -> Any:
-    """JSON has no tuples, so those and dicts are tagged. So are the defaults that it lacks."""
-    if isinstance(tree, np.ndarray | np.generic):
-        array = np.asarray(tree).astype(resolve(tree.dtype, "a default"))
-        return {"bytes": array.tobytes().hex(), "type": _spelled(array.dtype), "shape": tree.shape}
-    if isinstance(tree, complex):
-        return {"complex": [tree.real, tree.imag]}
-    if isinstance(tree, dict):
-        return {"dict": {key: _spelled_tree(branch) for key, branch in tree.items()}}
-    if isinstance(tree, tuple):
-        return {"tuple": list(map(_spelled_tree, tree))}
-    return list(map(_spelled_tree, tree)) if isinstance(tree, list) else tree
-
-
-def _tree(spelled: Any) -> Tree:
-    if not isinstance(spelled, dict):
-        return list(map(_tree, spelled)) if isinstance(spelled, list) else spelled
-    if "bytes" in spelled:
-        dtype = resolve(_type(spelled["type"]), "a default")
-        return np.frombuffer(bytes.fromhex(spelled["bytes"]), dtype).reshape(spelled["shape"])[()]
-    if "complex" in spelled:
-        return complex(*spelled["complex"])
-    if "tuple" in spelled:
-        return tuple(map(_tree, spelled["tuple"]))
-    return {key: _tree(branch) for key, branch in spelled["dict"].items()}
+def from_bytes(data: bytes) -> dict[str, Any]:
+    return dict(from_json(data, bytes.fromhex))

@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import errno
 import functools
-import json
 import os
 import select
 import socket
@@ -20,7 +19,17 @@ from ..._device.resource_cache import new_file
 from ..._native import Forwarder
 from ..lifecycle import Lifecycle
 from ..recipient import DRAIN_PATIENCE, log
-from .handshake import GREETING, handshake_for, new_socket, news_of, plan_for, socket_path, user_of
+from .handshake import (
+    GREETING,
+    handshake_for,
+    new_socket,
+    news_of,
+    plan_for,
+    socket_path,
+    to_bytes,
+    user_of,
+)
+from .offer import offer_for
 
 MAX_CLIENTS = 256
 _LOOK_MILLISECONDS = 50
@@ -40,7 +49,7 @@ class Server:
         self._kernel, self._life, self._path = kernel, life, socket_path(path)
         plan = plan_for(handshake := handshake_for(life, handlers))
         self._handshake = handshake | {"geometry": plan.geometry.hex()}
-        self._region_bytes = plan.region_bytes
+        self._plan = plan
         table = [
             (life.plan.tag_of(name), 0 if handler._request is None else handler._request.itemsize)
             for name, handler in plan.handlers.items()
@@ -117,20 +126,22 @@ class Server:
             elif len(self._clients) > MAX_CLIENTS:
                 client.send(GREETING + b"it has %d clients already" % MAX_CLIENTS)
             else:
-                handshake = json.dumps(self._handshake | news_of(self._life)).encode()
-                with contextlib.ExitStack() as stack:
-                    files = []
-                    for size in (len(handshake), self._region_bytes):
-                        files.append(stack.enter_context(open(new_file(size), "rb+")))
-                    files[0].write(handshake)
-                    files[0].flush()
-                    socket.send_fds(client, [GREETING], [file.fileno() for file in files])
-                    files[0].close()
-                    self._forwarder.attend(files[1].fileno(), client.fileno())
+                with open(new_file(self._plan.region_bytes), "rb+") as region:
+                    self._greet(client, region.fileno())
+                    self._forwarder.attend(region.fileno(), client.fileno())
         except (MemoryError, OSError) as error:
             log.debug("%s has lost a client: %s", self._life.about(), error)
         finally:
             self._disconnect(client)
+
+    def _greet(self, client: socket.socket, region: int) -> None:
+        handshake, files = self._handshake | news_of(self._life), []
+        with contextlib.ExitStack() as stack:
+            for data in (to_bytes(handshake), offer_for(handshake, self._plan)):
+                (file := stack.enter_context(open(new_file(len(data)), "rb+"))).write(data)
+                file.flush()
+                files.append(file.fileno())
+            socket.send_fds(client, [GREETING], [files[0], region, files[1]])
 
     def _disconnect(self, client: socket.socket) -> None:
         with self._lock:

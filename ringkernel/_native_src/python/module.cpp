@@ -163,6 +163,7 @@ PyMODINIT_FUNC PyInit__native() {
   }
   const Ref wire(wire_constants());
   if (!wire || PyModule_AddObjectRef(module.get(), "WIRE", wire.get()) < 0) return nullptr;
+  if (PyModule_AddStringConstant(module.get(), "WIRE_ID", RK_WIRE_ID) < 0) return nullptr;
   const Ref layouts(wire_layouts());
   if (!layouts || PyModule_AddObjectRef(module.get(), "LAYOUTS", layouts.get()) < 0) return nullptr;
   return module.release();
