@@ -83,9 +83,7 @@ def measure() -> dict[str, dict[str, float]]:
             for file, times in zip(files, runs, strict=True)
         }
     for name, row in rows.items():
-        print(
-            f"  rk.load to the first answer: {name:22}{row['bytes']:11,} bytes {row['seconds']:6.3f} s"
-        )
+        print(f"  loading {name:22}{row['bytes']:11,} bytes {row['seconds']:6.3f} s")
     verdict("the slowest load, seconds", max(row["seconds"] for row in rows.values()), at_most=0.2)
     return rows
 

@@ -72,8 +72,13 @@ def split_record(dtype: DType, value: Any, what: str) -> list[Any]:
     return [value[name] for name in names]
 
 
+def is_masked(value: Any) -> bool:
+    """The first use of `np.ma` imports it, which would hold a first message up for milliseconds."""
+    return hasattr(value, "_mask") and bool(np.ma.is_masked(value))
+
+
 def _convert(base: DType, shape: tuple[int, ...], value: Any, what: str) -> Array:
-    if np.ma.is_masked(value):
+    if is_masked(value):
         raise MessageError(f"{what} has masked elements; fill them first")
     if base.names is None:
         return _numbers(base, shape, value, what)

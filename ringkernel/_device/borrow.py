@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _native
+from .._core.convert import is_masked
 from .._core.deadline import Deadline
 from .._core.errors import KernelTimeoutError, MessageError
 from .._core.types import SCALARS, DType, Tensor
@@ -122,7 +123,7 @@ class Borrower:
         backend, kind = self._pool.backend, type(value)
         if hasattr(kind, "is_conj") and (value.is_conj() or value.is_neg()):
             raise BufferError("it is a lazily conjugated or negated view")
-        if np.ma.is_masked(value):
+        if is_masked(value):
             raise BufferError("it has masked elements")
         if isinstance(value, np.ndarray):  # NumPy 1.26 exports no read-only array by DLPack.
             self._check_device(CPU_DEVICE, what)

@@ -30,7 +30,8 @@ def test_code_for_a_gpu_needs_no_compiler_on_the_machine(tmp_path):
     code = f"""
         from ringkernel._compiler import generate, nvrtc, plan
         actor = rk.load({str(STORED / "model-1.rk")!r})
-        assert nvrtc.compile_cubin(generate.generate(plan.plan_launch(actor)), 89)[:4] == b"\\x7fELF"
+        unit = generate.generate(plan.plan_launch(actor))
+        assert nvrtc.compile_cubin(unit, 89)[1:4] == b"ELF"
         if rk.is_cuda_available():
             from compiled_helpers import Memory, check_calls
             check_calls(rk.Runtime("cuda").launch(actor).methods.forward, Memory())

@@ -30,7 +30,7 @@ from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..._core.code import require
+from ..._core.code import RefusalError
 from ..._core.types import DType
 
 Shape: TypeAlias = tuple[int, ...]
@@ -89,11 +89,13 @@ class Node:
             self.loops |= {detail}
         if kind == "loop":
             self.loops -= {detail[0]}
-        require(self.dtype in TYPES, f"{self.dtype.name} values are not supported")
-        require(
-            self.size <= MAX_ELEMENTS or kind == "view",
-            f"an array of shape {list(self.shape)} has more than {MAX_ELEMENTS:,} elements",
-        )
+        # Not by `require`: wording these would take longer than all of the above.
+        if self.dtype not in TYPES:
+            raise RefusalError(f"{self.dtype.name} values are not supported")
+        if self.size > MAX_ELEMENTS and kind != "view":
+            raise RefusalError(
+                f"an array of shape {list(self.shape)} has more than {MAX_ELEMENTS:,} elements"
+            )
 
     @property
     def ndim(self) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from ..._core.code import require
+from ..._core.code import RefusalError
 from .loops import parts_of
 from .node import BOOL, INT32, MAX_ELEMENTS, Node, in_order
 from .program import Program
@@ -16,11 +16,13 @@ def validate(programs: Collection[Program]) -> None:
         for name, state in program.states.items():
             arrays += [(name, state.node, state.first), (name, state.following, state.first)]
         for name, node, array in arrays:
-            require(_is_like(node, array), f"the array {name!r} is no {node}")
+            if not _is_like(node, array):
+                raise RefusalError(f"the array {name!r} is no {node}")
         given |= {*program.inputs.values(), *(node for _, node, _ in arrays)}
     for node in in_order(root for program in programs for root in program.roots()):
         is_sound = node in given if node.kind == "input" else _RULES[node.kind](node, *node.inputs)
-        require(is_sound and min(node.shape, default=0) >= 0, f"{node} does not fit its inputs")
+        if not is_sound or min(node.shape, default=0) < 0:
+            raise RefusalError(f"{node} does not fit its inputs")
 
 
 def _is_like(node: Node, other: object) -> bool:
