@@ -162,12 +162,30 @@ def test_the_program_that_transformers_exports_gives_its_logits(family):
             actor(input_ids=[[1]], cache_position=[outside])
 
 
-def test_a_cache_that_grows_or_slides_is_refused():
-    growing = Logits(model_of("llama"))
-    growing.cache = transformers.DynamicCache()
-    for module in (growing, Logits(model_of("mistral", sliding_window=4, head_dim=8))):
-        with pytest.raises(rk.CompileError, match="a call changes the attribute"):
-            rk.compile(module, torch.tensor(0))
+@pytest.mark.parametrize(
+    ("window", "grows", "cure"),
+    [(None, True, "StaticCache"), (4, True, "StaticCache"), (4, False, "export_with_cache")],
+)
+def test_a_cache_that_grows_or_slides_is_refused_with_its_cure(window, grows, cure):
+    module = Logits(model_of("mistral", sliding_window=window, head_dim=8))
+    if grows:
+        module.cache = transformers.DynamicCache(config=module.model.config)
+    with pytest.raises(rk.CompileError) as caught:
+        rk.compile(module, torch.tensor(0))
+    _, problem, line = str(caught.value).splitlines()
+    assert cure in problem
+    assert line.strip().startswith(__file__)
+    assert "past_key_values=self.cache" in line
+
+
+def test_a_full_cache_and_an_unknown_token_are_told_apart_by_the_lines_that_index():
+    actor = rk.compile(Logits(model_of("llama"), positions=2), torch.tensor(0))
+    with pytest.raises(rk.HandlerError, match=r"modeling_llama\.py:\d+$"):
+        actor(WORDS)
+    actor(1)
+    actor(1)
+    with pytest.raises(rk.HandlerError, match=r"cache_utils\.py:\d+$"):
+        actor(1)
 
 
 @pytest.fixture(scope="module")

@@ -17,6 +17,15 @@ from .problems import Problem, RefusedError
 from .recording import Recording, record
 from .values import Tensor
 
+# By the class of a cache's layer in `transformers`, whose attributes a user cannot make buffers.
+_CACHES = {
+    "DynamicLayer": "a `DynamicCache` grows with every call, and a kernel's shapes are fixed. Use"
+    " `transformers.StaticCache(config, max_cache_len=...)`",
+    "StaticSlidingWindowLayer": "a cache with a sliding window counts positions in Python, which a"
+    " kernel cannot follow. Compile the program that"
+    " `transformers.integrations.executorch.convert_and_export_with_cache(model)` returns",
+}
+
 
 def follow(module: Any, arguments: Arguments) -> Recording:
     """Each of Python's numbers among the examples is an input if it can be, and otherwise fixed."""
@@ -86,7 +95,7 @@ def _checked(
         as_state = [name for name, is_state in first.set_tensors.items() if is_state]
         later = record(copy_of(copied), arguments, numbers, keeps_items, as_state)
         if later.unfollowed:
-            raise RefusedError(_about(later.unfollowed))
+            raise RefusedError(_about(module, later.unfollowed))
         wanted = [
             *later.program.states,
             *(n for n in later.program.weights if n in first.set_tensors),
@@ -95,7 +104,7 @@ def _checked(
         before = {name: each.value for name, each in attributes_of(source).items()}
         program = with_first_call(first.program, first.left, later.program, before)
         if program is None:
-            raise RefusedError(_about(first.unfollowed))
+            raise RefusedError(_about(module, first.unfollowed))
         recording = later._replace(program=program)
     del copied  # The comparison makes its own, and a model may take gigabytes.
     if (how := disagreement(recording.program, module, arguments)) is not None:
@@ -108,13 +117,17 @@ def _checked(
     return recording
 
 
-def _about(changed: Mapping[str, Attribute]) -> list[Problem]:
-    return [
-        Problem(
-            f"a call changes the attribute `{each.name}` in a way that a kernel cannot follow. Keep"
-            " it in a buffer of fixed shape (`register_buffer`), or pass it in and return it, with"
-            " `carry=`",
-            line_that_changes(each.owner, each.name),
-        )
-        for each in changed.values()
-    ]
+def _about(module: Any, changed: Mapping[str, Attribute]) -> list[Problem]:
+    return [_about_one(module, path, each) for path, each in changed.items()]
+
+
+def _about_one(module: Any, path: str, attribute: Attribute) -> Problem:
+    for kind in type(attribute.owner).__mro__:
+        if kind.__module__.startswith("transformers.") and kind.__name__ in _CACHES:
+            return Problem(_CACHES[kind.__name__], line_that_changes(module, path.split(".")[0]))
+    return Problem(
+        f"a call changes the attribute `{attribute.name}` in a way that a kernel cannot follow."
+        " Keep it in a buffer of fixed shape (`register_buffer`), or pass it in and return it, with"
+        " `carry=`",
+        line_that_changes(attribute.owner, attribute.name),
+    )
