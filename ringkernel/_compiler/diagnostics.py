@@ -10,10 +10,12 @@ from .._core.paths import CUDA_SRC
 
 MAX_ERRORS = 5
 
-# NVRTC writes "file(line): error: text", and a host compiler "file:line:column: error: text".
+# NVRTC writes "file(line): error: text", then the line and a caret, both indented by two spaces.
+# A host compiler writes "file:line:column: error: text".
 _ERROR = re.compile(
-    r"^(?P<file>.+?)(?:\((?P<line>\d+)\)|:(?P<host_line>\d+)(?::\d+)?): "
-    r"(?:catastrophic |fatal )?error(?: #[\w-]+)?: (?P<text>.*)$",
+    r"^(?P<file>.+?)(?:\((?P<line>\d+)\)|:(?P<host_line>\d+)(?::(?P<column>\d+))?): "
+    r"(?:catastrophic |fatal )?error(?: #[\w-]+)?: (?P<text>.*)$"
+    r"(?:\n  .*\n  (?P<before_caret>[ \t]*)\^)?",
     re.MULTILINE,
 )
 _HOST_CODE = re.compile(
@@ -25,6 +27,16 @@ _HOST_CODE_HINT = (
     "cudaMalloc and its kin, and the C++ standard library cannot be used. Leave them out, or put "
     "them between `#if !defined(__CUDACC_RTC__) && !defined(RINGKERNEL_CPU)` and `#endif`."
 )
+_NO_MEMBER = re.compile(r"""no member (?:named )?['"](?P<name>\w+)['"][^;]*(?P<guess>;.*)?""")
+# The names in generated code, and what stands for each in a message. They are replaced in order.
+_PRIVATE_NAMES = {
+    r""" [{(]aka ['"][^'"]*\brk_[^'"]*['"][})]""": "",
+    r"\brk_(state|shared|local|emit|send|request|reply)(_\d+::Type)?\b": r"decltype(\1)",
+    r"\brk_(context_\d+|team)\b": "decltype(ctx)",
+    r"(::)?\brk::Payload<(rk_record_\d+), [^']*>::Type": r"\2",
+    r"\brk_record_\d+::|, rk_shape\b|<rk_shape>": "",
+    r"\brk_(record|totals)_\d+": "record",
+}
 
 
 def explain(log: str, pieces: dict[str, Code]) -> CompileError:
@@ -38,15 +50,29 @@ def explain(log: str, pieces: dict[str, Code]) -> CompileError:
         # An unclosed brace is noticed only after the end.
         number = min(number, len(code.text.rstrip().split("\n")))
         line = lines[number - 1].strip()
-        reports.append(
-            f"{name}, line {number}{_in_python(code, line)}: {error['text']}\n    {line}"
-        )
+        column = int(error["column"] or len(error["before_caret"] or "") + 1)
+        text = _in_users_names(error["text"], lines[number - 1], column)
+        reports.append(f"{name}, line {number}{_in_python(code, line)}: {text}\n    {line}")
         evidence += [line, error["text"]]
     if not reports:
         reports = [log.strip()]
     if any(map(_HOST_CODE.search, evidence)):
         reports.append(_HOST_CODE_HINT)
     return CompileError("\n".join(reports), log)
+
+
+def _in_users_names(text: str, line: str, column: int) -> str:
+    """A record's type has no name that the user knows, so say what has the type, where possible."""
+    if "rk_" in text and (missing := _NO_MEMBER.search(text)):
+        name, guess = missing["name"], missing["guess"] or ""
+        owner = r"(?<![\w.])(?<!->)\w+(?:(?:\.|->)\w+|\[[^][]*\])*"
+        uses = re.finditer(rf"(?=({owner})?(?:\.|->){name}\b)", line)
+        use = min(uses, key=lambda each: abs(max(each.start(), each.end(1)) - column), default=None)
+        if use and use[1]:
+            return f"'{use[1]}' has no member named '{name}'{guess}"
+    for private, public in _PRIVATE_NAMES.items():
+        text = re.sub(private, public, text)
+    return text
 
 
 def _included_file(name: str) -> Code | None:

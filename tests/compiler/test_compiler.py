@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -56,6 +57,56 @@ def test_an_error_points_into_a_file_a_header_or_a_hook(build, tmp_path):
         build(actor_of("", preamble=source, resume="\nnot_here();"))
     for place in (f"{source}, line 2", f"{header}, line 3", "resume, line 2"):
         assert place in str(caught.value)
+
+
+@pytest.fixture(params=["nvrtc", "g++", "clang++"])
+def errors_in(request, monkeypatch):
+    """Each compiler has its own wording."""
+    if request.param != "nvrtc":
+        if not shutil.which(request.param):
+            pytest.skip(f"{request.param} is not installed")
+        monkeypatch.setenv("CXX", request.param)
+
+    def errors_in(*lines):
+        handler = rk.Handler("\n".join(lines), request=[("a", "f4")], reply=[("r", "f4")])
+        state = [("total", "f4"), ("points", [("x", "f4")], (3,))]
+        unit = generate(plan_launch(rk.Actor({"go": handler}, state=state)))
+        is_host = request.param != "nvrtc"
+        with pytest.raises(rk.CompileError) as caught:
+            host.compile_library(unit) if is_host else nvrtc.compile_cubin(unit, 90)
+        return [line.partition(": ")[2] for line in str(caught.value).splitlines()[::2]]
+
+    return errors_in
+
+
+def test_a_missing_member_is_reported_of_what_the_user_wrote(errors_in):
+    errors = errors_in(
+        "state.totl += request.a;",
+        "            state.total = request.total;",
+        "            reply.total = state.total;",
+        "state.points[1 + 1].y = 1;",
+        "ctx.nothing();",
+    )
+    assert [error.partition(";")[0] for error in errors] == [
+        "'state' has no member named 'totl'",
+        "'request' has no member named 'total'",
+        "'reply' has no member named 'total'",
+        "'state.points[1 + 1]' has no member named 'y'",
+        "'ctx' has no member named 'nothing'",
+    ]
+
+
+def test_a_missing_member_is_not_blamed_on_a_neighbour_that_has_it(errors_in):
+    assert "'state'" not in errors_in("state.total = (request).total;")[0]
+
+
+def test_no_error_shows_the_names_in_generated_code(errors_in):
+    errors = errors_in(
+        "int x = state;", "request.a = 1;", "reply = 1.0f;", "(state).totl;", "int y = ctx;"
+    )
+    assert len(errors) == 5
+    assert "decltype(state)" in errors[0]
+    assert not [error for error in errors if "rk_" in error]
 
 
 def test_an_unclosed_brace_is_blamed_on_its_own_handler(build):
