@@ -25,6 +25,21 @@ CASES = {
     "a shape changes": (r"np.zeros\(\(12,\)", A, "self.a = np.append(self.a, x)"),
     "a type changes": ("np.float32", "self.a = np.zeros(6, 'f4')", "self.a = self.a + x"),
     "a number becomes an array": ("start it as", "self.a = 0", "self.a += x"),
+    "a float32 array meets float64": (
+        "type; keep the other operands float32",
+        "self.a = np.zeros(4, 'f4')",
+        "self.a = self.a + np.ones(4) * x[0]",
+    ),
+    "an int32 meets int64": (
+        "type; keep the other operands int32",
+        "self.a = np.int32(0)",
+        "self.a = self.a + np.argmax(x)",
+    ),
+    "integers become floats": (
+        "type; start it as",
+        "self.a = np.ones(4, 'i4')",
+        "self.a = self.a / 2",
+    ),
     "Python's integer becomes a narrow one": ("np.uint8", "self.n = 0", "self.n = np.uint8(x[0])"),
     "a narrow integer becomes Python's": ("np.uint8", "self.n = np.uint8(0)", "self.n = 200"),
     "None becomes an array": ("keep a flag", "self.a = None", "self.a = x"),

@@ -290,7 +290,14 @@ def _change_of_type(place: Place, value: Any) -> str:
     else:
         remedy = f"start it as `np.{new.dtype.name}(...)`"
     if new and place.type and new.shape == place.type.shape:
-        remedy += f", or convert the new value with `np.{place.type.dtype.name}(...)`"
+        old = place.type.dtype
+        if new.kind != "python" and new.dtype.kind == old.kind and new.dtype > old:
+            remedy = (
+                f"keep the other operands {old.name}, with `dtype=np.{old.name}` or "
+                f"`np.{old.name}(...)`, or else {remedy}"
+            )
+        else:
+            remedy += f", or convert the new value with `np.{old.name}(...)`"
     return (
         f"`{place.name}` starts as {place.type} and becomes {described(value)}, but an attribute "
         f"must keep its shape and type; {remedy}"
