@@ -55,6 +55,7 @@ write_basic_package_version_file(ringkernel-config-version.cmake COMPATIBILITY A
 
 install(TARGETS _native DESTINATION ringkernel)
 install(DIRECTORY cuda_src docs ptx DESTINATION ringkernel)
+install(FILES README.md DESTINATION ringkernel)
 install(TARGETS client DESTINATION ringkernel/client/lib)
 install(DIRECTORY client/include DESTINATION ringkernel/client)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ringkernel.pc DESTINATION ringkernel/client/lib/pkgconfig)

@@ -1,17 +1,24 @@
+import os
 import re
 import shlex
+import sys
 import tomllib
 
+import numpy as np
 import pytest
-from helpers import ROOT, import_torch, run_python
+from client_helpers import need, start_tool
+from helpers import ROOT, finish, import_torch, run_python
 from ray_helpers import import_ray
 
 import ringkernel as rk
 from ringkernel._cli import main
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+C_CLIENT = ROOT / "docs/reference/c-client.md"
 FENCED = re.compile(r"^```(.*)\n((?:.*\n)*?)```$", re.MULTILINE)
 RUN, ONLY_READ = {"python", "sh"}, {"diagram", "output"}
+# On a page with any of these, all blocks are steps that run in order, in one folder.
+STEPS = {"bash", "c", "cmake"}
 
 
 def blocks(page, kind):
@@ -28,6 +35,10 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+def has_steps(page):
+    return any(blocks(page, kind) for kind in STEPS)
+
+
 def name_of(page):
     return str(page.relative_to(ROOT))
 
@@ -35,6 +46,7 @@ def name_of(page):
 EXAMPLES = {
     f"{name_of(page)}-{number}": code
     for page in PAGES
+    if not has_steps(page)
     for number, code in enumerate(blocks(page, "python"))
 }
 COMMANDS = {
@@ -65,6 +77,29 @@ def test_an_example_in_the_docs_runs_and_its_assertions_hold(backend, name, tmp_
     run_python(f"import runpy; runpy.run_path({str(file)!r}, run_name='__main__')", backend)
 
 
+@pytest.mark.parametrize("page", list(filter(has_steps, PAGES)), ids=name_of)
+def test_a_pages_steps_succeed_in_order(backend, page, socket_path):
+    import_torch()
+    pytest.importorskip("prometheus_client")
+    need("cmake"), need("pkg-config")
+    folder, script = socket_path.parent, ["set -ex", "trap 'jobs -p | xargs -r kill' EXIT"]
+    for number, (kind, code) in enumerate(FENCED.findall(page.read_text())):
+        if kind == "python":
+            (folder / f"step{number}.py").write_text(code)
+            script.append(f"python step{number}.py")
+        elif kind in STEPS:  # A file's first line has its name.
+            script.append(code) if kind == "bash" else (folder / code.split()[1]).write_text(code)
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    command = "bash", "-c", "\n".join([f"cd {folder}", *script])
+    printed = finish(start_tool(*command, PATH=path, RINGKERNEL_BACKEND=backend), timeout=240)[0]
+    answers = np.array(re.findall(r"^(-?\d+\.\d+) (-?\d+\.\d+)$", printed, re.MULTILINE), float)
+    np.testing.assert_allclose(
+        answers, np.tile(np.load(folder / "expected.npy"), (9, 1)), atol=1e-5
+    )
+    shown = [line for code in blocks(page, "output") for line in code.splitlines()[1:]]
+    assert set(shown) <= {*printed.splitlines(), *(folder / "policy.h").read_text().splitlines()}
+
+
 @pytest.mark.parametrize("command", sorted(OWN_COMMANDS))
 def test_a_ringkernel_command_in_the_docs_succeeds(backend, command, monkeypatch):
     monkeypatch.setenv("RINGKERNEL_BACKEND", backend)
@@ -74,13 +109,13 @@ def test_a_ringkernel_command_in_the_docs_succeeds(backend, command, monkeypatch
 @pytest.mark.parametrize("command", sorted(COMMANDS - OWN_COMMANDS))
 def test_ci_runs_any_other_command_in_the_docs(command):
     """These install packages, which takes a network. CI may set variables on either side."""
-    line = rf"^(\w+=\S+ )*{re.escape(command)}( \w+=\S+)*$"
+    line = rf"^ *(\w+=\S+ )*{re.escape(command)}( \w+=\S+)*$"
     assert re.search(line, (ROOT / ".ci" / "run").read_text(), re.MULTILINE)
 
 
 @each_page
 def test_a_page_has_no_kind_of_block_that_nothing_runs(page):
-    assert {tag for tag, _ in FENCED.findall(page.read_text())} <= RUN | ONLY_READ
+    assert {tag for tag, _ in FENCED.findall(page.read_text())} <= RUN | ONLY_READ | STEPS
     # Markdown's other ways to make a block: tildes, a fence in a list or a quote, and indenting.
     assert re.findall(r"```.*|~~~.*|<pre.*|\n\n(?: {4}|\t).*", prose(page)) == []
 
@@ -98,7 +133,7 @@ def test_a_pages_links_and_their_anchors_resolve(page):
 
 @each_page
 def test_the_files_that_a_page_names_exist(page):
-    folders = r"(?:\.ci|bench|cuda_src|examples|model|ptx|ringkernel|tests)"
+    folders = r"(?:\.ci|bench|client|cuda_src|examples|model|ptx|ringkernel|tests)"
     paths = re.findall(rf"`(?:python )?({folders}/[\w./]*)", prose(page))
     assert [path for path in paths if not (ROOT / path).exists()] == []
 
@@ -116,6 +151,15 @@ def test_a_library_exports_only_what_its_page_has(library, page):
     module, text = getattr(rk, library), (ROOT / "docs" / "reference" / f"{page}.md").read_text()
     assert [name for name in module.__all__ if not re.search(rf"[`.]{name}[`(]", text)] == []
     assert sorted(name for name in vars(module) if name[0] != "_") == sorted(module.__all__)
+
+
+def test_every_option_of_a_command_and_every_name_of_the_c_client_is_in_the_reference():
+    options = set(re.findall(r"--[\w-]+", (ROOT / "tests/api.txt").read_text()))
+    commands = (ROOT / "docs/reference/commands.md").read_text()
+    assert [option for option in options if option not in commands] == []
+    header = (ROOT / "client/include/ringkernel.h").read_text()
+    names, text = set(re.findall(r"\b(?:rk_\w+(?=\()|RK_\w+)", header)), prose(C_CLIENT)
+    assert [name for name in names if f"`{name}" not in text] == []
 
 
 def test_every_exported_name_is_in_the_reference():
