@@ -19,7 +19,7 @@ int measure(const char* path, int count, const int64_t* pauses, int64_t* samples
     for (int i = 0; i < kFloats; ++i) expected[k][i] = 2 * (requests[k][i] = drand48());
   rk_client* client;
   const rk_handler* handler;
-  rk_error error = {RK_OK, 0, "a wrong answer"};
+  rk_error error = {.message = "a wrong answer"};
   int failed = rk_connect(path, 10, &client, &error) ||
                rk_find(client, "double", "float32[16] -> float32[16]", &handler, &error);
   for (int index = 0; index < count && !failed; ++index) {
@@ -32,6 +32,6 @@ int measure(const char* path, int count, const int64_t* pauses, int64_t* samples
     samples[index] = now() - began;
   }
   if (failed) fprintf(stderr, "%s\n", error.message);
-  rk_close(client);
+  rk_close(client, NULL);
   return failed;
 }

@@ -61,7 +61,7 @@ def in_fresh_processes(files: list[Path]) -> list[float]:
     with contextlib.ExitStack() as stack:
         processes = []
         for file in files:
-            command, root = [sys.executable, "-m", __name__, file], Path(__file__).parents[1]
+            command, root = [sys.executable, "-m", __name__, str(file)], Path(__file__).parents[1]
             process = subprocess.Popen(
                 command, cwd=root, stdin=subprocess.PIPE, stdout=subprocess.PIPE
             )

@@ -37,7 +37,11 @@ SANITIZERS = [
 
 
 class Error(ctypes.Structure):
-    _fields_ = (("status", c_int32), ("code", c_int32), ("message", ctypes.c_char * 504))
+    _fields_ = (
+        *((name, c_int32) for name in ("status", "code", "was_sent")),
+        ("reserved", c_int32 * 5),
+        ("message", ctypes.c_char * 480),
+    )
 
 
 class Handler(ctypes.Structure):
@@ -63,6 +67,7 @@ def library():
         "submit": [*to, *data, c_double, c_void_p],
         "submit_instance": [*to, c_uint32, *data, c_double, c_void_p],
         "poll": [c_void_p, c_uint64, *data, c_double],
+        "close": [c_void_p],
         "set_spin": [c_void_p, c_double],
     }.items():
         getattr(found, f"rk_{name}").argtypes = [*arguments, c_void_p]
@@ -72,12 +77,12 @@ def library():
 
 
 def c(function, *arguments):
-    """Raises "RK_STATUS: message" unless it succeeds."""
+    """Raises "RK_STATUS: message [sent]" unless it succeeds."""
     error = Error()
     if status := getattr(library(), f"rk_{function}")(*arguments, byref(error)):
         assert error.status == status
         name = library().rk_status_name(status).decode()
-        raise CError(f"{name}: {error.message.decode()}", error.code)
+        raise CError(f"{name}: {error.message.decode()}{' [sent]' * error.was_sent}", error.code)
 
 
 def fails(words):
@@ -93,7 +98,7 @@ class CClient(contextlib.AbstractContextManager):
         c("set_spin", self.it, 1e-4)  # There are more spinning threads than cores.
 
     def __exit__(self, *_):
-        library().rk_close(self.it)
+        c("close", self.it)
 
     def find(self, name, types=None):
         c("find", self.it, name.encode(), types, byref(handler := POINTER(Handler)()))

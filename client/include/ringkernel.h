@@ -31,7 +31,7 @@ typedef enum rk_status {
   RK_MISMATCH = 5,     /* The server is of another release, or a handler has other types. */
   RK_NO_HANDLER = 6,   /* rk_find: none of that name is served. */
   RK_FULL = 7,         /* There was no room for the request. It was not sent. */
-  RK_TIMEOUT = 8,      /* The request was sent and will be handled, but its reply is dropped. */
+  RK_TIMEOUT = 8,      /* No reply came in time. The request may still be handled. */
   RK_FAILED = 9,       /* The handler failed this message. The kernel goes on. */
   RK_DEVICE_LOST = 10, /* The GPU faulted. An isolated kernel is restarted, so try again. */
   RK_GONE = 11,        /* The server has closed or died. Close the client and connect again. */
@@ -40,8 +40,12 @@ typedef enum rk_status {
 
 typedef struct rk_error {
   rk_status status;
-  int32_t code;      /* With RK_FAILED, what the handler gave to `ctx.fail`. Otherwise 0. */
-  char message[504]; /* UTF-8, ending in a zero. */
+  int32_t code; /* With RK_FAILED, what the handler gave to `ctx.fail`. Otherwise 0. */
+  /* 1 if the request had been sent, so that it may have been handled and sending it again could
+   * repeat its effect. With 0 the kernel has never seen it. */
+  int32_t was_sent;
+  int32_t reserved[5];
+  char message[480]; /* UTF-8, ending in a zero. */
 } rk_error;
 
 typedef struct rk_client rk_client;
@@ -55,16 +59,18 @@ typedef struct rk_handler {
   size_t reply_size;
 } rk_handler;
 
-/* Stands for a submitted message until rk_poll has given its result. It is never 0. */
+/* Stands for a submitted message until rk_poll has given its result. It is never 0, and a process
+ * is never given the same one twice. */
 typedef uint64_t rk_ticket;
 
-/* Waits up to `timeout` for a server to be at the socket `path`. Sets `*client` to NULL if it fails.
+/* Waits up to `timeout` for a server to be at the socket `path`. A failure sets `*client` to NULL.
  * Threads may share a client. A forked child must connect for itself. */
 rk_status rk_connect(const char* path, double timeout, rk_client** client, rk_error* error);
 
-/* Waits for the client's messages, unless 5 s pass in which none finishes, and frees it. No other
- * thread may be using it. NULL is allowed. */
-void rk_close(rk_client* client);
+/* Waits for the client's messages, unless 5 s pass in which none finishes, and frees it whatever
+ * the result. That is RK_TIMEOUT or RK_GONE if messages were left, which may never be handled. No
+ * other thread may be using the client. NULL is allowed. */
+rk_status rk_close(rk_client* client, rk_error* error);
 
 /* Looks a handler up. `types` is the NAME_TYPES that `ringkernel header` wrote with its structs, so
  * that a model with other types is refused. With NULL, any types are taken. */

@@ -78,9 +78,13 @@ rk_status rk_connect(const char* path, double timeout, rk_client** client, rk_er
   }
 }
 
-void rk_close(rk_client* client) {
-  if (client && client->connection.is_local()) client->connection.drain();
+rk_status rk_close(rk_client* client, rk_error* error) {
+  const bool can_wait = client && client->connection.is_local();
+  const rk_status status = can_wait ? client->connection.drain() : RK_OK;
   delete client;
+  if (status == RK_OK) return status;
+  const char* const why = status == RK_GONE ? "has gone" : "finished none for 5 s";
+  return after_sending(error, fail(error, status, "messages were left, since the server %s", why));
 }
 
 rk_status rk_find(const rk_client* client, const char* name, const char* types,

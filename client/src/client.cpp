@@ -128,9 +128,9 @@ rk_status rk_client::call(const Message& message, void* reply, size_t reply_size
       (status = send(message, ticket, reply, patience, error)))
     return status;
   if (!connection.await(ticket, patience) && connection.abandon(ticket))
-    return fail(error, RK_TIMEOUT, "%s: no reply within %g s; the message will still be handled",
-                abouts_[ticket.handler].c_str(), patience.seconds());
-  return finish(ticket, reply, error);
+    status = fail(error, RK_TIMEOUT, "%s: no reply within %g s; the message may still be handled",
+                  abouts_[ticket.handler].c_str(), patience.seconds());
+  return after_sending(error, status ? status : finish(ticket, reply, error));
 }
 
 rk_status rk_client::submit(const Message& message, Patience patience, rk_ticket* ticket,
@@ -158,10 +158,10 @@ rk_status rk_client::poll(rk_ticket id, void* reply, size_t reply_size, Patience
   rk_status status = check_buffer(ticket.handler, true, reply, reply_size, error);
   if (!status && !connection.await(ticket, patience))
     status = fail(error, RK_PENDING, "%s: no reply yet", abouts_[ticket.handler].c_str());
-  if (status) return Tickets::let_out(*entry), status;
+  if (status) return Tickets::let_out(*entry), after_sending(error, status);
   if (ticket.verdict.load(std::memory_order_relaxed) == wire::kOk && reply_size)
     std::memcpy(reply, entry->reply, ticket.destination_bytes);
   status = finish(ticket, reply, error);
   Tickets::free(*entry);
-  return status;
+  return after_sending(error, status);
 }

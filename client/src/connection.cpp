@@ -45,7 +45,12 @@ bool Connection::is_local() const { return region_.get_deleter().forks == forks(
 
 void Connection::wake() {
   residency_.advance(true);
-  if (residency_.error()) ring_.end();
+  if (residency_.error()) end();
+}
+
+void Connection::end() {
+  ring_.end();
+  has_gone_.store(true);
 }
 
 Ring::Answer Connection::try_to_send(Request& request, const Layout& layout, Ticket& ticket) {
@@ -85,15 +90,17 @@ bool Connection::pause(Patience& patience) {
   // The server says nothing after its greeting, so any news is its end.
   if (silence >= spin_ns_.load() &&
       await_news(socket_, std::min({left, silence / 32, kLongestSleepNs})))
-    ring_.end();
+    end();
   return left > 0;
 }
 
-void Connection::drain() {
+rk_status Connection::drain() {
+  const bool had_gone = has_gone_.load();
   for (u64 finished; (finished = ring_.finished()) < ring_.accepted();) {
     Patience patience(5'000'000'000);
-    if (!wait(patience, [&] { return ring_.finished() > finished; })) return;
+    if (!wait(patience, [&] { return ring_.finished() > finished; })) return RK_TIMEOUT;
   }
+  return has_gone_.load() && !had_gone ? RK_GONE : RK_OK;
 }
 
 }  // namespace rk::client

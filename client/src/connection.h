@@ -42,7 +42,8 @@ class Connection {
   }
   // Takes a ticket out of the ring. False if it was done after all.
   bool abandon(Ticket& ticket) { return ring_.hand_over(ticket, nullptr); }
-  void drain();
+  // RK_OK, or why messages are left.
+  rk_status drain();
 
  private:
   struct Unmap {
@@ -53,6 +54,7 @@ class Connection {
 
   Ring::Answer try_to_send(Request& request, const Layout& layout, Ticket& ticket);
   void wake();
+  void end();
   // One step of a wait. False once the time is up.
   bool pause(Patience& patience);
 
@@ -75,6 +77,8 @@ class Connection {
   std::atomic<u64> spin_ns_{100'000'000};
   // When a waiter first saw that count of finished messages.
   std::atomic<u64> finished_{kNever}, finished_at_{0};
+
+  std::atomic<bool> has_gone_{false};
 
   std::mutex packing_;
   std::vector<u8> packed_;

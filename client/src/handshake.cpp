@@ -23,11 +23,8 @@ rk_status by_errno(rk_error* error, const char* path) {
   return cannot_connect(error, is_short ? RK_SYSTEM : RK_REFUSED, path, std::strerror(errno));
 }
 
-rk_status no_server(rk_error* error, const char* path, u64 timeout_ns) {
-  return fail(error, RK_NO_SERVER, "no server answered at %s within %g s", path, timeout_ns / 1e9);
-}
-
-rk_status reach(const char* path, u64 began, u64 timeout_ns, File& end, rk_error* error) {
+// This and the next give RK_NO_SERVER with no message, for a server that may yet come.
+rk_status reach(const char* path, File& end, rk_error* error) {
   sockaddr_un address{AF_UNIX, {}};
   if (!*path || std::strlen(path) >= sizeof address.sun_path)
     return fail(error, RK_INVALID, "a socket's path has from 1 to %zu bytes, and '%s' has %zu",
@@ -35,12 +32,10 @@ rk_status reach(const char* path, u64 began, u64 timeout_ns, File& end, rk_error
   std::strcpy(address.sun_path, path);
   end.reset(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (end.get() < 0) return by_errno(error, path);
-  while (connect(end.get(), (const sockaddr*)&address, sizeof address) < 0) {
-    if (errno != ENOENT && errno != ECONNREFUSED && errno != EAGAIN && errno != EINTR)
-      return by_errno(error, path);
-    const u64 waited = now_ns() - began;
-    if (waited >= timeout_ns) return no_server(error, path, timeout_ns);
-    back_off(waited, 0);
+  if (connect(end.get(), (const sockaddr*)&address, sizeof address) < 0) {
+    const bool is_away =
+        errno == ENOENT || errno == ECONNREFUSED || errno == EAGAIN || errno == EINTR;
+    return is_away ? RK_NO_SERVER : by_errno(error, path);
   }
   ucred peer;
   socklen_t size = sizeof peer;
@@ -50,14 +45,20 @@ rk_status reach(const char* path, u64 began, u64 timeout_ns, File& end, rk_error
   return cannot_connect(error, RK_REFUSED, path, "its server is another user's");
 }
 
-rk_status hear_greeting(const char* path, int end, File (&files)[kFiles], rk_error* error) {
+rk_status hear_greeting(const char* path, int end, u64 deadline, File (&files)[kFiles],
+                        rk_error* error) {
+  // A server that is there gets time to answer, even with a timeout of 0.
+  for (deadline = std::max(deadline, now_ns() + kSecond); !await_news(end, kSecond / 100);)
+    if (now_ns() >= deadline) return RK_NO_SERVER;
   char text[256] = {};
   alignas(cmsghdr) char control[CMSG_SPACE(kFiles * sizeof(int))];
   iovec room{text, sizeof text - 1};
   msghdr message{};
   message.msg_iov = &room, message.msg_iovlen = 1;
   message.msg_control = control, message.msg_controllen = sizeof control;
-  if (recvmsg(end, &message, MSG_CMSG_CLOEXEC) < 0) return by_errno(error, path);
+  const ssize_t length = recvmsg(end, &message, MSG_CMSG_CLOEXEC);
+  if (length == 0 || (length < 0 && errno == ECONNRESET)) return RK_NO_SERVER;  // It was ending.
+  if (length < 0) return by_errno(error, path);
   size_t count = 0;
   if (const cmsghdr* part = CMSG_FIRSTHDR(&message); part && part->cmsg_type == SCM_RIGHTS) {
     count = (part->cmsg_len - CMSG_LEN(0)) / sizeof(int);
@@ -89,16 +90,16 @@ bool await_news(int socket, u64 nanoseconds) {
 }
 
 rk_status shake_hands(const char* path, u64 timeout_ns, Welcome& welcome, rk_error* error) {
-  const u64 began = now_ns();
-  if (const rk_status status = reach(path, began, timeout_ns, welcome.socket, error)) return status;
-  // A server that is there gets time to answer, even with a timeout of 0.
-  const u64 deadline = std::max(after(began, timeout_ns), now_ns() + kSecond);
-  while (!await_news(welcome.socket.get(), kSecond / 100))
-    if (now_ns() >= deadline) return no_server(error, path, timeout_ns);
-
+  const u64 began = now_ns(), deadline = after(began, timeout_ns);
   File files[kFiles];
-  if (const rk_status status = hear_greeting(path, welcome.socket.get(), files, error))
-    return status;
+  for (;; back_off(now_ns() - began, 0)) {
+    rk_status status = reach(path, welcome.socket, error);
+    if (status == RK_OK) status = hear_greeting(path, welcome.socket.get(), deadline, files, error);
+    if (status == RK_OK) break;
+    if (status != RK_NO_SERVER) return status;
+    if (now_ns() >= deadline)
+      return fail(error, status, "no server answered at %s within %g s", path, timeout_ns / 1e9);
+  }
   std::string bytes(size_of(files[kOffer]), 0);
   if (pread(files[kOffer].get(), bytes.data(), bytes.size(), 0) != ssize_t(bytes.size()) ||
       !read_offer(bytes, welcome.offer) || size_of(files[kRegion]) < welcome.offer.geometry.bytes)

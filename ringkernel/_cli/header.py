@@ -27,10 +27,11 @@ _SCALARS = {
     "complex64": ("float", "[2]", "Real, then imaginary."),
     "complex128": ("double", "[2]", "Real, then imaginary."),
 }
-# C's own keywords and types, and the macros of its standard headers that could be a field's name.
+# C's own keywords and types, and macros that a field could be named as, this header's included.
 _TAKEN = re.compile(
     r"restrict|typeof_unqual|linux|unix|i386|errno|std(in|out|err)|complex|imaginary|noreturn"
     r"|u?int\d+_t|I|NULL|EOF|NAN|INFINITY"
+    r"|(U?INT\w*|SIZE|PTRDIFF|SIG_ATOMIC|WCHAR|WINT)_(MIN|MAX|WIDTH)|\w+_(TYPES|MESSAGES_H)"
 )
 
 

@@ -2,23 +2,23 @@
 
 import argparse
 import contextlib
-import hashlib
 import logging
+import os
 import signal
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from .._core import progress
-from .._core.atomic import replace_file
-from .._core.errors import CheckpointError
-from .._kernel.autosave import check_autosave
+from .._definitions.actor import Actor
 from .._kernel.kernel import Kernel
 from .._kernel.serving.handshake import socket_path
+from .._kernel.status import Status
 from .._loading import load
 from .._runtime.runtime import Runtime
 from . import options
+from .checkpoint_claim import CheckpointClaim
 
 _LOOK_SECONDS = 0.05
 _CHECKPOINT_PATIENCE = 30.0
@@ -77,6 +77,15 @@ class _Stop:
     def __init__(self) -> None:
         self.is_asked, self.interrupts = False, True
 
+    def __enter__(self) -> Self:
+        self._before = {each: signal.signal(each, self) for each in (signal.SIGTERM, signal.SIGINT)}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """A second signal must not spoil the exit status of a clean stop."""
+        for number, before in self._before.items():
+            signal.signal(number, signal.SIG_IGN if self.is_asked else before)
+
     def __call__(self, *_: object) -> None:
         was_asked, self.is_asked = self.is_asked, True
         if self.interrupts and not was_asked:
@@ -84,23 +93,23 @@ class _Stop:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    logging.basicConfig(format="ringkernel: %(message)s")
-    stop = _Stop()
-    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
-        for number in (signal.SIGTERM, signal.SIGINT):
-            stack.callback(signal.signal, number, signal.signal(number, stop))
-        _serve(arguments, stop)
-
-
-def _serve(arguments: argparse.Namespace, stop: _Stop) -> None:
     path, checkpoint = socket_path(arguments.socket), arguments.checkpoint
-    every = arguments.checkpoint_every
-    if every is not None and not (checkpoint or arguments.isolation):
+    if arguments.checkpoint_every is not None and not (checkpoint or arguments.isolation):
         raise ValueError("--checkpoint-every needs --checkpoint or --isolation")
-    if checkpoint:
-        check_autosave(1, checkpoint, False)
-    actor = load(arguments.file)
-    owner = _Owner(checkpoint, arguments.file) if checkpoint else None
+    logging.basicConfig(format="ringkernel: %(message)s")
+    with contextlib.suppress(KeyboardInterrupt), _Stop() as stop:
+        actor = load(arguments.file)
+        with (
+            CheckpointClaim(checkpoint, arguments.file) if checkpoint else contextlib.nullcontext()
+        ):
+            status = _serve(actor, path, arguments, stop)
+        line = f"stopped after {status.handled:,} messages, of which {status.failed:,} failed\n"
+        with contextlib.suppress(OSError):  # Whoever read its output may have gone.
+            os.write(1, line.encode())
+
+
+def _serve(actor: Actor[Any], path: str, arguments: argparse.Namespace, stop: _Stop) -> Status:
+    checkpoint, every = arguments.checkpoint, arguments.checkpoint_every
     restore = checkpoint if checkpoint and checkpoint.exists() else None
     with _runtime_for(arguments) as runtime, _metrics(runtime, arguments.metrics):
         with progress.step("starting the kernel"):
@@ -116,16 +125,13 @@ def _serve(arguments: argparse.Namespace, stop: _Stop) -> None:
             )
         stop.interrupts = False
         with kernel.serve(path, handlers=arguments.handler, idle=arguments.idle):
-            if owner:
-                owner.record()
             device = runtime._backend.describe()["name"]
             origin = f", from the checkpoint {restore}" * bool(restore)
             print(f"serving {arguments.file} on {device} at {path}{origin}", flush=True)
             _wait(kernel, stop)
         if checkpoint:
             kernel.checkpoint(checkpoint, timeout=_CHECKPOINT_PATIENCE)
-        status = kernel.status()
-    print(f"stopped after {status.handled:,} messages, of which {status.failed:,} failed")
+        return kernel.status()
 
 
 def _runtime_for(arguments: argparse.Namespace) -> Runtime:
@@ -143,25 +149,6 @@ def _wait(kernel: Kernel[Any], stop: _Stop) -> None:
     while not stop.is_asked:
         kernel._life.check_usable()
         time.sleep(_LOOK_SECONDS)
-
-
-class _Owner:
-    """Which actor's file a checkpoint is of. Its weights would replace those of any other."""
-
-    def __init__(self, checkpoint: Path, file: Path) -> None:
-        self._path = checkpoint.with_name(f"{checkpoint.name}.actor")
-        with file.open("rb") as opened:
-            self._digest = hashlib.file_digest(opened, "sha256").hexdigest().encode()
-        is_known = checkpoint.exists() and self._path.exists()
-        if is_known and self._path.read_bytes().strip() != self._digest:
-            raise CheckpointError(
-                f"the checkpoint {checkpoint} is of another actor than {file}, and would bring "
-                "back that one's weights and attributes: remove it to start afresh, or remove "
-                f"{self._path} to restore it all the same"
-            )
-
-    def record(self) -> None:
-        replace_file(self._path.resolve(), lambda out: out.write(self._digest + b"\n"))
 
 
 @contextlib.contextmanager

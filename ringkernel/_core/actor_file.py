@@ -18,7 +18,7 @@ from .atomic import replace_file
 from .code import RefusalError
 from .convert import Array
 from .errors import ActorFileError, RingKernelError
-from .spelling import from_json, to_json
+from .spelling import MAX_USES, from_json, to_json
 from .types import round_up
 
 VERSION = 1
@@ -68,11 +68,15 @@ def write(file: str | os.PathLike[str], description: dict[str, Any]) -> None:
 def reading(file: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
     """Gives its description. What goes wrong in making an actor of that is blamed on the file."""
     text, data = _checked_parts(name := os.fspath(file))
+    allowance = MAX_USES * len(data)
 
     def fetch(place: list[int]) -> Array:
+        nonlocal allowance
         at, size = place
         if min(at, size) < 0 or at + size > len(data):
             raise ValueError(f"an array claims {size:,} bytes, and the file has {len(data):,}")
+        if (allowance := allowance - size) < 0:
+            raise ValueError(f"its arrays claim over {MAX_USES} times its {len(data):,} bytes")
         return data[at : at + size]
 
     try:

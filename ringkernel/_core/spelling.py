@@ -3,6 +3,7 @@
 What JSON lacks is an object with one key, which starts with "$". docs/internals/formats.md has all.
 """
 
+import collections
 import json
 import math
 from collections.abc import Callable
@@ -13,16 +14,20 @@ import numpy as np
 from .convert import Array
 from .types import DType, Tensor, Vector, fields_of, public, resolve
 
+MAX_USES = 256  # Of one stored array. Each of an object's methods names all of its arrays.
+
 
 def to_json(value: Any, store: Callable[[Array], Any]) -> bytes:
-    """`store` takes the bytes of an array, once for each, and gives what stands for them."""
+    """`store` takes the bytes of an array, and gives what stands for them."""
     stored: dict[int, tuple[Any, Any]] = {}  # It keeps the arrays, so that no id is used again.
+    uses = collections.Counter[int]()
 
     def of_array(array: Any) -> list[Any]:
-        if id(array) not in stored:
+        if uses[id(array)] % MAX_USES == 0:
             plain = np.asarray(array, dtype := resolve(array.dtype, "an array"), order="C")
             place = store(plain.reshape(-1).view("u1"))
             stored[id(array)] = array, [spelled(dtype), list(array.shape), place]
+        uses[id(array)] += 1
         return list(stored[id(array)][1])
 
     def spelled(x: Any) -> Any:

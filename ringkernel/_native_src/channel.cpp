@@ -95,7 +95,8 @@ u64 Channel::tend() {
   const Mail mail = survey();
   const bool has_work = ring.has_unfinished() || mail.is_waiting, sends = sends_.load();
   const bool launched = residency.advance(has_work);
-  const u64 next = residency.watch(has_work, ring.finished() + mail.taken);
+  const u64 answered = ring.finished() + ring.oldest_has_arrived();
+  const u64 next = residency.watch(has_work, answered + mail.taken);
   if (is_doomed()) end();
   if (residency.timers() && residency.has_timer_failed()) ring_bell();
   if (launched && sends) return now_ns();  // Its receivers may have had their visit in this round.

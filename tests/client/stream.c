@@ -10,7 +10,7 @@ static const rk_handler* step;
 static rk_error error;
 
 static int connect_to(const char* path) {
-  rk_close(client);
+  rk_close(client, NULL);
   return rk_connect(path, 60, &client, &error) || rk_set_spin(client, 1e-4, &error) ||
          rk_find(client, "step", filter_step_TYPES, &step, &error);
 }
@@ -37,6 +37,6 @@ int main(int count, char** arguments) {
     if (status == RK_GONE) failed = connect_to(arguments[1]);
   }
   if (failed) fprintf(stderr, "%s %s\n", rk_status_name(error.status), error.message);
-  rk_close(client);
+  rk_close(client, NULL);
   return failed;
 }

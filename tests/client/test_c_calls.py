@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import select
 import signal
 import socket
 import threading
@@ -137,11 +138,11 @@ def test_a_wrong_argument_is_named_and_nothing_is_sent(runtime, socket_path):
             client.poll(ticket, 4)
         assert client.poll(ticket) == whole(5)
         later = client.submit("add", 0)
-        for spent in (ticket, 0, 1, 2**64 - 1):
+        for spent in (ticket, other.submit("add", 0), other.submit("add", 0), 0, 1, 2**64 - 1):
             with fails("RK_INVALID: ticket .* is spent"):
                 client.poll(spent)
         assert client.poll(later) == whole(5)
-        assert kernel.status().handled == 2
+    assert kernel.status().handled == 4
 
 
 def test_a_failed_message_has_its_code_and_its_reason(runtime, socket_path):
@@ -170,11 +171,11 @@ def test_time_and_room_run_out_without_losing_or_repeating_a_message(runtime, so
     kernel = runtime.launch(service, active=False)
     with kernel.serve(socket_path), CClient(socket_path) as client:
         capacity = library().rk_capacity(client.it)
-        with fails("RK_TIMEOUT: .*no reply within 0.001 s"):
+        with fails("RK_TIMEOUT: .*no reply within 0.001 s.*sent]"):
             client.call("add", 1000, timeout=0.001)
         tickets = [client.submit("add", 1, timeout=0) for _ in range(capacity - 1)]
         for timeout in (0, 0.001):
-            with fails("RK_FULL: .*no room"):
+            with fails("RK_FULL: .*no room.*nothing was sent\\W+0"):
                 client.submit("add", 10**6, timeout=timeout)
             with fails("RK_PENDING"):
                 client.poll(tickets[0], timeout=timeout)
@@ -222,6 +223,20 @@ def test_connecting_says_what_is_wrong(runtime, socket_path, monkeypatch):
     late.join()
 
 
+@pytest.mark.parametrize("connect", [CClient, rk.connect])
+def test_a_server_that_is_ending_is_waited_out(runtime, socket_path, connect):
+    kernel = runtime.launch(service)
+    with ThreadPoolExecutor(1) as pool:
+        with handshake.new_socket() as ending:
+            ending.bind(str(socket_path))
+            ending.listen()
+            connected = pool.submit(connect, socket_path, timeout=PATIENCE)
+            ending.accept()[0].close()
+            assert select.select([ending], [], [], PATIENCE)[0]  # The second try is reset.
+        with kernel.serve(socket_path) as server, connected.result():
+            assert server.clients == 1
+
+
 @pytest.mark.parametrize("difference", ["wire", "files"])
 def test_a_server_of_another_release_is_refused(runtime, socket_path, monkeypatch, difference):
     if difference == "wire":
@@ -259,14 +274,18 @@ def test_a_closed_or_dead_server_is_reported_even_to_a_caller_who_never_waits(ba
         with fails("RK_GONE: .*the server at .*socket has gone"):
             first.call("add", 1)
     with CClient(socket_path) as client:
+        unaware = CClient(socket_path)
         answered = client.submit("add", 1)
         assert client.call("add", 0) == whole(2)
         ticket = client.submit("sleep", 3.0 * PATIENCE)
+        unaware.submit("add", 1)
         process.kill()
         finish(process, -signal.SIGKILL)
         eventually(lambda: library().rk_poll(client.it, ticket, None, 0, 0, None) == 11)
         assert client.poll(answered) == whole(2)
-        with fails("RK_GONE: .*nothing was sent"):
+        with fails("RK_GONE: messages were left.*sent]"):
+            c("close", unaware.it)
+        with fails("RK_GONE: .*nothing was sent.* has gone\\W+0"):
             client.submit("add", 1)
 
 

@@ -114,6 +114,7 @@ def test_a_call_to_a_busy_server_allocates_nothing_and_makes_no_system_call(
 
 def test_a_headers_structs_are_laid_out_as_the_messages_are(tmp_path):
     point = [("x", "u1"), ("at", "f8", (2, 3)), ("z", "c8")]
+    taken = "restrict", "errno", "I", "linux", "int8_t", "SIZE_MAX", "actor_3_odd_name_tail_TYPES"
     types = {
         "scalars": [(f"a_{code}", code) for code in SCALARS],
         "nested": [("flag", "?"), ("points", point, 3), ("inner", [("deep", point)]), ("y", "i2")],
@@ -122,7 +123,7 @@ def test_a_headers_structs_are_laid_out_as_the_messages_are(tmp_path):
         "vector": rk.Vector("u1", 17),
         "array": ("c16", (2, 2)),
         "records": (point, 2),
-        "names": [(name, "i4") for name in ("restrict", "errno", "I", "linux", "stdin", "int8_t")],
+        "names": [(name, "i4") for name in taken],
     }
     handlers = {name: rk.Handler("", request=each, reply=each) for name, each in types.items()}
     handlers |= {"int": rk.Handler(""), "device": rk.Handler("", request=rk.Tensor("f4", 1))}

@@ -1,5 +1,6 @@
 // threads SOCKET: three threads share a client, with several messages in flight each, until the
-// server goes. It says when it is under way, and at the end whether each call had a number of its own.
+// server goes. It says when it is under way, and at the end whether each call had a number of its
+// own.
 #include <ringkernel.h>
 
 #include <algorithm>
@@ -53,7 +54,7 @@ int main(int, char** arguments) {
   std::vector<std::thread> threads;
   for (auto& own : numbers) threads.emplace_back(work, std::ref(own));
   for (auto& thread : threads) thread.join();
-  rk_close(client);
+  rk_close(client, nullptr);
   for (const auto& own : numbers) {
     if (!std::is_sorted(own.begin(), own.end())) return 2;
     all.insert(all.end(), own.begin(), own.end());

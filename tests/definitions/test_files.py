@@ -323,6 +323,18 @@ def test_a_wrong_description_raises_no_other_error(tmp_path_factory, data):
             assert "wrong.rk" in str(error)  # noqa: PT017
 
 
+def test_a_small_file_cannot_claim_its_bytes_over_and_over(file):
+    description, data = parts_of((STORED / "model-1.rk").read_bytes())
+    weights = description["actor"]["weights"]
+    weights |= {f"copy {n}": weights["mix.weight"] for n in range(1000)}
+    file.write_bytes(sealed(description, data))
+    with pytest.raises(rk.ActorFileError, match="its arrays claim over 256 times"):
+        rk.load(file)
+    actor_file.write(file, {"all": [np.arange(64)] * 1000})
+    with actor_file.reading(file) as found:
+        assert np.sum(found["all"]) == 1000 * 2016
+
+
 def test_a_description_without_end_is_refused(file):
     file.write_bytes(sealed(b"[" * 10**6, b""))
     with pytest.raises(rk.ActorFileError, match="description is wrong"):

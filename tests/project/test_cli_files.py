@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import threading
+import time
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -17,10 +18,10 @@ import pytest
 from actors import counter
 from client_helpers import COMMAND, serving
 from compiled_helpers import WIDTH, Memory, check_calls, memory_actor
-from helpers import STORED, eventually, finish, import_torch, is_running
+from helpers import PATIENCE, STORED, eventually, finish, import_torch, is_running
 
 import ringkernel as rk
-from ringkernel._cli import main, ticker
+from ringkernel._cli import checkpoint_claim, main, ticker
 
 MODEL = str(STORED / "model-1.rk")
 RECURRENT = """
@@ -196,6 +197,25 @@ def test_a_checkpoint_does_not_bring_an_old_models_weights_to_a_new_one(
     checkpoint.unlink()
     with serving("cpu", file, socket_path, *options), rk.connect(socket_path) as client:
         check_calls(client.methods.forward, Memory(seed=5))
+
+
+def test_a_server_waits_for_the_last_checkpoint_of_the_one_before(
+    tmp_path, socket_path, capsys, monkeypatch
+):
+    counter.save(file := tmp_path / "count.rk")
+    options, other = ("--checkpoint", tmp_path / "state"), socket_path.with_name("other")
+    with serving("cpu", file, socket_path, *options) as first, rk.connect(socket_path) as client:
+        monkeypatch.setattr(checkpoint_claim, "PATIENCE", 0.01)
+        refusal = said(capsys, "serve", file, "--socket", other, *options, status=1)
+        assert "another server uses the checkpoint" in refusal
+        assert client.call("add", 100) == 100
+        client.send("sleep", 1.5)
+        first.stdout.close()
+        for _ in range(3):
+            time.sleep(0.05)
+            first.terminate()
+        with serving("cpu", file, other, *options), rk.connect(other) as second:
+            assert (first.wait(PATIENCE), second.call("add", 1)) == (0, 101)
 
 
 def test_a_server_has_metrics_instances_and_only_the_handlers_named(backend, tmp_path, socket_path):

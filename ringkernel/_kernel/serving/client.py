@@ -29,6 +29,8 @@ from ..recipient import DRAIN_PATIENCE, Recipient
 from .handshake import GREETING, PROTOCOL, from_bytes, new_socket, plan_for, socket_path, user_of
 from .offer import is_of_this_release
 
+_NOT_THERE = BlockingIOError, ConnectionRefusedError, ConnectionResetError, FileNotFoundError
+
 
 class _Connection(Recipient):
     def __init__(
@@ -140,19 +142,32 @@ def connect(path: str | os.PathLike[str], *, timeout: float | None = 10) -> Clie
     It waits up to `timeout` seconds for a server to be there.
     """
     deadline, name = Deadline(timeout), socket_path(path)
-    with new_socket() as end, contextlib.ExitStack() as stack:
-        try:
-            if not deadline.poll(lambda: _try_to_connect(end, name)):
-                raise TimeoutError
+    heard: list[tuple[socket.socket, bytes, list[int]]] = []
+
+    def is_greeted() -> bool:
+        """A server that is ending hangs up on those who wait, and another may take its place."""
+        with contextlib.ExitStack() as attempt, contextlib.suppress(*_NOT_THERE):
+            (end := attempt.enter_context(new_socket())).setblocking(False)
+            end.connect(name)
             if user_of(end) != os.geteuid():
                 raise PermissionError(None, "its server is another user's")
             end.settimeout(None if timeout is None else max(1, deadline.remaining(1e6)))
             greeting, files, _, _ = socket.recv_fds(end, 256, 3)
             end.setblocking(True)
-        except TimeoutError:
-            raise KernelTimeoutError(f"no server answered at {name} within {timeout:g} s") from None
-        except OSError as error:
-            raise LaunchError(f"cannot connect to {name}: {error.strerror}") from None
+            if greeting:
+                heard.append((end, greeting, files))
+                attempt.pop_all()
+        return bool(heard)
+
+    try:
+        if not deadline.poll(is_greeted):
+            raise TimeoutError
+    except TimeoutError:
+        raise KernelTimeoutError(f"no server answered at {name} within {timeout:g} s") from None
+    except OSError as error:
+        raise LaunchError(f"cannot connect to {name}: {error.strerror}") from None
+    end, greeting, files = heard[0]
+    with end, contextlib.ExitStack() as stack:
         for file in files:
             stack.callback(os.close, file)
         if greeting != GREETING or not files:
@@ -170,12 +185,3 @@ def connect(path: str | os.PathLike[str], *, timeout: float | None = 10) -> Clie
 
 def _contents(file: int) -> bytes:
     return os.pread(file, os.fstat(file).st_size, 0)
-
-
-def _try_to_connect(end: socket.socket, path: str) -> bool:
-    end.setblocking(False)
-    try:
-        end.connect(path)
-    except (BlockingIOError, ConnectionRefusedError, FileNotFoundError):
-        return False
-    return True

@@ -8,6 +8,8 @@ from .node import BOOL, INT32, MAX_ELEMENTS, Node, in_order
 from .program import Program
 from .scalars import COMBINING, FUNCTIONS
 
+_MAX_VIEWED = 1 << 50  # A view takes no memory, but a sum over so many would take an hour.
+
 
 def validate(programs: Collection[Program]) -> None:
     given = set[Node]()
@@ -33,7 +35,7 @@ def _is_view(node: Node, x: Node) -> bool:
     strides, offset = node.detail
     reaches = [stride * (length - 1) for stride, length in zip(strides, node.shape, strict=True)]
     first, last = (offset + sum(extreme(each, 0) for each in reaches) for extreme in (min, max))
-    fits = max(node.shape, default=0) <= MAX_ELEMENTS
+    fits = max(node.shape, default=0) <= MAX_ELEMENTS and node.size <= _MAX_VIEWED
     return bool(node.dtype == x.dtype and fits and 0 <= first <= last < x.size)
 
 
