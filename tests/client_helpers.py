@@ -161,7 +161,18 @@ def ringkernel(*arguments):
 @contextlib.contextmanager
 def serving(backend, file, path, *options):
     """Gives its process, whose `said` is what it printed until it was ready."""
-    command = [*COMMAND, "serve", file, "--socket", path, "--backend", backend, *options]
+    command = [
+        "env",
+        "--default-signal=HUP",
+        *COMMAND,
+        "serve",
+        file,
+        "--socket",
+        path,
+        "--backend",
+        backend,
+        *options,
+    ]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(list(map(str, command)), text=True, **pipes) as process:
         try:

@@ -23,6 +23,17 @@ rk_status by_errno(rk_error* error, const char* path) {
   return cannot_connect(error, is_short ? RK_SYSTEM : RK_REFUSED, path, std::strerror(errno));
 }
 
+rk_status no_server(rk_error* error, const char* path, u64 timeout_ns) {
+  char folder[256] = {};
+  const bool is_relative = *path != '/' && getcwd(folder, sizeof folder);
+  struct stat found;
+  const char* const why = stat(path, &found) < 0    ? "there is no such file"
+                          : S_ISSOCK(found.st_mode) ? "its server has died, or is not answering"
+                                                    : "that file is no socket";
+  return fail(error, RK_NO_SERVER, "no server answered at %s%s%s within %g s: %s",
+              is_relative ? folder : "", is_relative ? "/" : "", path, timeout_ns / 1e9, why);
+}
+
 // This and the next give RK_NO_SERVER with no message, for a server that may yet come.
 rk_status reach(const char* path, File& end, rk_error* error) {
   sockaddr_un address{AF_UNIX, {}};
@@ -97,8 +108,7 @@ rk_status shake_hands(const char* path, u64 timeout_ns, Welcome& welcome, rk_err
     if (status == RK_OK) status = hear_greeting(path, welcome.socket.get(), deadline, files, error);
     if (status == RK_OK) break;
     if (status != RK_NO_SERVER) return status;
-    if (now_ns() >= deadline)
-      return fail(error, status, "no server answered at %s within %g s", path, timeout_ns / 1e9);
+    if (now_ns() >= deadline) return no_server(error, path, timeout_ns);
   }
   std::string bytes(size_of(files[kOffer]), 0);
   if (pread(files[kOffer].get(), bytes.data(), bytes.size(), 0) != ssize_t(bytes.size()) ||

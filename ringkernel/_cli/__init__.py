@@ -5,6 +5,7 @@ One that has `describe` gives a report, which is printed as text or as JSON.
 
 import argparse
 import json
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -34,9 +35,21 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
+        status = _run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # As with `| head`. Python would try again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return status
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    try:
         with progress.watched_by(Ticker(sys.stderr).step), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             report = arguments.module.run(arguments)
+    except BrokenPipeError:
+        raise
     except (ImportError, MemoryError, OSError, RingKernelError, ValueError) as error:
         if arguments.json:
             print(json.dumps({"ok": False, "error": _reason(error)}))

@@ -17,7 +17,7 @@ from .._core.types import scalar_type
 from . import summary
 
 _TYPE = re.compile(r"(\w+)\[([\d,\s]*)\]")
-_HOW = "as in --example 'x=float32[1,48]' for zeroes, or --example x=FILE.npy"
+_HOW = "as in --example 'INPUT=float32[1,48]' for zeroes, or --example INPUT=FILE.npy"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,6 +51,11 @@ def _pair(text: str) -> tuple[str, str]:
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     model, output = arguments.model, arguments.output or arguments.model.with_suffix(".rk")
+    if model.suffix.lower() not in (".onnx", ".pt2"):
+        raise ValueError(
+            f"{model} is neither a .onnx nor a .pt2 file. For a PyTorch module or a NumPy class, "
+            "write rk.compile(...).save(FILE) in Python"
+        )
     if output.exists() and output.samefile(model):
         raise ValueError(f"{output} is the model itself: give another file with -o")
     if output.is_dir() or not os.access(output.resolve().parent, os.W_OK):
@@ -64,7 +69,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
             actor = compile(model, carry=carry, weights_as=arguments.weights_as, **examples)
     except CompileError as error:
         if "give an example" in str(error):
-            error.add_note(f"Give one for each such input, {_HOW}")
+            error.add_note(f"Give each such input, with a number for each named axis, {_HOW}")
         raise
     with progress.step(f"writing {output.name}"):
         actor.save(output)

@@ -93,11 +93,12 @@ def _of_file(arguments: argparse.Namespace) -> _Subject:
     elif dtype is not None and is_plain(dtype):  # Converting it would be timed too.
         request = to_array(dtype, request, "--request")[()]
 
-    def ping(kernel: Kernel[Any], index: int) -> None:
+    def ping(kernel: Kernel[Any], _: int) -> None:
         try:
             kernel.call(name, request)
         except HandlerError as error:
-            error.add_note(f"That was request {index:,}. --request gives another than zeroes.")
+            if arguments.request is None and dtype is not None:
+                error.add_note("The request was all zeroes: give another with --request.")
             raise
 
     return _Subject(actor, ping, {"file": str(file), "handler": name})
@@ -110,8 +111,10 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
             kernel = runtime.launch(subject.actor, mode=arguments.mode, blocks=arguments.blocks)
         ping = functools.partial(subject.ping, kernel)
         _after_pauses(ping, _WARM_UP)
-        if arguments.rate:
-            samples = _at_a_rate(ping, arguments.count, arguments.rate)
+        reached = None
+        if rate := arguments.rate:
+            samples = _at_a_rate(ping, count := arguments.count, rate)
+            reached = min(rate, count / ((count - 1) / rate + samples[-1] / 1e9))
         else:
             samples = _after_pauses(ping, arguments.count)
         status, device = kernel.status(), runtime._backend.describe()["name"]
@@ -127,6 +130,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
         **subject.facts,
         "count": arguments.count,
         "rate": arguments.rate,
+        "reached_rate": reached,
         "longest_away_us": round(status.longest_away * 1e6, 2),
         "microseconds": {n: round(np.percentile(times, p), 2) for n, p in _PERCENTILES.items()},
         "histogram": [
@@ -167,11 +171,15 @@ def describe(report: dict[str, Any]) -> str:
     tallest = max(row["count"] for row in report["histogram"])
     rate = f", {report['rate']:,g} a second" if report["rate"] else ""
     what = repr(report["handler"]) if "file" in report else f"{report['size']:,} bytes"
+    remarks = []
+    if (reached := report["reached_rate"]) and reached < 0.95 * report["rate"]:
+        remarks.append(f"it kept only {reached:,.0f} a second, so these times are mostly a backlog")
     return "\n".join(
         [
             f"{report['count']:,} round trips of {what} to {report['device']}, "
             f"{report['mode']} mode{rate}, in microseconds",
             "  ".join(f"{name} {value:.2f}" for name, value in report["microseconds"].items()),
+            *remarks,
             f"handover {report['handover']}, away for {report['longest_away_us']:.2f} at the most",
             *(
                 f"{row['from_us']:9.2f} to {row['to_us']:9.2f} {row['count']:9,} "

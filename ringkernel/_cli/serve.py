@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import importlib.util
 import logging
 import os
 import signal
@@ -13,6 +14,7 @@ from typing import Any, Self
 from .._core import progress
 from .._definitions.actor import Actor
 from .._kernel.kernel import Kernel
+from .._kernel.recipient import log
 from .._kernel.serving.handshake import socket_path
 from .._kernel.status import Status
 from .._loading import load
@@ -78,7 +80,9 @@ class _Stop:
         self.is_asked, self.interrupts = False, True
 
     def __enter__(self) -> Self:
-        self._before = {each: signal.signal(each, self) for each in (signal.SIGTERM, signal.SIGINT)}
+        numbers = [signal.SIGTERM, signal.SIGINT]
+        numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)  # nohup
+        self._before = {each: signal.signal(each, self) for each in numbers}
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -96,9 +100,13 @@ def run(arguments: argparse.Namespace) -> None:
     path, checkpoint = socket_path(arguments.socket), arguments.checkpoint
     if arguments.checkpoint_every is not None and not (checkpoint or arguments.isolation):
         raise ValueError("--checkpoint-every needs --checkpoint or --isolation")
+    if arguments.metrics and not importlib.util.find_spec("prometheus_client"):
+        raise ImportError("--metrics needs an extra, as in pip install 'ringkernel[prometheus]'")
     logging.basicConfig(format="ringkernel: %(message)s")
     with contextlib.suppress(KeyboardInterrupt), _Stop() as stop:
         actor = load(arguments.file)
+        if lost := [*actor.emits, *actor.sends]:
+            log.warning("clients get only replies, so what goes to %s is dropped", lost)
         with (
             CheckpointClaim(checkpoint, arguments.file) if checkpoint else contextlib.nullcontext()
         ):
@@ -156,9 +164,9 @@ def _metrics(runtime: Runtime, address: tuple[str, int] | None) -> Iterator[None
     if address is None:
         yield
         return
-    from ..prometheus import Collector  # Its error names the extra.
+    import prometheus_client
 
-    import prometheus_client  # isort: skip
+    from ..prometheus import Collector
 
     (registry := prometheus_client.CollectorRegistry()).register(Collector(runtime))
     host, port = address

@@ -28,7 +28,8 @@ def check_autosave(every: Any, path: Any, is_supervised: bool) -> None:
     if not isinstance(path, str | os.PathLike):
         raise LaunchError(f"checkpoint_to must be a path, not {path!r}")
     if Path(path).is_dir() or not os.access(Path(path).resolve().parent, os.W_OK):
-        raise LaunchError(f"no checkpoint can be written to {path}")
+        why = "it is a folder" if Path(path).is_dir() else "its folder is missing or read-only"
+        raise LaunchError(f"no checkpoint can be written to {path}: {why}")
 
 
 def start_autosave(life: Lifecycle, every: float, to: str | os.PathLike[str] | None) -> None:

@@ -202,8 +202,11 @@ def test_threads_share_a_client(runtime, socket_path):
 
 
 def test_connecting_says_what_is_wrong(runtime, socket_path, monkeypatch):
-    with fails("RK_NO_SERVER: no server answered at .*socket within 0.01 s"):
+    with fails("RK_NO_SERVER: no server answered at .*socket within 0.01 s: there is no such file"):
         CClient(socket_path, 0.01)
+    monkeypatch.chdir(socket_path.parent)
+    with fails(f"RK_NO_SERVER: .* at {socket_path.parent}/. within 0 s: that file is no socket"):
+        CClient(".", 0)
     for path in ("", "x" * 108):
         with fails("RK_INVALID: a socket's path has from 1 to 107 bytes"):
             CClient(path)

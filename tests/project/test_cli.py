@@ -55,6 +55,8 @@ def test_ping_keeps_to_a_rate(backend, capsys):
     assert main([*command, "1e9", "--json"]) == 0
     figures = json.loads(capsys.readouterr().out)["microseconds"]
     assert figures["min"] < figures["p50"] < figures["max"]
+    assert main([*command, "1e9"]) == 0
+    assert "it kept only" in capsys.readouterr().out
     assert main([*command, "2500"]) == 0
     assert "2,500 a second" in capsys.readouterr().out
     for bad in ("0", "nan", "fast"):

@@ -67,6 +67,7 @@ def test_compile_takes_an_exported_program(tmp_path, capsys):
     report = json.loads(said(capsys, "compile", model, *options))
     assert report["weights"] == {"weight": [16, 32], "bias": [16]}
     assert "1 array as float16" in report["conversion"]
+    assert os.path.basename(__file__).encode() not in (tmp_path / "out").read_bytes()
     np.testing.assert_allclose(rk.load(tmp_path / "out")(x.numpy()), module(x).detach(), atol=1e-2)
 
 
@@ -88,6 +89,7 @@ def test_compile_says_what_is_wrong_and_writes_nothing(recurrent, tmp_path, caps
         ([recurrent, *x, "-o", tmp_path / "absent" / "a.rk"], "no file can be written"),
         ([tmp_path / "absent.onnx"], "absent.onnx: No such file"),
         ([tmp_path / "cut.onnx"], "cut.onnx"),
+        ([tmp_path / "text.npy"], r"rk.compile\(...\).save"),
     ]:
         assert re.search(words, said(capsys, "compile", *arguments, status=1))
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
@@ -131,6 +133,14 @@ def test_a_file_that_is_missing_or_damaged_is_named(command, tmp_path, capsys):
     assert "a.rk is damaged" in said(capsys, *command, tmp_path / "a.rk", status=1)
 
 
+def test_a_reader_that_has_gone_is_no_error_to_report():
+    read, write = os.pipe()
+    os.close(read)
+    with open(write) as out:
+        ended = subprocess.run([*COMMAND, "header", MODEL], stdout=out, stderr=subprocess.PIPE)
+    assert (ended.returncode, ended.stderr) == (1, b"")
+
+
 @pytest.mark.parametrize("is_a_terminal", [False, True])
 def test_a_long_step_is_shown_and_a_short_one_is_not(is_a_terminal, monkeypatch):
     monkeypatch.setattr(out := io.StringIO(), "isatty", lambda: is_a_terminal, raising=False)
@@ -168,9 +178,9 @@ def test_sigterm_stops_a_server_cleanly_and_the_next_goes_on_from_its_checkpoint
     backend, options, tmp_path, socket_path
 ):
     options, reference = [*options, "--checkpoint", tmp_path / "state", "--blocks", 1], Memory()
-    for stop in (signal.SIGTERM, signal.SIGINT):
+    for stop in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         with serving(backend, MODEL, socket_path, *options) as server:
-            assert ("from the checkpoint" in server.said) == (stop == signal.SIGINT)
+            assert ("from the checkpoint" in server.said) == (stop != signal.SIGTERM)
             with rk.connect(socket_path) as client:
                 check_calls(client.methods.forward, reference)
                 children = children_of(server.pid)
@@ -260,4 +270,5 @@ def test_a_fault_ends_a_server_with_an_error_unless_it_is_isolated(backend, tmp_
                 if options:
                     assert client.call("add", 1) == 1
                     server.terminate()
-            assert "fault" in finish(server, 0 if options else 1)[1]
+            errors = finish(server, 0 if options else 1)[1]
+            assert ("fault" in errors, "['tick'] is dropped" in errors) == (True, True)

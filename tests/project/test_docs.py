@@ -1,12 +1,13 @@
 import os
 import re
 import shlex
+import shutil
 import sys
 import tomllib
 
 import numpy as np
 import pytest
-from client_helpers import need, start_tool
+from client_helpers import need, run_tool, start_tool
 from helpers import ROOT, finish, import_torch, run_python
 from ray_helpers import import_ray
 
@@ -18,7 +19,7 @@ C_CLIENT = ROOT / "docs/reference/c-client.md"
 FENCED = re.compile(r"^```(.*)\n((?:.*\n)*?)```$", re.MULTILINE)
 RUN, ONLY_READ = {"python", "sh"}, {"diagram", "output"}
 # On a page with any of these, all blocks are steps that run in order, in one folder.
-STEPS = {"bash", "c", "cmake"}
+STEPS = {"bash", "c", "cmake", "rust"}
 
 
 def blocks(page, kind):
@@ -82,11 +83,14 @@ def test_a_pages_steps_succeed_in_order(backend, page, socket_path):
     import_torch()
     pytest.importorskip("prometheus_client")
     need("cmake"), need("pkg-config")
+    has_rust = bool(shutil.which("rustc")) and "|2024" in run_tool("rustc", "-h")
     folder, script = socket_path.parent, ["set -ex", "trap 'jobs -p | xargs -r kill' EXIT"]
     for number, (kind, code) in enumerate(FENCED.findall(page.read_text())):
         if kind == "python":
             (folder / f"step{number}.py").write_text(code)
             script.append(f"python step{number}.py")
+        elif code.startswith("rustc") and not has_rust:
+            continue
         elif kind in STEPS:  # A file's first line has its name.
             script.append(code) if kind == "bash" else (folder / code.split()[1]).write_text(code)
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
@@ -94,9 +98,9 @@ def test_a_pages_steps_succeed_in_order(backend, page, socket_path):
     printed = finish(start_tool(*command, PATH=path, RINGKERNEL_BACKEND=backend), timeout=240)[0]
     answers = np.array(re.findall(r"^(-?\d+\.\d+) (-?\d+\.\d+)$", printed, re.MULTILINE), float)
     np.testing.assert_allclose(
-        answers, np.tile(np.load(folder / "expected.npy"), (9, 1)), atol=1e-5
+        answers, np.tile(np.load(folder / "expected.npy"), (9 + has_rust, 1)), atol=1e-5
     )
-    shown = [line for code in blocks(page, "output") for line in code.splitlines()[1:]]
+    shown = [line for code in blocks(page, "output") for line in code.splitlines()]
     assert set(shown) <= {*printed.splitlines(), *(folder / "policy.h").read_text().splitlines()}
 
 

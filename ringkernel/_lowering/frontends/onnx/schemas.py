@@ -7,6 +7,7 @@ from typing import Any
 import onnx
 
 from ...._core.code import RefusalError, require
+from ...._core.paths import page
 from ...graph import Node
 from .files import value_of
 from .rules import RULES
@@ -17,6 +18,7 @@ OLDEST_OPSET = 7
 NEWEST_OPSETS = {"": 29, "ai.onnx.ml": 5}
 
 _BY_DATA = "the shape of its result depends on the data"
+_UNSUPPORTED = f"this op is not supported. {page('model-ops')} lists those that are"
 _RANDOM = "random numbers are not supported. Make them an input"
 _MAPS = "maps and strings are not supported. Convert the model with a tensor of numbers as input"
 _REASONS = {
@@ -54,9 +56,9 @@ def schema_of(domain: str, name: str, version: int | None) -> Any:
         schema = onnx.defs.get_schema(name, version, domain)
     except (onnx.defs.SchemaError, TypeError):
         known = f"onnx {onnx.__version__} knows no such op in opset {version}"
-        raise RefusalError("this op is not supported" if domain else known) from None
+        raise RefusalError(_UNSUPPORTED if domain else known) from None
     is_supported = has_rule(domain, name) or _has_body(schema)
-    require(is_supported, _REASONS.get(name, "this op is not supported"))
+    require(is_supported, _REASONS.get(name, _UNSUPPORTED))
     return schema
 
 

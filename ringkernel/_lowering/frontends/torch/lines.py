@@ -38,6 +38,8 @@ def _line_in(frames: Iterable[tuple[types.FrameType, int]]) -> str:
     """The innermost that is the user's. For a stock layer, that may be where it was compiled."""
     for frame, line in frames:
         code = frame.f_code
+        if code.co_filename.startswith(f"{_OURS}_cli"):  # Its caller is only the command's script.
+            break
         if code.co_name == "run_node" and code.co_filename.startswith(_OURS):
             recorded = frame.f_locals["node"].meta.get("stack_trace") or ""
             for file, number in reversed(re.findall(r'File "(.*)", line (\d+)', recorded)):

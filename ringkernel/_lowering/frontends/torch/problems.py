@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...._core.errors import CompileError
+from ...._core.paths import page
 from .lines import shown
 
 
@@ -25,4 +26,6 @@ class RefusedError(Exception):
             f"- {text.rstrip('.')}." + "".join(f"\n    {shown(line)}" for line in places if line)
             for text, places in lines.items()
         ]
+        if any(text.endswith("` is not supported") for text in lines):
+            listed.append(f"{page('model-ops')} lists the ops that are supported.")
         return CompileError("\n".join([f"{model} cannot be compiled:", *listed]))
