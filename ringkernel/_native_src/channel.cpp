@@ -83,20 +83,16 @@ Channel::Mail Channel::survey() {
 u64 Channel::tend() {
   // How often to look for a kernel that has mail, or is pushed back, if it is parked and if not.
   constexpr u64 kWhileParkedNs = 50'000, kWhileResidentNs = 1'000'000;
-  // Collecting takes the ring's mutex, and a caller who finds that taken is put to sleep. So it is
-  // left to the senders, unless a message has lain there since the last visit.
-  const u64 finished = ring.finished();
-  const bool lies = finished == finished_at_last_visit_ && finished < accepted_at_last_visit_;
-  if (lies || residency.needs_waking() || has_reply_buffers_) ring.collect();
+  // Collecting takes the ring's mutex, so it is left to the senders while they keep up.
+  if (ring.finished() == finished_at_last_visit_ || residency.needs_waking() || has_reply_buffers_)
+    ring.collect();
   finished_at_last_visit_ = ring.finished();
-  accepted_at_last_visit_ = ring.accepted();
   // Read before the work. A sender may yet park with a request, if a link has no room for it.
   const bool was_gone = residency.gone();
   const Mail mail = survey();
   const bool has_work = ring.has_unfinished() || mail.is_waiting, sends = sends_.load();
   const bool launched = residency.advance(has_work);
-  const u64 answered = ring.finished() + ring.oldest_has_arrived();
-  const u64 next = residency.watch(has_work, answered + mail.taken);
+  const u64 next = residency.watch(has_work, ring.finished() + mail.taken);
   if (is_doomed()) end();
   if (residency.timers() && residency.has_timer_failed()) ring_bell();
   if (launched && sends) return now_ns();  // Its receivers may have had their visit in this round.

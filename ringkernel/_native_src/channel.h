@@ -82,7 +82,7 @@ class Channel {
   const u64 idle_ns_;
   const bool has_reply_buffers_;
   std::atomic<bool> ended_{false}, supervised_{false};
-  u64 finished_at_last_visit_ = 0, accepted_at_last_visit_ = 0;
+  u64 finished_at_last_visit_ = 0;
 
   std::mutex feeds_mutex_;
   std::vector<Feed> feeds_;

@@ -96,7 +96,6 @@ class Ring {
   // slot is no longer in this core's cache.
   void demote_last_reply() const;
   Answer send(const Request& request, Ticket* ticket);
-  bool oldest_has_arrived() const;
   // Moves finished replies into their tickets. Takes no lock unless there is one.
   void collect() {
     if (oldest_has_arrived()) collect_now();
@@ -148,6 +147,7 @@ class Ring {
   u32 slot_after(const wire::Position& position, u32 count) const {
     return wire::kFrontSlots + (position.back_slot + count) % geometry_.capacity;
   }
+  bool oldest_has_arrived() const;
   void collect_now();
   bool find_room(u32 arena_bytes, u32& offset, u32& taken);
   void write_request(const Request& request, u32 flags, u32 arena_offset);
