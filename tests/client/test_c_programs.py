@@ -13,6 +13,9 @@ from client_helpers import (
     IS_INSTRUMENTED,
     SANITIZERS,
     STRICT,
+    Error,
+    Handler,
+    library,
     need,
     ringkernel,
     run_tool,
@@ -158,13 +161,26 @@ def test_a_headers_structs_are_laid_out_as_the_messages_are(tmp_path):
     assert len(lines) > 100
 
 
+def test_the_numbers_and_layouts_that_built_programs_have_in_them_stay(tmp_path):
+    statuses = "OK PENDING INVALID NO_SERVER REFUSED MISMATCH NO_HANDLER FULL TIMEOUT FAILED "
+    statuses += "DEVICE_LOST GONE SYSTEM"
+    facts = {f"RK_{name}": number for number, name in enumerate(statuses.split())}
+    facts |= {"sizeof(rk_error)": 512, "sizeof(rk_ticket)": 8, "RK_FOREVER": -1}
+    for struct, twin in (("rk_error", Error), ("rk_handler", Handler)):
+        facts |= {f"offsetof({struct}, {x})": getattr(twin, x).offset for x, _ in twin._fields_}
+    lines = [f'static_assert({fact} == {value}, "");' for fact, value in facts.items()]
+    (source := tmp_path / "pins.cpp").write_text("\n".join(["#include <ringkernel.h>", *lines]))
+    run_tool(need("g++"), "-fsyntax-only", f"-I{CLIENT / 'include'}", source)
+    assert [library().rk_status_name(n).decode() for n in range(13)] == list(facts)[:13]
+
+
 @pytest.mark.skipif(IS_INSTRUMENTED, reason="it then needs the sanitizer's library")
 def test_the_library_has_only_its_own_functions_and_needs_neither_python_nor_cuda():
-    library = CLIENT / "lib" / "libringkernel.so"
-    symbols = run_tool(need("nm"), "--dynamic", "--defined-only", library).split()[2::3]
+    file = CLIENT / "lib" / "libringkernel.so"
+    symbols = run_tool(need("nm"), "--dynamic", "--defined-only", file).split()[2::3]
     declared = re.findall(r"^\w.* (rk_\w+)\(", (CLIENT / "include/ringkernel.h").read_text(), re.M)
     assert sorted(symbols) == sorted(declared)
-    needed = re.findall(r"NEEDED +(\S+?)\.so", run_tool(need("objdump"), "-p", library))
+    needed = re.findall(r"NEEDED +(\S+?)\.so", run_tool(need("objdump"), "-p", file))
     assert {name for name in needed if not name.startswith("ld-")} <= {
         *("libc", "libm", "libpthread", "libstdc++", "libgcc_s")
     }
