@@ -106,7 +106,10 @@ def test_structs_of_any_shape_come_back_whole_and_in_order(runtime, socket_path,
                 assert value(name, client.poll(ticket, len(data))) == value(name, data)
 
         check()
-        # Past the wrap of the stamp in the front slots.
+
+
+def test_calls_go_on_past_the_wrap_of_the_stamp(runtime, socket_path):
+    with runtime.launch(counter).serve(socket_path), CClient(socket_path) as client:
         assert [client.call("add", 1) for _ in range(2100)][-1] == whole(2100)
 
 
@@ -168,7 +171,7 @@ def test_instances_are_chosen_by_number(runtime, socket_path):
 
 
 def test_time_and_room_run_out_without_losing_or_repeating_a_message(runtime, socket_path):
-    kernel = runtime.launch(service, active=False)
+    kernel = runtime.launch(counter, active=False)
     with kernel.serve(socket_path), CClient(socket_path) as client:
         capacity = library().rk_capacity(client.it)
         with fails("RK_TIMEOUT: .*no reply within 0.001 s.*sent]"):
@@ -195,7 +198,7 @@ def test_threads_share_a_client(runtime, socket_path):
     def add(n):
         return client.poll(client.submit("add", 1)) if n % 2 else client.call("add", 1)
 
-    with runtime.launch(service).serve(socket_path, idle=0), CClient(socket_path) as client:
+    with runtime.launch(counter).serve(socket_path, idle=0), CClient(socket_path) as client:
         with ThreadPoolExecutor(4) as pool:
             assert set(pool.map(add, range(400))) == set(map(whole, range(1, 401)))
         assert client.call("add", 0) == whole(400)

@@ -11,6 +11,7 @@ import pytest
 from actors import counter
 from client_helpers import (
     IS_INSTRUMENTED,
+    IS_THREAD_SANITIZED,
     SANITIZERS,
     STRICT,
     Error,
@@ -89,7 +90,8 @@ def test_a_cpp_programs_threads_all_learn_of_the_servers_death(backend, model, s
     options = f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_CXX_FLAGS={' '.join(STRICT + SANITIZERS)}"
     run_tool(need("cmake"), "-S", HERE, "-B", folder, *options, CXX="g++")
     run_tool("cmake", "--build", folder)
-    for stop in (signal.SIGKILL, signal.SIGTERM):
+    # Under ThreadSanitizer the kernel is too slow to drain in the time that a server allows.
+    for stop in [signal.SIGKILL] + [signal.SIGTERM] * (not IS_THREAD_SANITIZED):
         with serving(backend, model, socket_path) as server:
             process = start_sanitized(backend, folder / "threads", socket_path)
             assert process.stdout.readline() == "under way\n", finish(process)

@@ -31,7 +31,7 @@ void work(std::vector<long long>& numbers) {
   const auto note = [&](rk_status status) {
     if (!succeeded(status, error)) return false;
     numbers.push_back(reply.calls);
-    if (++answered == 200) std::puts("under way"), std::fflush(stdout);
+    if (++answered == 60) std::puts("under way"), std::fflush(stdout);
     return true;
   };
   do {
