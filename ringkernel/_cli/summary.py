@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._core.signature import in_full
-from .._core.types import describe_or_none, fields_of
+from .._core.types import describe_or_none, fields_of, tensor_of
 from .._definitions.actor import Actor
 from .._definitions.handler import Handler
 
@@ -26,8 +26,8 @@ def of(actor: Actor[Any], file: Path) -> dict[str, Any]:
         # The library packs the weights into a Tensor of the state.
         "state": {
             name: describe_or_none(dtype)
-            for name, dtype, at in state
-            if not (hasattr(actor, "weights") and at == 0 and dtype.metadata)
+            for name, dtype, _ in state
+            if not (hasattr(actor, "weights") and tensor_of(dtype))
         },
         "emits": {name: describe_or_none(dtype) for name, dtype in definition.emits},
         "sends": {name: describe_or_none(dtype) for name, dtype in definition.sends},

@@ -52,7 +52,25 @@ def find_headers(text: str, folders: Sequence[Path]) -> Headers:
     return found
 
 
-def headers_named_by(macro: str, text: str) -> list[str] | None:
+def follow_macros(
+    text: str, folders: Sequence[Path], context: str = ""
+) -> tuple[Headers, set[str]]:
+    """As `find_headers`, and through includes of a macro, which `context` may define too.
+
+    The set has the macros that could stand for any header.
+    """
+    followed, unknown = set[str](), set[str]()
+    while (headers := find_headers(text, folders)).macros - followed:
+        everything = "\n".join([context, text, *headers.users.values()])
+        for macro in headers.macros - followed:
+            if (names := _headers_named_by(macro, everything)) is None:
+                unknown.add(macro)
+            text += "".join(f"\n#include {name}" for name in names or ())
+        followed |= headers.macros
+    return headers, unknown
+
+
+def _headers_named_by(macro: str, text: str) -> list[str] | None:
     """What the text defines the macro as. None unless that is always a header's name."""
     values = [value.strip() for name, value in macros_in(without_comments(text)) if name == macro]
     are_names = values and all(re.fullmatch(r'"[^"]+"|<[^>]+>', value) for value in values)

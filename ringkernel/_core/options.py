@@ -14,21 +14,26 @@ _SPELLINGS = {
 }
 
 
+def _match(flag: str, option: str) -> re.Match[str] | None:
+    """Its group is the value, or empty if that is the next option."""
+    return re.fullmatch(rf"(?:{_SPELLINGS[flag]})[= ]?(.*)", option)
+
+
 def meaningful(options: Sequence[str]) -> list[tuple[str, str]]:
     """The host compiler's flag for each, and its value, which may be the next of `options`."""
     rest = iter(options)
     return [
         (flag, found[1] or next(rest, ""))
         for option in rest
-        for flag, spellings in _SPELLINGS.items()
-        if (found := re.fullmatch(rf"(?:{spellings})[= ]?(.*)", option))
+        for flag in _SPELLINGS
+        if (found := _match(flag, option))
     ]
 
 
 def without_include_dirs(options: Sequence[str]) -> list[str]:
     kept, rest = [], iter(options)
     for option in rest:
-        if not (found := re.fullmatch(rf"(?:{_SPELLINGS['-I']})[= ]?(.*)", option)):
+        if not (found := _match("-I", option)):
             kept.append(option)
         elif not found[1]:
             next(rest, "")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .cpp_text import bare, macros_in
-from .includes import find_headers, headers_named_by
+from .includes import follow_macros
 
 
 class Uses(enum.Flag):
@@ -52,14 +52,8 @@ def scan(text: str, folders: Sequence[Path], context: str = "") -> Scan:
 
     All that the library's headers and the compiler's can bring in is a barrier.
     """
-    uses, resolved = Uses.NOTHING, set[str]()
-    while (headers := find_headers(text, folders)).macros - resolved:
-        everything = "\n".join([context, text, *headers.users.values()])
-        for macro in headers.macros - resolved:
-            if (names := headers_named_by(macro, everything)) is None:
-                uses |= _OF_AN_UNKNOWN_HEADER
-            text += "".join(f"\n#include {name}" for name in names or ())
-        resolved |= headers.macros
+    headers, unknown = follow_macros(text, folders, context)
+    uses = _OF_AN_UNKNOWN_HEADER if unknown else Uses.NOTHING
     if headers.own or headers.has_others:
         uses |= Uses.BARRIER
     in_macros = Uses.NOTHING

@@ -129,16 +129,21 @@ class Definition:
         beside = [code.path.parent for code in self.pieces() if code.path]
         return tuple(dict.fromkeys([*beside, *self.include_dirs]))
 
+    def directives(self) -> list[str]:
+        """Its defines, and the options that define or include, as lines of C++."""
+        lines = [f"#define {name} {value}" for name, value in self.defines]
+        for flag, value in meaningful(self.options):
+            lines += [f'#include "{value}"'] * (flag == "-include")
+            lines += [f"#define {value.replace('=', ' ', 1)}"] * (flag == "-D")
+        return lines
+
     def usage(self) -> Usage:
         """Reads its headers as they are now.
 
         A body in C++ counts as using all that it could reach: the preamble and every macro.
         """
-        lines = [f"#define {name} {value}" for name, value in self.defines]
-        for flag, value in meaningful(self.options):
-            lines += [f'#include "{value}"'] * (flag == "-include")
-            lines += [f"#define {value.replace('=', ' ', 1)}"] * (flag == "-D")
-        common = Code("\n".join([*lines, *(x.text for x in self.preamble if x.uses is None)]))
+        unscanned = (code.text for code in self.preamble if code.uses is None)
+        common = Code("\n".join([*self.directives(), *unscanned]))
         folders = (*self.folders(), *include_dirs(self.options), Path())
         bodies = self.pieces()[len(self.preamble) :]
         context = "\n".join(code.text for code in (common, *bodies))

@@ -8,8 +8,8 @@ import numpy as np
 
 from .._core.code import Binary, Code
 from .._core.errors import ActorFileError
-from .._core.includes import find_headers, headers_named_by
-from .._core.options import include_dirs, meaningful, without_include_dirs
+from .._core.includes import follow_macros
+from .._core.options import include_dirs, without_include_dirs
 from .._core.paths import CUDA_SRC
 from .built_in_handlers import BUILT_IN_HANDLERS
 from .definition import Definition
@@ -59,18 +59,13 @@ def code_of(text: object, is_translated: bool = False) -> Any:
 
 def refuse_own_files(definition: Definition, pieces: Sequence[Code]) -> None:
     """A body that was given as a Path has been read. A header is read only when it compiles."""
-    options = meaningful(definition.options)
-    lines = [f"#define {name} {value}" for name, value in definition.defines]
-    lines += [f"#define {value.replace('=', ' ', 1)}" for flag, value in options if flag == "-D"]
-    lines += [f'#include "{value}"' for flag, value in options if flag == "-include"]
-    text = "\n".join([*lines, *(code.text for code in pieces)])
+    text = "\n".join([*definition.directives(), *(code.text for code in pieces)])
     beside = [code.path.parent for code in pieces if code.path]
     folders = (*beside, *definition.include_dirs, *include_dirs(definition.options), Path())
-    for macro in sorted(find_headers(text, folders).macros):
-        if (names := headers_named_by(macro, text)) is None:
-            raise _depends_on([f"whichever header the macro {macro} names"])
-        text += "".join(f"\n#include {name}" for name in names)
-    if (headers := find_headers(text, folders)).users or not headers.is_readable:
+    headers, unknown = follow_macros(text, folders)
+    if unknown:
+        raise _depends_on([f"whichever header the macro {min(unknown)} names"])
+    if headers.users or not headers.is_readable:
         raise _depends_on(map(str, headers.users or ["a header that cannot be read"]))
 
 

@@ -22,6 +22,7 @@ MAX_WORDS = 512
 WORKSPACE_BYTES = 88 << 10  # Enough for all but float32 flash attention's widest backward pass.
 
 _FOLDER = CUDA_SRC / "ops"
+_ALL_OPS = frozenset(routine.op for routine in ROUTINES)
 
 
 class _Run(Handler):
@@ -85,12 +86,11 @@ class Worker(LibraryActor):
     _KIND: ClassVar[str] = "worker"
 
     def __init__(self, *functions: Callable[..., Op]) -> None:
-        known = frozenset(routine.op for routine in ROUTINES)
         for function in functions:
             is_own = getattr(function, "__module__", "").startswith("ringkernel.")
-            if not is_own or getattr(function, "__name__", None) not in known:
+            if not is_own or getattr(function, "__name__", None) not in _ALL_OPS:
                 raise TypeError(f"a Worker takes functions such as rk.ops.add, not {function!r}")
-        vars(self)["_ops"] = frozenset(function.__name__ for function in functions) or known
+        vars(self)["_ops"] = frozenset(function.__name__ for function in functions) or _ALL_OPS
         self._build()
 
     def _build(self) -> None:
@@ -104,7 +104,7 @@ class Worker(LibraryActor):
 
     @classmethod
     def _from_file(cls, data: dict[str, Any]) -> "Worker":
-        if not set() < (ops := frozenset(data["ops"])) <= {routine.op for routine in ROUTINES}:
+        if not set() < (ops := frozenset(data["ops"])) <= _ALL_OPS:
             raise ValueError(f"a worker has no ops {sorted(ops)}")
         (worker := cls.__new__(cls)).__setstate__({"_ops": ops})
         return worker

@@ -142,31 +142,12 @@ def connect(path: str | os.PathLike[str], *, timeout: float | None = 10) -> Clie
     It waits up to `timeout` seconds for a server to be there.
     """
     deadline, name = Deadline(timeout), socket_path(path)
-    heard: list[tuple[socket.socket, bytes, list[int]]] = []
-
-    def is_greeted() -> bool:
-        """A server that is ending hangs up on those who wait, and another may take its place."""
-        with contextlib.ExitStack() as attempt, contextlib.suppress(*_NOT_THERE):
-            (end := attempt.enter_context(new_socket())).setblocking(False)
-            end.connect(name)
-            if user_of(end) != os.geteuid():
-                raise PermissionError(None, "its server is another user's")
-            end.settimeout(None if timeout is None else max(1, deadline.remaining(1e6)))
-            greeting, files, _, _ = socket.recv_fds(end, 256, 3)
-            end.setblocking(True)
-            if greeting:
-                heard.append((end, greeting, files))
-                attempt.pop_all()
-        return bool(heard)
-
     try:
-        if not deadline.poll(is_greeted):
-            raise TimeoutError
+        end, greeting, files = _await_greeting(name, deadline)
     except TimeoutError:
         raise KernelTimeoutError(f"no server answered at {name} within {timeout:g} s") from None
     except OSError as error:
         raise LaunchError(f"cannot connect to {name}: {error.strerror}") from None
-    end, greeting, files = heard[0]
     with end, contextlib.ExitStack() as stack:
         for file in files:
             stack.callback(os.close, file)
@@ -181,6 +162,29 @@ def connect(path: str | os.PathLike[str], *, timeout: float | None = 10) -> Clie
         ):
             raise LaunchError(f"cannot connect to {name}: it is served by another release")
         return Client(_Connection(name, handshake, files[1], end))
+
+
+def _await_greeting(name: str, deadline: Deadline) -> tuple[socket.socket, bytes, list[int]]:
+    heard: list[tuple[socket.socket, bytes, list[int]]] = []
+
+    def is_greeted() -> bool:
+        """A server that is ending hangs up on those who wait, and another may take its place."""
+        with contextlib.ExitStack() as attempt, contextlib.suppress(*_NOT_THERE):
+            (end := attempt.enter_context(new_socket())).setblocking(False)
+            end.connect(name)
+            if user_of(end) != os.geteuid():
+                raise PermissionError(None, "its server is another user's")
+            end.settimeout(None if deadline.timeout is None else max(1, deadline.remaining(1e6)))
+            greeting, files, _, _ = socket.recv_fds(end, 256, 3)
+            end.setblocking(True)
+            if greeting:
+                heard.append((end, greeting, files))
+                attempt.pop_all()
+        return bool(heard)
+
+    if not deadline.poll(is_greeted):
+        raise TimeoutError
+    return heard[0]
 
 
 def _contents(file: int) -> bytes:
