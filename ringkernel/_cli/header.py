@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
     elif output.exists() and (output.samefile(file) or not output.is_file()):
         raise ValueError(f"the header would replace {output}: give another file with -o")
     else:
-        replace_file(output.resolve(), lambda out: out.write(text.encode()))
+        replace_file(output.resolve(), lambda out: out.write(text.encode()), given_as=output)
 
 
 def header_for(actor: Actor[Any], prefix: str) -> str:

@@ -61,7 +61,7 @@ def write(file: str | os.PathLike[str], description: dict[str, Any]) -> None:
 
     if (path := Path(file).resolve()).exists() and not path.is_file():
         raise ActorFileError(f"the actor would replace {file}, which is not a plain file")
-    replace_file(path, write_to)
+    replace_file(path, write_to, given_as=file)
 
 
 @contextlib.contextmanager

@@ -15,10 +15,13 @@ def replace_file(
     path: Path,
     write: Callable[[BinaryIO], object],
     commit: Callable[[Path, Path], object] = os.replace,
+    *,
+    given_as: str | os.PathLike[str],
 ) -> None:
     """The path has its old contents until it has all of the new, even if the power fails.
 
-    `commit` moves the finished draft to the path, which must be resolved.
+    `commit` moves the finished draft to the path, which must be resolved. Errors name it as it was
+    `given_as`.
     """
     _drafts.add(draft := path.with_name(f".ringkernel-{secrets.token_hex(8)}.tmp"))
     try:
@@ -35,7 +38,7 @@ def replace_file(
         finally:
             os.close(folder)
     except OSError as error:  # It would name the draft.
-        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+        raise type(error)(error.errno, error.strerror, os.fspath(given_as)) from None
     finally:
         _remove(draft)
 

@@ -88,6 +88,7 @@ class Destination:
             self._path,
             functools.partial(_write, checkpoint),
             functools.partial(self._commit, checkpoint),
+            given_as=file,
         )
 
     def _commit(self, checkpoint: Checkpoint, draft: Path, path: Path) -> None:

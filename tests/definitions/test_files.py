@@ -235,6 +235,16 @@ def test_a_save_that_fails_leaves_the_old_file_and_nothing_else(tmp_path, file, 
     assert rk.load(file).weights == memory_actor().weights
 
 
+def test_a_failed_write_names_the_path_as_it_was_given(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with rk.Runtime("cpu") as runtime:
+        kernel = runtime.launch("echo")
+        for write in (kernel.actor.save, kernel.checkpoint):
+            with pytest.raises(FileNotFoundError) as caught:
+                write("absent/file")
+            assert caught.value.filename == "absent/file"
+
+
 @given(st.data())
 def test_any_damage_is_refused_by_name(tmp_path_factory, data):
     whole = bytearray((STORED / "network-1.rk").read_bytes())
