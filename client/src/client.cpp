@@ -121,6 +121,7 @@ rk_status rk_client::finish(const Ticket& ticket, void* reply, rk_error* error) 
 
 rk_status rk_client::call(const Message& message, void* reply, size_t reply_size, Patience patience,
                           rk_error* error) {
+  connection.expect_call();
   Ticket ticket;
   rk_status status;
   if ((status = check(message, error)) ||
@@ -135,6 +136,7 @@ rk_status rk_client::call(const Message& message, void* reply, size_t reply_size
 
 rk_status rk_client::submit(const Message& message, Patience patience, rk_ticket* ticket,
                             rk_error* error) {
+  connection.expect_call();
   if (const rk_status status = check(message, error)) return status;
   Tickets::Entry* const entry = tickets_.hold_new();
   if (!entry)

@@ -34,6 +34,7 @@ class Connection {
   bool is_local() const;
   void set_spin(u64 nanoseconds) { spin_ns_.store(nanoseconds); }
 
+  void expect_call() const { ring_.expect_call(); }
   // kClosed if the server has gone.
   Ring::Answer send(Request request, const Layout& layout, Ticket& ticket, Patience& patience);
   // False if the time ran out. If the server goes, the ticket is done.

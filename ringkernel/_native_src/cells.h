@@ -16,6 +16,16 @@ namespace rk {
 
 constexpr u32 kCellsPerLine = 64 / sizeof(wire::Cell);
 
+// The first two lines of a slot's request or reply, which are all of a short one.
+inline void prefetch_to_write(const wire::Cell* cells) {
+  claim_line(cells);
+  claim_line(cells + kCellsPerLine);
+}
+inline void prefetch_to_read(const wire::Cell* cells) {
+  __builtin_prefetch(cells);
+  __builtin_prefetch(cells + kCellsPerLine);
+}
+
 #ifdef RK_VECTOR_CELLS
 // In wide_cells.cpp. `read_lines` returns how many lines had arrived.
 constexpr u32 kLeastWideLines = 16;

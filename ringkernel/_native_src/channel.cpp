@@ -28,14 +28,6 @@ void Channel::wake() { advance(true); }
 
 void Channel::wake_soon() { keeper_.visit_within(0); }
 
-void Channel::collect() {
-  // A kernel that ran out of reply buffers parks with messages left, and no sender is there to see
-  // it.
-  const bool parked = has_reply_buffers_ && residency.needs_waking();
-  ring.collect();
-  if (parked && ring.has_unfinished()) keeper_.visit_within(0);
-}
-
 void Channel::hold(Hold kind) {
   residency.hold(kind);
   if (kind == Hold::kBetweenMessages && !residency.still()) keeper_.visit_within(0);

@@ -40,7 +40,17 @@ class Channel {
   // The same, by the keeper, so that it never blocks.
   void wake_soon();
   // What a waiter does between two looks. It leaves the driver to the keeper.
-  void collect();
+  template <class OnArrival>
+  void collect(OnArrival on_arrival) {
+    // A kernel that ran out of reply buffers parks with messages left, and no sender is there to
+    // see it.
+    const bool parked = has_reply_buffers_ && residency.needs_waking();
+    ring.collect(on_arrival);
+    if (parked && ring.has_unfinished()) wake_soon();
+  }
+  void collect() {
+    collect([] {});
+  }
 
   void hold(Hold kind);
   // With `warm`, a parked kernel is launched even if it has no messages.

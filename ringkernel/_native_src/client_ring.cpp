@@ -31,6 +31,7 @@ bool ClientRing::stage() {
     __builtin_prefetch(cells(next_.slot()) + kCellsPerLine);
     return false;
   }
+  channel_.ring.expect_call();
   backlog_ = header.has(wire::Header::kBacklog);
   sound_ = check(header);
   return staged_ = true;
@@ -78,13 +79,20 @@ bool ClientRing::pass_request() {
   return true;
 }
 
+void ClientRing::expect_reply() {
+  if (!owes_replies()) return;
+  const Errand& oldest = errand(answered_);
+  if (oldest.ticket.sequence == channel_.ring.finished())
+    prefetch_to_write(reply_cells(oldest.slot));
+}
+
 bool ClientRing::pass_reply() {
   if (!owes_replies()) return false;
   Errand& oldest = errand(answered_);
   Ticket& ticket = oldest.ticket;
   if (!ticket.done()) return false;
   const wire::Geometry& geometry = format_.geometry;
-  wire::Cell* const reply = cells(oldest.slot) + geometry.request_cells;
+  wire::Cell* const reply = reply_cells(oldest.slot);
   const Payload& payload = ticket.payload;
   u32 verdict = ticket.verdict.load(std::memory_order_relaxed), first = u32(ticket.code);
   if (verdict == kUnhandled && channel_.residency.error()) verdict = kLost;

@@ -33,6 +33,9 @@ class ClientRing {
   // The rest is for the forwarder's thread.
   bool is_awake() const { return awake_; }
   bool owes_replies() const { return answered_ < next_.sequence; }
+  // If the kernel's next reply is this client's, starts to take its cells from the client's core.
+  // Were they taken before that reply had come, the client's polling would take them back.
+  void expect_reply();
   // Each moves one message if it can.
   bool pass_request();
   bool pass_reply();
@@ -49,6 +52,7 @@ class ClientRing {
   wire::Cell* cells(u32 slot) const {
     return (wire::Cell*)(region_ + format_.geometry.slots) + slot * format_.geometry.slot_cells();
   }
+  wire::Cell* reply_cells(u32 slot) const { return cells(slot) + format_.geometry.request_cells; }
   Errand& errand(u64 sequence) { return errands_[sequence % format_.geometry.capacity]; }
   bool has_request() const;
   bool stage();

@@ -55,7 +55,9 @@ bool Forwarder::attend(int file, int socket) {
 // Each client gets one request a sweep, and the one after the last to get room goes first.
 bool Forwarder::sweep(const std::vector<ClientRing*>& awake, bool takes_requests) {
   bool moved = false;
-  channel_.collect();
+  channel_.collect([&] {
+    for (ClientRing* const client : awake) client->expect_reply();
+  });
   for (ClientRing* const client : awake)
     while (client->pass_reply()) moved = true;
   for (size_t k = 0, index = first_; takes_requests && k < awake.size(); ++k) {

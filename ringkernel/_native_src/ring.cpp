@@ -15,16 +15,6 @@ constexpr u32 kWritesAhead = 24, kReadsAhead = 4;
 
 constexpr u32 kLeastDemotedLines = 16;
 
-// The first two lines of a slot's request or reply, which are all of a short one.
-void prefetch_to_write(const wire::Cell* cells) {
-  claim_line(cells);
-  claim_line(cells + kCellsPerLine);
-}
-void prefetch_to_read(const wire::Cell* cells) {
-  __builtin_prefetch(cells);
-  __builtin_prefetch(cells + kCellsPerLine);
-}
-
 u32 power_of_two_from(u32 count) { return count > 1 ? 2 * power_of_two_from((count + 1) / 2) : 1; }
 
 // Publishes the other cells, the arena and any scrub. Pairs with the acquire in
@@ -60,6 +50,7 @@ Ring::Ring(u8* region, const wire::Geometry& geometry, Format format,
 }
 
 void Ring::expect_call() const {
+  if (has_unfinished()) return;  // Then the oldest slot is not the next, and is still being read.
   prefetch_to_write(request_cells(oldest_.load(std::memory_order_relaxed).slot));
 }
 

@@ -96,9 +96,16 @@ class Ring {
   // slot is no longer in this core's cache.
   void demote_last_reply() const;
   Answer send(const Request& request, Ticket* ticket);
-  // Moves finished replies into their tickets. Takes no lock unless there is one.
+  // Moves finished replies into their tickets. Takes no lock unless there is one, and calls
+  // `on_arrival` before it does.
+  template <class OnArrival>
+  void collect(OnArrival on_arrival) {
+    if (!oldest_has_arrived()) return;
+    on_arrival();
+    collect_now();
+  }
   void collect() {
-    if (oldest_has_arrived()) collect_now();
+    collect([] {});
   }
 
   // Gives an unfinished ticket's place to `heir`, or to nobody. False if it had finished.
