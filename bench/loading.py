@@ -3,11 +3,9 @@
 Run as a module, this is such a process. It imports neither PyTorch nor the model's source.
 """
 
-import contextlib
 import multiprocessing
 import pickle
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,6 +16,7 @@ import numpy as np
 
 import ringkernel as rk
 
+from .fresh import Run, await_turn, in_fresh_processes
 from .targets import verdict
 
 # The smallest of each family, and those with the most code, nodes or weights.
@@ -46,8 +45,7 @@ def prepare(file: Path) -> None:
 def first_answer(file: Path) -> float:
     method, arguments, expected = pickle.loads(file.with_suffix(".call").read_bytes())
     with rk.Runtime() as runtime:
-        print(flush=True)
-        sys.stdin.readline()
+        await_turn()
         began = time.perf_counter()
         answer = getattr(runtime.launch(rk.load(file)).methods, method)(*arguments)
         pairs = zip(answer if isinstance(answer, tuple) else [answer], expected, strict=True)
@@ -56,31 +54,16 @@ def first_answer(file: Path) -> float:
         return time.perf_counter() - began
 
 
-def in_fresh_processes(files: list[Path]) -> list[float]:
-    """They start up together, and then measure one by one."""
-    with contextlib.ExitStack() as stack:
-        processes = []
-        for file in files:
-            command, root = [sys.executable, "-m", __name__, str(file)], Path(__file__).parents[1]
-            process = subprocess.Popen(
-                command, cwd=root, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-            )
-            stack.callback(process.kill)
-            processes.append(process)
-        if not all(process.stdout and process.stdout.readline() for process in processes):
-            raise SystemExit("a process could not make a Runtime")
-        return [float(process.communicate(b"\n", 60)[0]) for process in processes]
-
-
 def measure() -> dict[str, dict[str, float]]:
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, f"{name}.rk") for name in (*MODELS, *PROGRAMS)]
         with multiprocessing.get_context("spawn").Pool() as pool:
             pool.map(prepare, files, chunksize=1)
-        runs = zip(*(in_fresh_processes(files) for _ in range(RUNS)), strict=True)
+        each: list[Run] = [([str(file)], {}) for file in files]
+        runs = [in_fresh_processes(__name__, each, "a Runtime") for _ in range(RUNS)]
         rows = {
             file.stem: {"bytes": file.stat().st_size, "seconds": statistics.median(times)}
-            for file, times in zip(files, runs, strict=True)
+            for file, *times in zip(files, *runs, strict=True)
         }
     for name, row in rows.items():
         print(f"  loading {name:22}{row['bytes']:11,} bytes {row['seconds']:6.3f} s")

@@ -17,6 +17,8 @@ from typing import Any
 
 import ringkernel as rk
 
+from .fresh import await_turn
+
 Call = tuple[str, Callable[[], Any]]
 
 # Counts its messages, and keeps the longest time between two leases by the GPU's clock.
@@ -136,6 +138,5 @@ def measure(calls: Iterator[Call], count: int, busy: bool) -> dict[str, Any]:
 
 if __name__ == "__main__":
     prepared = neighbour_calls()
-    print("ready", flush=True)
-    sys.stdin.readline()
+    await_turn()
     print(json.dumps(measure(prepared, int(sys.argv[1]), sys.argv[2] == "busy")))

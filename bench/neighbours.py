@@ -1,42 +1,27 @@
 """Both sides of sharing a GPU: what kernels cost their neighbours, and the pauses that they get."""
 
-import contextlib
-import json
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import ringkernel as rk
 
+from .fresh import in_fresh_processes
 from .targets import verdict
 
 SETTINGS = [(0, "idle"), (1, "idle"), (1, "busy"), (32, "idle"), (32, "busy")]
 ALLOWANCE_MS = 500
-PATIENCE = 120
 
 
 def measure(settings: list[tuple[int, str]]) -> list[dict[str, dict[str, float]]]:
-    """A first use needs a fresh process. They start up together and then measure one by one."""
-    with contextlib.ExitStack() as stack:
-        processes = []
-        for count, traffic in settings:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "bench.neighbour_calls", str(count), traffic],
-                cwd=Path(__file__).resolve().parent.parent,
-                env=os.environ
-                | {"CUPY_CACHE_DIR": stack.enter_context(tempfile.TemporaryDirectory())},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
-            )
-            stack.callback(process.kill)
-            processes.append(process)
-        if any(p.stdout is None or p.stdout.readline() != "ready\n" for p in processes):
-            raise SystemExit("this benchmark needs PyTorch, CuPy and JAX, each with CUDA")
-        return [json.loads(process.communicate("\n", PATIENCE)[0]) for process in processes]
+    """A first use needs a fresh process, and an empty cache."""
+    with tempfile.TemporaryDirectory() as caches:
+        runs = [
+            ([str(count), traffic], {"CUPY_CACHE_DIR": f"{caches}/{index}"})
+            for index, (count, traffic) in enumerate(settings)
+        ]
+        needs = "PyTorch, CuPy and JAX, each with CUDA"
+        return in_fresh_processes("bench.neighbour_calls", runs, needs)
 
 
 def run(scale: float, out: Path) -> dict[str, Any]:
