@@ -16,5 +16,10 @@ _KINDS = {each._KIND: each for each in _CLASSES}
 
 def load(path: str | os.PathLike[str]) -> Actor[Any]:
     """The actor that `Actor.save` wrote. The file holds code, so load only what you trust."""
-    with actor_file.reading(path) as description:
-        return _KINDS[description["kind"]]._from_file(description["actor"])
+    return load_with_digest(path)[0]
+
+
+def load_with_digest(path: str | os.PathLike[str]) -> tuple[Actor[Any], str]:
+    """The SHA-256 is of the very bytes that were loaded, whatever is at `path` by now."""
+    with actor_file.reading(path) as (description, sha256):
+        return _KINDS[description["kind"]]._from_file(description["actor"]), sha256

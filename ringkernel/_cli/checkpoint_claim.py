@@ -1,7 +1,6 @@
 """A server's claim to its checkpoint, which is kept in a file beside that."""
 
 import fcntl
-import hashlib
 import os
 from pathlib import Path
 from typing import Self
@@ -18,12 +17,11 @@ class CheckpointClaim:
     """The file is locked while a server uses the checkpoint. It has the digest of the actor's file,
     since the checkpoint's weights would replace those of any other actor."""
 
-    def __init__(self, checkpoint: Path, actor_file: Path) -> None:
+    def __init__(self, checkpoint: Path, actor_file: Path, digest: str) -> None:
         check_autosave(1, checkpoint, False)
         self._checkpoint, self._actor_file = checkpoint, actor_file
         self._path = Path(f"{checkpoint.resolve()}.actor")
-        with actor_file.open("rb") as opened:
-            self._digest = hashlib.file_digest(opened, "sha256").hexdigest().encode() + b"\n"
+        self._digest = f"{digest}\n".encode()
 
     def __enter__(self) -> Self:
         self._file = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)

@@ -17,7 +17,7 @@ from .._kernel.kernel import Kernel
 from .._kernel.recipient import log
 from .._kernel.serving.handshake import socket_path
 from .._kernel.status import Status
-from .._loading import load
+from .._loading import load_with_digest
 from .._runtime.runtime import Runtime
 from . import options
 from .checkpoint_claim import CheckpointClaim
@@ -104,12 +104,11 @@ def run(arguments: argparse.Namespace) -> None:
         raise ImportError("--metrics needs an extra, as in pip install 'ringkernel[prometheus]'")
     logging.basicConfig(format="ringkernel: %(message)s")
     with contextlib.suppress(KeyboardInterrupt), _Stop() as stop:
-        actor = load(arguments.file)
+        actor, digest = load_with_digest(arguments.file)
         if lost := [*actor.emits, *actor.sends]:
             log.warning("clients get only replies, so what goes to %s is dropped", lost)
-        with (
-            CheckpointClaim(checkpoint, arguments.file) if checkpoint else contextlib.nullcontext()
-        ):
+        claim = checkpoint and CheckpointClaim(checkpoint, arguments.file, digest)
+        with claim or contextlib.nullcontext():
             status = _serve(actor, path, arguments, stop)
         line = f"stopped after {status.handled:,} messages, of which {status.failed:,} failed\n"
         with contextlib.suppress(OSError):  # Whoever read its output may have gone.

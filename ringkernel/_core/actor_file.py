@@ -65,9 +65,10 @@ def write(file: str | os.PathLike[str], description: dict[str, Any]) -> None:
 
 
 @contextlib.contextmanager
-def reading(file: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
-    """Gives its description. What goes wrong in making an actor of that is blamed on the file."""
-    text, data = _checked_parts(name := os.fspath(file))
+def reading(file: str | os.PathLike[str]) -> Iterator[tuple[dict[str, Any], str]]:
+    """Gives its description and its SHA-256. What goes wrong in making an actor of the description
+    is blamed on the file."""
+    text, data, sha256 = _checked_parts(name := os.fspath(file))
     allowance = MAX_USES * len(data)
 
     def fetch(place: list[int]) -> Array:
@@ -80,7 +81,7 @@ def reading(file: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
         return data[at : at + size]
 
     try:
-        yield from_json(text, fetch)
+        yield from_json(text, fetch), sha256
     except (
         *(ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError),
         *(RecursionError, RefusalError, RingKernelError, StopIteration, TypeError, ValueError),
@@ -89,7 +90,7 @@ def reading(file: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
         raise ActorFileError(f"{name} is damaged: its description is wrong ({reason})") from None
 
 
-def _checked_parts(name: str) -> tuple[bytes, Array]:
+def _checked_parts(name: str) -> tuple[bytes, Array, str]:
     if not stat.S_ISREG(os.stat(name).st_mode):
         raise ActorFileError(f"{name} is not a plain file")
     with open(name, "rb") as file:
@@ -103,9 +104,12 @@ def _checked_parts(name: str) -> tuple[bytes, Array]:
         is_whole = file.readinto(whole.data) == size
     whole.flags.writeable = False
     body, digest = whole[:-_DIGEST_BYTES], whole[-_DIGEST_BYTES:].tobytes()
-    if not is_whole or hashlib.sha256(body.data).digest() != digest:
+    hashed = hashlib.sha256(body.data)
+    if not is_whole or hashed.digest() != digest:
         raise ActorFileError(f"{name} is damaged: its checksum does not match")
-    return body[_HEAD.size :][:text_bytes].tobytes(), body[_HEAD.size + text_bytes :]
+    hashed.update(digest)
+    parts = body[_HEAD.size :]
+    return parts[:text_bytes].tobytes(), parts[text_bytes:], hashed.hexdigest()
 
 
 def _check_head(name: str, head: bytes, size: int) -> int:

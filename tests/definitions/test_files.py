@@ -341,7 +341,7 @@ def test_a_small_file_cannot_claim_its_bytes_over_and_over(file):
     with pytest.raises(rk.ActorFileError, match="its arrays claim over 256 times"):
         rk.load(file)
     actor_file.write(file, {"all": [np.arange(64)] * 1000})
-    with actor_file.reading(file) as found:
+    with actor_file.reading(file) as (found, _):
         assert np.sum(found["all"]) == 1000 * 2016
 
 
@@ -373,6 +373,6 @@ def test_an_array_is_stored_once_however_often_it_is_named(file):
     array = np.arange(60_000, dtype=">i2").reshape(3, -1).T
     actor_file.write(file, {"all": [array] * 9, "none": np.zeros((0, 2)), "one": np.float16(2)})
     assert file.stat().st_size < 2 * array.nbytes
-    with actor_file.reading(file) as found:
+    with actor_file.reading(file) as (found, _):
         assert all(np.array_equal(each, array) for each in found["all"])
         assert (found["none"].shape, type(found["one"])) == ((0, 2), np.float16)

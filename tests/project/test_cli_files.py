@@ -1,6 +1,7 @@
 """The commands that take an actor's file."""
 
 import contextlib
+import hashlib
 import io
 import json
 import os
@@ -21,7 +22,7 @@ from compiled_helpers import WIDTH, Memory, check_calls, memory_actor
 from helpers import PATIENCE, STORED, eventually, finish, import_torch, is_running
 
 import ringkernel as rk
-from ringkernel._cli import checkpoint_claim, main, ticker
+from ringkernel._cli import checkpoint_claim, main, serve, ticker
 
 MODEL = str(STORED / "model-1.rk")
 RECURRENT = """
@@ -207,6 +208,23 @@ def test_a_checkpoint_does_not_bring_an_old_models_weights_to_a_new_one(
     checkpoint.unlink()
     with serving("cpu", file, socket_path, *options), rk.connect(socket_path) as client:
         check_calls(client.methods.forward, Memory(seed=5))
+
+
+def test_a_checkpoint_names_the_file_that_was_loaded_and_not_its_successor(
+    tmp_path, socket_path, monkeypatch
+):
+    shutil.copy(MODEL, file := tmp_path / "model.rk")
+
+    def replace_it_and_claim(*arguments):
+        counter.save(file)
+        return checkpoint_claim.CheckpointClaim(*arguments)
+
+    monkeypatch.setattr(serve, "CheckpointClaim", replace_it_and_claim)
+    monkeypatch.setattr(serve, "_wait", lambda *_: None)
+    options = "--socket", socket_path, "--checkpoint", tmp_path / "state", "--backend", "cpu"
+    assert main(list(map(str, ["serve", file, *options]))) == 0
+    digest = hashlib.sha256(Path(MODEL).read_bytes()).hexdigest()
+    assert (tmp_path / "state.actor").read_text() == f"{digest}\n"
 
 
 def test_a_server_waits_for_the_last_checkpoint_of_the_one_before(
