@@ -80,10 +80,7 @@ bool ClientRing::pass_request() {
 }
 
 void ClientRing::expect_reply() {
-  if (!owes_replies()) return;
-  const Errand& oldest = errand(answered_);
-  if (oldest.ticket.sequence == channel_.ring.finished())
-    prefetch_to_write(reply_cells(oldest.slot));
+  if (owes_replies()) prefetch_to_write(reply_cells(errand(answered_).slot));
 }
 
 bool ClientRing::pass_reply() {

@@ -33,8 +33,8 @@ class ClientRing {
   // The rest is for the forwarder's thread.
   bool is_awake() const { return awake_; }
   bool owes_replies() const { return answered_ < next_.sequence; }
-  // If the kernel's next reply is this client's, starts to take its cells from the client's core.
-  // Were they taken before that reply had come, the client's polling would take them back.
+  // Starts to take the cells of any reply that is owed from the client's core. Unless they are
+  // written at once, the client's polling takes them back.
   void expect_reply();
   // Each moves one message if it can.
   bool pass_request();

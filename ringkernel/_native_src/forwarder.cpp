@@ -56,6 +56,7 @@ bool Forwarder::attend(int file, int socket) {
 bool Forwarder::sweep(const std::vector<ClientRing*>& awake, bool takes_requests) {
   bool moved = false;
   channel_.collect([&] {
+    if (channel_.ring.accepted() - channel_.ring.finished() > 1) return;
     for (ClientRing* const client : awake) client->expect_reply();
   });
   for (ClientRing* const client : awake)
