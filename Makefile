@@ -13,12 +13,17 @@ in = $(patsubst %,tests/$(1)/test_%.py,$(2))
 QUICK := tests/definitions $(call in,kernel,messages futures lifecycle state instances threads checkpoints) \
 	$(call in,handlers,device_code) $(call in,lowering,python_handlers) $(call in,runtime,runtime) $(call in,project,api)
 ON_DEVICE := tests/handlers $(call in,kernel,messages state map instances checkpoints) $(call in,runtime,routes devices) \
-	$(call in,ops,ops ops_matrices blas) $(call in,nn,nn) $(call in,compiled,compiled object_kernels) $(call in,device,ptx) $(call in,lowering,python_handlers) \
-	$(call in,compiler,debugging)
+	$(call in,ops,ops ops_matrices blas) $(call in,nn,nn) $(call in,compiled,compiled object_kernels decoders) $(call in,device,ptx) \
+	$(call in,lowering,python_handlers random_graphs tilings) $(call in,compiler,debugging)
 # In these, warps reach one barrier from two places on purpose. synccheck reports that.
 SPLIT_BARRIERS := return_early or skip_a_barrier
 # These kill a process, which is slow under the sanitizer, and run no other device code.
 RESTARTS := a_restart
+# This asks for more memory than there is, on purpose. memcheck reports that.
+NO_MEMORY := too_large_for_the_device
+# Under the sanitizer, an update's query of the stream stalls while leases overlap. Relaunching
+# after each allocation avoids that for memcheck.
+STALLS := one_whole_set_of_weights
 PEERS := cupy-cuda$(CUDA:cu%=%)x 'jax[cuda$(CUDA:cu%=%)]'
 SANITIZER := compute-sanitizer --error-exitcode 1 --show-backtrace device
 
@@ -60,8 +65,8 @@ sanitize-thread sanitize-address: $(INSTALLED)
 
 # Needs a GPU and the CUDA toolkit.
 compute-sanitizer: $(INSTALLED)
-	$(SANITIZER) --tool memcheck $(BIN)/python -m pytest -m gpu $(ON_DEVICE) -k "not $(RESTARTS)" --relaunch-after-allocating
-	$(SANITIZER) --tool synccheck $(BIN)/python -m pytest -m gpu $(ON_DEVICE) -k "not ($(RESTARTS) or $(SPLIT_BARRIERS))"
+	$(SANITIZER) --tool memcheck $(BIN)/python -m pytest -m gpu $(ON_DEVICE) -k "not ($(RESTARTS) or $(NO_MEMORY))" --relaunch-after-allocating
+	$(SANITIZER) --tool synccheck $(BIN)/python -m pytest -m gpu $(ON_DEVICE) -k "not ($(RESTARTS) or $(SPLIT_BARRIERS) or $(STALLS))"
 
 $(INSTALLED): pyproject.toml CMakeLists.txt $(NATIVE)
 	$(PYTHON) -m venv $(VENV)
